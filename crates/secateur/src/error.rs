@@ -1,0 +1,207 @@
+//! The one error type: a kind for programs, a message and a next step for people.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+use rusqlite::ErrorCode;
+use serde::Serialize;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as far as a program needs to know.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No such file, session, message or handle.
+    NotFound,
+    /// The name is taken.
+    AlreadyExists,
+    /// An argument or an input file is malformed or ambiguous.
+    InvalidInput,
+    /// The input is past a stated limit of size or nesting.
+    LimitExceeded,
+    /// The file is no Hermes store.
+    NotAStore,
+    /// The file has a shape or version that cannot be handled safely.
+    Unsupported,
+    /// Another connection kept the store locked for longer than we wait.
+    Busy,
+    /// Another process has the store open, and the work needs it alone.
+    Held,
+    /// Someone else holds the session's turn lease or compaction lock.
+    Leased,
+    /// The session ended in a compaction and continues under another id.
+    SessionClosed,
+    /// A message cannot be tied to exactly one row. The full writer may take over.
+    Unresolved,
+    /// A row changed after it was read. Reload and plan again; never fall back.
+    Stale,
+    /// A file is corrupt.
+    Damaged,
+    /// There is too little free space.
+    DiskFull,
+    /// The file or its folder cannot be written.
+    ReadOnly,
+    /// The caller asked the work to stop.
+    Interrupted,
+    /// A result failed its own proof and was discarded.
+    ProofFailed,
+    /// Any other failure of the file system or of SQLite.
+    Io,
+}
+
+/// Why a commit would not touch a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The message was merged from several rows.
+    Merged,
+    /// No live row fits the message.
+    NoMatch,
+    /// More than one live row fits the message, or two edits name one row.
+    SeveralMatches,
+    /// Only assistant and tool rows are edited in place.
+    NotEditable,
+    /// The replacement has another role or answers another call.
+    OtherMessage,
+    /// An unwritten message sits before a stored one.
+    Unwritten,
+    /// The row no longer holds what the caller read.
+    Changed,
+    /// The row has left the live transcript.
+    NotLive,
+}
+
+impl Refusal {
+    fn describe(self) -> (ErrorKind, &'static str) {
+        match self {
+            Self::Merged => (ErrorKind::Unresolved, "was merged from several rows"),
+            Self::NoMatch => (ErrorKind::Unresolved, "matches no live row"),
+            Self::SeveralMatches => (ErrorKind::Unresolved, "cannot be told apart from another live row"),
+            Self::NotEditable => (ErrorKind::Unresolved, "is neither a tool result nor an assistant turn"),
+            Self::OtherMessage => (ErrorKind::Unresolved, "would change its role or call id"),
+            Self::Unwritten => (ErrorKind::Unresolved, "is not stored yet, but a later one is"),
+            Self::Changed => (ErrorKind::Stale, "was changed by another writer"),
+            Self::NotLive => (ErrorKind::Stale, "is no longer in the live transcript"),
+        }
+    }
+}
+
+/// A failure. It displays as what failed and where; [`Error::hint`] says what to do next.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    refusal: Option<Refusal>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None, refusal: None }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn refused(refusal: Refusal, subject: impl Display) -> Self {
+        let (kind, reason) = refusal.describe();
+        let hint = match kind {
+            ErrorKind::Stale => "reload the session and plan again",
+            _ => "name the row by its id, or commit through archive_and_compact",
+        };
+        let message = format!("{subject} {reason}; nothing was written");
+        Self { refusal: Some(refusal), ..Self::new(kind, message).with_hint(hint) }
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Says where it happened, in front of the message.
+    pub(crate) fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What to do next, where there is something to say.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    /// The reason behind an [`ErrorKind::Unresolved`] or [`ErrorKind::Stale`].
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.refusal
+    }
+
+    fn classified(kind: ErrorKind, message: String) -> Self {
+        let hint = match kind {
+            ErrorKind::Busy => Some("another process is writing; try again when it is done"),
+            ErrorKind::Damaged => Some("`secateur sessions check` lists the damage; keep a copy of the file"),
+            ErrorKind::DiskFull => Some("free some space on that disk and run the command again"),
+            ErrorKind::ReadOnly => Some("check the permissions of the file and of its folder"),
+            ErrorKind::NotFound => Some("check the path"),
+            _ => None,
+        };
+        Self { hint: hint.map(str::to_owned), ..Self::new(kind, message) }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => ErrorKind::Busy,
+            Some(ErrorCode::DatabaseCorrupt) => ErrorKind::Damaged,
+            Some(ErrorCode::NotADatabase) => ErrorKind::NotAStore,
+            Some(ErrorCode::DiskFull) => ErrorKind::DiskFull,
+            Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::ReadOnly,
+            Some(ErrorCode::OperationInterrupted) => ErrorKind::Interrupted,
+            Some(ErrorCode::TooBig) => ErrorKind::LimitExceeded,
+            _ => ErrorKind::Io,
+        };
+        Self::classified(kind, error.to_string())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
+            _ => ErrorKind::Io,
+        };
+        Self::classified(kind, error.to_string())
+    }
+}
+
+/// Names the file that a failure concerns.
+pub(crate) trait InFile<T> {
+    fn in_file(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
+    fn in_file(self, path: &Path) -> Result<T> {
+        self.map_err(|error| error.into().at(path.display()))
+    }
+}

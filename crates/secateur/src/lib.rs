@@ -1,0 +1,51 @@
+//! A session store for LLM agents in which a change costs what it changes and no word is ever lost.
+//!
+//! The store is a Hermes Agent `state.db`. A prune replaces old, bulky tool results with one-line stubs, rewrites
+//! only those rows, and keeps one searchable twin of each.
+//!
+//! ```
+//! use secateur::{Message, NewSession, Policy, Store};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let mut store = Store::open_or_create(folder.path().join("state.db"))?;
+//! let id = store.create_session(&NewSession::default())?;
+//! let mut session = store.session(&id)?;
+//!
+//! let log = "compiling...\n".repeat(2000);
+//! for call in (0..40).map(|round| format!("call_{round}")) {
+//!     session.append(&mut store, &Message::tool_call(&call, "terminal", r#"{"command": "make"}"#))?;
+//!     session.append(&mut store, &Message::tool_result(&call, log.as_str()))?;
+//!     session.prune(&mut store, &Policy::default(), None)?;
+//! }
+//!
+//! let handle = session.messages().iter().find_map(Message::handle).ok_or("nothing was pruned")?;
+//! assert_eq!(store.recall(&id, handle)?, log.as_bytes());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The library is synchronous and silent: it reads no environment, prints nothing, and logs through `tracing`.
+#![warn(missing_docs)]
+
+pub mod catalog;
+mod error;
+mod json;
+mod lines;
+pub mod maintain;
+mod message;
+mod progress;
+mod prune;
+mod replay;
+mod store;
+pub mod transfer;
+
+pub use error::{Error, ErrorKind, Refusal, Result};
+pub use message::{Handle, Message, MessageId};
+pub use progress::Progress;
+pub use prune::{CachePrices, Edit, Policy, PrunePlan, Skip, Strategy, Transcript, plan};
+pub use replay::{ReplayReport, read_transcript};
+pub use store::{
+    Commit, Compaction, ConfigPatch, Hit, NewSession, PruneReport, ReadOnlyStore, RestoreReport, Search, Session,
+    SessionInfo, Store,
+};

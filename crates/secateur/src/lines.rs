@@ -1,0 +1,88 @@
+//! Reading a text file line by line, gzipped or not, within stated limits.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::error::{Error, ErrorKind, InFile, Result};
+
+/// The longest line: room for a 50 MB tool result in which every character is escaped.
+pub(crate) const MAX_LINE_BYTES: u64 = 512 << 20;
+/// A gzipped file may grow to this size, or to [`MAX_EXPANSION`] times its own if that is more.
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+const MAX_EXPANSION: u64 = 100;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// The lines of a file that are not blank, without a BOM or line ends.
+pub(crate) struct Lines {
+    path: PathBuf,
+    reader: Box<dyn BufRead>,
+    number: u64,
+    bytes_left: u64,
+    line: Vec<u8>,
+}
+
+impl Lines {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).in_file(path)?;
+        let packed_bytes = file.metadata().in_file(path)?.len();
+        let mut plain = BufReader::new(file);
+        let (reader, bytes_left): (Box<dyn BufRead>, _) = match plain.fill_buf().in_file(path)?.starts_with(&GZIP_MAGIC)
+        {
+            true => (
+                Box::new(BufReader::new(MultiGzDecoder::new(plain))),
+                MAX_UNPACKED_BYTES.max(packed_bytes.saturating_mul(MAX_EXPANSION)),
+            ),
+            false => (Box::new(plain), u64::MAX),
+        };
+        Ok(Self { path: path.to_owned(), reader, number: 0, bytes_left, line: Vec::new() })
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Option<&str>> {
+        loop {
+            self.line.clear();
+            self.number += 1;
+            let read = self.reader.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut self.line);
+            let length = read.map_err(|error| self.locate(unreadable(error)))? as u64;
+            if length > MAX_LINE_BYTES.min(self.bytes_left) {
+                let message = match length > MAX_LINE_BYTES {
+                    true => format!("the line is longer than {} MiB", MAX_LINE_BYTES >> 20),
+                    false => format!("the file unpacks to over 1 GiB and over {MAX_EXPANSION} times its size"),
+                };
+                return Err(
+                    self.locate(Error::new(ErrorKind::LimitExceeded, message).with_hint("unpack or split the file"))
+                );
+            }
+            self.bytes_left -= length;
+            if length == 0 {
+                return Ok(None);
+            }
+            if !without_bom(&self.line).trim_ascii().is_empty() {
+                break;
+            }
+        }
+        let not_utf8 = |_| self.locate(Error::invalid("the text is not UTF-8").with_hint("save the file as UTF-8"));
+        str::from_utf8(without_bom(&self.line).trim_ascii()).map(Some).map_err(not_utf8)
+    }
+
+    /// Puts the file and the current line in front of an error.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        error.at(format_args!("{}, line {}", self.path.display(), self.number))
+    }
+}
+
+fn without_bom(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+}
+
+fn unreadable(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
+            Error::invalid(format!("the gzip data is cut off or damaged: {error}")).with_hint("get the file again")
+        }
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,1 @@
+//! Making a store smaller without losing a message.

@@ -1,0 +1,256 @@
+//! Messages in the OpenAI chat shape, and what is known about where each is stored.
+
+pub(crate) mod content;
+pub(crate) mod handle;
+mod tokens;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::{self, RawObject};
+pub use handle::Handle;
+
+/// The deepest nesting of arrays and objects that a message may have.
+const MAX_DEPTH: usize = 100;
+
+/// The id of a row. Ids rise with time and are never reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct MessageId(pub(crate) i64);
+
+impl From<i64> for MessageId {
+    fn from(id: i64) -> Self {
+        Self(id)
+    }
+}
+
+impl From<MessageId> for i64 {
+    fn from(id: MessageId) -> Self {
+        id.0
+    }
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A digest of what a row said when it was read.
+pub(crate) type RowVersion = [u8; 16];
+
+/// What the holder of a message knows about its row.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) stored: bool,
+    pub(crate) id: Option<MessageId>,
+    pub(crate) version: Option<RowVersion>,
+    /// Further rows that the holder merged into this message.
+    pub(crate) absorbed: Vec<MessageId>,
+}
+
+/// One message: a JSON object with a `role`. Any other keys are kept and come back as they were given.
+///
+/// Four keys, named as in Hermes, describe the row instead and are never stored: `_row_id`, `_db_persisted`,
+/// `_absorbed_row_ids` and `_db_row_snapshot`. Two messages are equal if they say the same, wherever they are stored.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub(crate) fields: Map<String, Value>,
+    /// Columns that the store or Hermes filled in, such as the timestamp.
+    pub(crate) bookkeeping: Map<String, Value>,
+    /// The column's bytes for each field that a `Value` holds only roughly: broken UTF-8, lone surrogates.
+    pub(crate) exact: Vec<(String, Vec<u8>)>,
+    pub(crate) origin: Origin,
+}
+
+impl Message {
+    /// A message with a role and a body, which is text or a list of parts.
+    pub fn new(role: &str, content: impl Into<Value>) -> Self {
+        Self::of_fields(Map::from_iter([("role".into(), role.into()), ("content".into(), content.into())]))
+    }
+
+    /// An assistant turn that calls one tool. `arguments` is JSON text.
+    pub fn tool_call(call_id: &str, tool: &str, arguments: &str) -> Self {
+        let call = json!({"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}});
+        Self::new("assistant", Value::Null).with("tool_calls", json!([call]))
+    }
+
+    /// The answer to a tool call.
+    pub fn tool_result(call_id: &str, content: impl Into<Value>) -> Self {
+        Self::new("tool", content).with("tool_call_id", call_id)
+    }
+
+    pub(crate) fn of_fields(fields: Map<String, Value>) -> Self {
+        Self { fields, bookkeeping: Map::new(), exact: Vec::new(), origin: Origin::default() }
+    }
+
+    /// Takes a JSON object with a `role`.
+    pub fn from_value(value: Value) -> Result<Self> {
+        let Value::Object(fields) = value else {
+            return Err(not_a_message("a message must be a JSON object"));
+        };
+        let mut message = Self::of_fields(fields);
+        let mut take = |key| message.fields.shift_remove(key).unwrap_or_default();
+        let id = take("_row_id").as_i64().map(MessageId);
+        let absorbed = serde_json::from_value(take("_absorbed_row_ids")).unwrap_or_default();
+        let stored = take("_db_persisted") == true || id.is_some();
+        take("_db_row_snapshot");
+        message.origin = Origin { stored, id, version: None, absorbed };
+        message.validate()?;
+        Ok(message)
+    }
+
+    /// Parses a message. Lone surrogates are kept where Hermes keeps them: inside calls and lists of parts.
+    pub fn from_json(text: &str) -> Result<Self> {
+        if let Ok(value) = serde_json::from_str(text) {
+            return Self::from_value(value);
+        }
+        let value = json::parse(text).map_err(|error| not_a_message(&format!("invalid JSON: {error}")))?;
+        let mut message = Self::from_value(value)?;
+        for (key, raw) in RawObject::parse(text).unwrap_or_default().members() {
+            if raw.starts_with(['[', '{']) && json::mend(raw) != raw {
+                let marker = if key == "content" { content::MARKER } else { "" };
+                message.exact.push((key.to_owned(), format!("{marker}{}", json::respell(raw)).into_bytes()));
+            }
+        }
+        Ok(message)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.role().is_empty() {
+            return Err(not_a_message("the message has no \"role\""));
+        }
+        if !matches!(self.fields.get("tool_calls"), None | Some(Value::Null | Value::Array(_))) && !self.is_stored() {
+            return Err(not_a_message("\"tool_calls\" must be a list"));
+        }
+        if self.fields.values().any(|value| json::depth(value) > MAX_DEPTH) {
+            let message = format!("the message is nested more than {MAX_DEPTH} levels deep");
+            return Err(Error::new(ErrorKind::LimitExceeded, message).with_hint("store the deep value as a string"));
+        }
+        Ok(())
+    }
+
+    /// The message as one line of JSON. Unlike `Serialize`, this writes lone surrogates back as they came.
+    pub fn to_json(&self) -> String {
+        let member = |(key, value): (&String, &Value)| {
+            let exact = self.exact_bytes(key).filter(|_| value.is_array() || value.is_object());
+            let json = match exact.map(String::from_utf8_lossy) {
+                Some(text) => json::respell(text.strip_prefix(content::MARKER).unwrap_or(&text)),
+                None => value.to_string(),
+            };
+            format!("{}:{json}", Value::from(key.as_str()))
+        };
+        format!("{{{}}}", self.fields.iter().map(member).collect::<Vec<_>>().join(","))
+    }
+
+    /// Sets one key. The message goes on naming the same row, so it can serve as that row's replacement.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.exact.retain(|(name, _)| name != key);
+        self.fields.insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// A key of the message or, for one read from a store, a column such as `timestamp` or `message_uid`.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.fields.get(key).or_else(|| self.bookkeeping.get(key))
+    }
+
+    /// `user`, `assistant`, `tool`, `system` or any other.
+    pub fn role(&self) -> &str {
+        self.text_at("role").unwrap_or_default()
+    }
+
+    /// The body: text, a list of parts, or null.
+    pub fn content(&self) -> &Value {
+        self.fields.get("content").unwrap_or(&Value::Null)
+    }
+
+    /// What the body says, without its images.
+    pub fn text(&self) -> Cow<'_, str> {
+        content::text(self.content())
+    }
+
+    /// The calls that an assistant turn makes.
+    pub fn tool_calls(&self) -> &[Value] {
+        self.fields.get("tool_calls").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// The call that a tool result answers.
+    pub fn tool_call_id(&self) -> Option<&str> {
+        self.text_at("tool_call_id")
+    }
+
+    /// The row that holds the message, if that is known.
+    pub fn id(&self) -> Option<MessageId> {
+        self.origin.id
+    }
+
+    /// Whether some row holds the message.
+    pub fn is_stored(&self) -> bool {
+        self.origin.stored
+    }
+
+    /// The handle of the original, if this is a pruned tool result.
+    pub fn handle(&self) -> Option<Handle> {
+        Handle::in_content(self.content()).filter(|_| self.is_tool_result())
+    }
+
+    /// An estimate of what the message adds to a prompt.
+    pub fn tokens(&self) -> u64 {
+        tokens::of_message(self)
+    }
+
+    pub(crate) fn is_tool_result(&self) -> bool {
+        self.role() == "tool"
+    }
+
+    pub(crate) fn text_at(&self, key: &str) -> Option<&str> {
+        self.get(key)?.as_str()
+    }
+
+    pub(crate) fn tool_name(&self) -> Option<&str> {
+        self.text_at("tool_name").or_else(|| self.text_at("name"))
+    }
+
+    pub(crate) fn call_ids(&self) -> impl Iterator<Item = Option<&str>> {
+        self.tool_calls().iter().map(|call| call.get("id").or_else(|| call.get("call_id"))?.as_str())
+    }
+
+    pub(crate) fn exact_bytes(&self, key: &str) -> Option<&[u8]> {
+        self.exact.iter().find(|(name, _)| name == key).map(|(_, bytes)| bytes.as_slice())
+    }
+
+    /// The body as the `content` column holds it.
+    pub(crate) fn stored_body(&self) -> Option<Cow<'_, [u8]>> {
+        self.exact_bytes("content").map(Cow::from).or_else(|| content::encode(self.content()))
+    }
+
+    /// This message with another body. `api_content` goes, as it would be sent in the body's place.
+    pub(crate) fn with_body(&self, body: Value) -> Self {
+        let mut edited = self.clone().with("content", body);
+        edited.fields.shift_remove("api_content");
+        edited.bookkeeping.shift_remove("api_content");
+        edited
+    }
+}
+
+fn not_a_message(why: &str) -> Error {
+    Error::invalid(why).with_hint(r#"a message looks like {"role": "user", "content": "Hello"}"#)
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.fields == other.fields
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.fields.serialize(serializer)
+    }
+}

@@ -1,0 +1,25 @@
+//! How long work reports on itself and learns that it should stop.
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Follows long work, possibly from several threads. Pass `&()` to follow nothing.
+pub trait Progress: Sync {
+    /// A stage begins, with the number of steps that it takes if that is known.
+    fn stage(&self, _name: &str, _steps: Option<u64>) {}
+
+    /// So many more steps of the current stage are done.
+    fn advance(&self, _steps: u64) {}
+
+    /// Return true to stop the work at the next safe point, with [`ErrorKind::Interrupted`].
+    fn cancelled(&self) -> bool {
+        false
+    }
+}
+
+impl Progress for () {}
+
+/// Counts steps as done, at a point where it is safe to stop.
+pub(crate) fn step(progress: &dyn Progress, steps: u64) -> Result<()> {
+    progress.advance(steps);
+    if progress.cancelled() { Err(Error::new(ErrorKind::Interrupted, "interrupted")) } else { Ok(()) }
+}

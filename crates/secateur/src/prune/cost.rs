@@ -1,0 +1,60 @@
+//! The cost strategy: prune when keeping the old results has cost as much as removing them would.
+//!
+//! A result that could be a stub pays rent on every request, at the cache's read price. Removing it has a one-off
+//! price, since everything after it must be written to the cache again. Nobody knows how many requests will follow,
+//! so this is rent or buy: buy once the rent paid equals the price. The rule has no constant fitted to any data.
+
+use std::collections::BTreeSet;
+
+use super::passes::{self, SkillsInUse};
+use super::plan::{Edit, Skip};
+use super::policy::Policy;
+use super::transcript::Transcript;
+
+/// What a message with a stub of full length costs; results are weighed without building their stubs.
+const STUB_TOKENS: u64 = 60;
+
+pub(super) fn edits(transcript: &Transcript, policy: &Policy, editable_end: usize) -> Result<Vec<Edit>, Skip> {
+    let messages = transcript.messages();
+    let cached_end = transcript.unseen_start();
+    let head_len = transcript.head_len(policy);
+    let tail_start = messages.len().saturating_sub(policy.protect_last_n).min(cached_end).min(editable_end);
+    if tail_start <= head_len {
+        return Err(Skip::TailOnly);
+    }
+    let skills = SkillsInUse::new(messages, tail_start);
+    let saving = |at: usize| transcript.tokens_in(at..at + 1).saturating_sub(STUB_TOKENS);
+    let bulky = transcript.bulky.range(head_len..tail_start).map(|(at, _)| at);
+    let eligible: BTreeSet<usize> = bulky
+        .chain(transcript.with_images.range(head_len..tail_start))
+        .copied()
+        .filter(|&at| saving(at) > 0 && !skills.include(&transcript.call_of(at)))
+        .collect();
+    if eligible.is_empty() {
+        return Err(Skip::NothingEligible);
+    }
+
+    let (read, write) = (policy.prices.read, policy.prices.write);
+    let (mut cached, mut saved, mut rent, mut end) = (0.0, 0.0, 0.0, cached_end);
+    let mut best: Option<(f64, usize)> = None;
+    for &at in eligible.iter().rev() {
+        cached += transcript.tokens_in(at..end) as f64;
+        saved += saving(at) as f64;
+        rent += read * saving(at) as f64 * transcript.turns_after(at.saturating_add(policy.protect_last_n)) as f64;
+        end = at;
+        let price = write * (cached - saved) - read * cached;
+        let margin = rent - price;
+        if margin >= best.map_or(0.0, |(margin, _)| margin) {
+            best = Some((margin, at));
+        }
+    }
+    let (_, first) = best.ok_or(Skip::NotWorthTheCache)?;
+    let edit = |&index: &usize| {
+        let body = match transcript.bulky.contains_key(&index) {
+            true => passes::summary(transcript, index, None),
+            false => passes::without_images(&messages[index]),
+        };
+        Edit { index, replacement: messages[index].with_body(body) }
+    };
+    Ok(eligible.range(first..).map(edit).collect())
+}

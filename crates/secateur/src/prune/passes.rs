@@ -1,0 +1,98 @@
+//! The summary, duplicate and image passes: which results change, and into what.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::plan::Edit;
+use super::policy::Policy;
+use super::stub::{self, Call};
+use super::transcript::Transcript;
+use crate::message::{Handle, Message};
+
+/// The newest results that keep their images.
+const IMAGES_KEPT: usize = 3;
+/// A skill that was loaded within this many messages is in use, however short the tail.
+const RECENT_SKILL_MESSAGES: usize = 10;
+
+pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
+    let messages = transcript.messages();
+    let open = transcript.head_len(policy)..tail_start(transcript, policy);
+    let seen = open.start..transcript.unseen_start();
+    let skills = SkillsInUse::new(messages, open.end);
+    let mut bodies: BTreeMap<usize, Value> = BTreeMap::new();
+
+    let oversized = transcript.bulky_by_chars.range((policy.size_floor().saturating_add(1), 0)..);
+    for &(_, at) in oversized.filter(|&&(_, at)| open.contains(&at) && !skills.include(&transcript.call_of(at))) {
+        bodies.insert(at, summary(transcript, at, None));
+    }
+
+    for equals in transcript.repeats() {
+        let Some(&newest) = equals.last() else { continue };
+        for &at in equals.range(..newest).filter(|&at| seen.contains(at)) {
+            if !bodies.contains_key(&at) && messages[at].stored_body() == messages[newest].stored_body() {
+                let kept = messages[newest].tool_call_id().filter(|_| !bodies.contains_key(&newest));
+                bodies.insert(at, summary(transcript, at, kept));
+            }
+        }
+    }
+
+    for (age, &at) in transcript.with_images.iter().rev().enumerate() {
+        if open.contains(&at) || age >= IMAGES_KEPT && seen.contains(&at) {
+            bodies.entry(at).or_insert_with(|| without_images(&messages[at]));
+        }
+    }
+    bodies.into_iter().map(|(index, body)| Edit { index, replacement: messages[index].with_body(body) }).collect()
+}
+
+/// The tail grows over the results that the model has not seen, unless they would crowd its window.
+fn tail_start(transcript: &Transcript, policy: &Policy) -> usize {
+    let count = transcript.messages().len();
+    let pending: Range<usize> = transcript.unseen_start()..count;
+    let fits = policy.context_window.is_none_or(|window| transcript.tokens_in(pending.clone()) <= window / 5);
+    let has_results = transcript.messages()[pending.clone()].iter().any(Message::is_tool_result);
+    let by_count = count.saturating_sub(policy.protect_last_n);
+    if fits && has_results { by_count.min(pending.start) } else { by_count }
+}
+
+pub(super) fn summary(transcript: &Transcript, at: usize, same_as_call: Option<&str>) -> Value {
+    let message = &transcript.messages()[at];
+    let handle = transcript.bulky.get(&at).map_or_else(|| handle_of(message), |bulky| bulky.handle);
+    stub::summary(&transcript.call_of(at), message.content(), handle, same_as_call).into()
+}
+
+pub(super) fn without_images(message: &Message) -> Value {
+    stub::without_images(message.content(), handle_of(message))
+}
+
+fn handle_of(message: &Message) -> Handle {
+    Handle::of(&message.stored_body().unwrap_or_default())
+}
+
+/// The skills whose text the agent still works from: loaded lately, or named by the user in the tail.
+pub(super) struct SkillsInUse<'a> {
+    recent: &'a [Message],
+    tail: &'a [Message],
+}
+
+impl<'a> SkillsInUse<'a> {
+    pub(super) fn new(messages: &'a [Message], tail_start: usize) -> Self {
+        let recent_start = tail_start.min(messages.len().saturating_sub(RECENT_SKILL_MESSAGES));
+        Self { recent: &messages[recent_start..], tail: &messages[tail_start..] }
+    }
+
+    pub(super) fn include(&self, call: &Call<'_>) -> bool {
+        let Some(skill) = call.skill() else { return false };
+        let mut calls = self.recent.iter().flat_map(Message::tool_calls);
+        let mut requests = self.tail.iter().filter(|message| message.role() == "user");
+        calls.any(|call| Call::new(call, None).skill().as_ref() == Some(&skill))
+            || requests.any(|message| has_word(&message.text().to_lowercase(), &skill))
+    }
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let joins = |c: Option<char>| c.is_some_and(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | 'À'..='ɏ'));
+    text.match_indices(word)
+        .any(|(at, _)| !joins(text[..at].chars().next_back()) && !joins(text[at + word.len()..].chars().next()))
+}

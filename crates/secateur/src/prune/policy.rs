@@ -1,0 +1,114 @@
+//! The settings of a prune.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::handle::STUB_CHARS;
+
+const DEFAULT_MIN_RESULT_CHARS: u64 = 8000;
+
+/// How a prune decides that it is time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Hermes's rule: prune once the prompt passes a trigger and enough can be reclaimed.
+    #[default]
+    Threshold,
+    /// Prune when, and from where, the saving outweighs the prompt cache that is forfeited.
+    Cost,
+}
+
+/// What a provider charges for a prompt token, as a multiple of its plain input price.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CachePrices {
+    /// A token in the leading messages that are unchanged since the previous request.
+    pub read: f64,
+    /// Any other token.
+    pub write: f64,
+}
+
+impl CachePrices {
+    /// For a provider with no cache, give 1 for both.
+    pub fn new(read: f64, write: f64) -> Self {
+        Self { read, write }
+    }
+}
+
+impl Default for CachePrices {
+    fn default() -> Self {
+        Self::new(0.1, 1.25)
+    }
+}
+
+/// When to prune and what to spare. The defaults are Hermes's, with the prune on at its recommended trigger.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Policy {
+    /// [`Strategy::Cost`] ignores the three settings that follow, and the re-arm mark.
+    pub strategy: Strategy,
+    /// `proactive_prune_tokens`: the prompt size from which to prune. 0 turns the prune off.
+    pub prune_tokens: u64,
+    /// `proactive_prune_min_result_chars`: only longer results are summarised. 0 means 8000; the least is 200.
+    pub min_result_chars: u64,
+    /// `proactive_prune_min_reclaim_tokens`: a prune that would save less is not worth the broken cache.
+    pub min_reclaim_tokens: u64,
+    /// Leading messages that stay as they are, after any system message, until the session is compacted.
+    pub protect_first_n: usize,
+    /// Trailing messages that are not summarised.
+    pub protect_last_n: usize,
+    /// The model's window, less what is reserved for its output.
+    pub context_window: Option<u64>,
+    /// The prompt size at which the host compacts; from there on the re-arm mark is ignored.
+    /// By default it follows from `context_window` as in Hermes.
+    pub compaction_threshold: Option<u64>,
+    /// What [`Strategy::Cost`] weighs.
+    pub prices: CachePrices,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Threshold,
+            prune_tokens: 48_000,
+            min_result_chars: DEFAULT_MIN_RESULT_CHARS,
+            min_reclaim_tokens: 4096,
+            protect_first_n: 3,
+            protect_last_n: 20,
+            context_window: None,
+            compaction_threshold: None,
+            prices: CachePrices::default(),
+        }
+    }
+}
+
+impl Policy {
+    pub(super) fn size_floor(&self) -> u64 {
+        match self.min_result_chars {
+            0 => DEFAULT_MIN_RESULT_CHARS,
+            chars => chars.max(STUB_CHARS as u64),
+        }
+    }
+
+    pub(super) fn compacts_at(&self) -> Option<u64> {
+        self.compaction_threshold.or(self.context_window.map(|window| {
+            let share = |ratio: f64| (window as f64 * ratio) as u64;
+            share(if window < 512_000 { 0.75 } else { 0.5 }).max(share(0.85).min(64_000))
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_compaction_threshold_follows_the_window_as_in_hermes() {
+        let vectors = [(32_000, 27_200), (64_000, 54_400), (128_000, 96_000), (200_000, 150_000), (1_000_000, 500_000)];
+        for (window, threshold) in vectors {
+            assert_eq!(Policy { context_window: Some(window), ..Policy::default() }.compacts_at(), Some(threshold));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Stubs: one line that says what ran, on what and how it ended, and holds the handle of the full result.
+
+mod action;
+mod line;
+mod outcome;
+
+use serde_json::{Map, Value, json};
+
+use crate::json;
+use crate::message::handle::STUB_CHARS;
+use crate::message::{Handle, content};
+use action::{Action, Measure};
+use line::{clip, clip_start, grouped, one_line};
+use outcome::{Ending, Outcome};
+
+const NAME_CHARS: usize = 40;
+const ERROR_CHARS: usize = 80;
+/// However long the error, this much room stays for the command or path.
+const SUBJECT_CHARS: usize = 32;
+
+/// The call that a result answers.
+pub(super) struct Call<'a> {
+    tool: &'a str,
+    arguments: Option<&'a Value>,
+}
+
+impl<'a> Call<'a> {
+    /// `named` is the tool's name on the result itself, which serves when the call is missing.
+    pub(super) fn new(call: &'a Value, named: Option<&'a str>) -> Self {
+        let function = call.get("function").unwrap_or(call);
+        let tool = function.get("name").and_then(Value::as_str).or(named).filter(|name| !name.is_empty());
+        Self { tool: tool.unwrap_or("unknown"), arguments: function.get("arguments") }
+    }
+
+    fn arguments(&self) -> Map<String, Value> {
+        let parsed = match self.arguments {
+            Some(Value::String(text)) => json::parse(text).ok(),
+            other => other.cloned(),
+        };
+        if let Some(Value::Object(arguments)) = parsed { arguments } else { Map::new() }
+    }
+
+    /// The lower-cased name of the skill that the call loads.
+    pub(super) fn skill(&self) -> Option<String> {
+        let arguments = (self.tool == "skill_view").then(|| self.arguments())?;
+        Some(arguments.get("name")?.as_str()?.trim().to_lowercase()).filter(|name| !name.is_empty())
+    }
+}
+
+/// Whether a body is a stub already: ours, or any that a release of Hermes writes.
+pub(crate) fn is_stub(text: &str) -> bool {
+    if !text.starts_with('[') || text.len() > 8000 {
+        return false;
+    }
+    let chars = text.chars().count();
+    Handle::in_stub(text).is_some()
+        || text == "[Old tool output cleared to save context space]"
+        || chars < 400 && (text.starts_with("[Duplicate tool output") || text.starts_with("[screenshot removed"))
+        || chars < 400 && (text.contains(" chars)") || text.contains(" chars result)"))
+        || chars < 400 && text.ends_with(" lines output") && !text.contains('\n')
+        || chars < 1000 && text.contains(" output demoted at compaction")
+        || chars < 2000 && text.contains(" — full result: ") && text.contains("cache/pruned/")
+}
+
+/// The stub of a result. `same_as_call` names a later call whose equal result stays in the transcript.
+pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_call: Option<&str>) -> String {
+    let text = content::text(body);
+    let outcome = Outcome::read(&text);
+    let action = Action::of(call.tool, &call.arguments(), &outcome);
+
+    let opening = format!("[{}] ", clip(&one_line(call.tool), NAME_CHARS));
+    let mut size = match action.measure {
+        Measure::Lines if outcome.exit.is_some() => format!(", {} lines output", grouped(outcome.lines)),
+        Measure::Lines => format!(" ({} lines output)", grouped(outcome.lines)),
+        Measure::Chars => format!(" ({} chars)", grouped(text.chars().count())),
+    };
+    if let images @ 1.. = content::count_images(body) {
+        size += &format!(" +{images} img");
+    }
+    let exit = outcome.exit.map(|code| format!(" -> exit {code}")).unwrap_or_default();
+    let verdict = match outcome.ending {
+        Ending::Done => "",
+        Ending::Running => " still running",
+        Ending::Failed => " FAILED",
+        Ending::Skipped => " SKIPPED",
+        Ending::Blocked => " BLOCKED, not run",
+        Ending::Refused => " BLOCKED, not run; the user said no, do not retry",
+        Ending::AwaitingApproval => " awaiting the user's approval, not run",
+    };
+    let closing = format!(" {handle}");
+
+    // What must be said is measured first; the error, the notes and the subject share the rest, in that order.
+    let length = |text: &str| text.chars().count();
+    let fixed: usize =
+        [&opening, action.before, action.after, &exit, &size, verdict, &closing].map(length).iter().sum();
+    let mut room = (STUB_CHARS - 1).saturating_sub(fixed);
+    let subject = one_line(&action.subject);
+    let reserved = length(&subject).min(SUBJECT_CHARS).min(room / 2);
+    let error = match one_line(&outcome.error) {
+        error if error.is_empty() || room < reserved + 8 => String::new(),
+        error => format!(
+            ": {}",
+            clip(&error, (room - reserved - 2).min(ERROR_CHARS.max(room.saturating_sub(length(&subject) + 2))))
+        ),
+    };
+    room -= length(&error);
+    let mut notes = String::new();
+    for note in [action.note, same_as_call.map(|id| format!("same as later call {id}"))].into_iter().flatten() {
+        let note = format!(" {}", one_line(&note));
+        if length(&note) + reserved <= room {
+            room -= length(&note);
+            notes += &note;
+        }
+    }
+    let subject = if action.is_path { clip_start(&subject, room) } else { clip(&subject, room) };
+    let said = format!("{opening}{}{subject}{}", action.before, action.after);
+    let stub = format!("{}{exit}{size}{notes}{verdict}{error}", said.trim_end());
+    format!("{}{closing}", clip(&stub, STUB_CHARS - 1 - length(&closing)))
+}
+
+/// The body with a stub in place of each image. Its text stays.
+pub(super) fn without_images(body: &Value, handle: Handle) -> Value {
+    let Some(parts) = body.as_array() else {
+        let summary = body.get("text_summary").and_then(Value::as_str).map_or_else(|| content::text(body), Into::into);
+        return format!("[screenshot removed] {} {handle}", clip(&one_line(&summary), 150)).into();
+    };
+    let stub = json!({"type": "text", "text": format!("[screenshot removed to save context] {handle}")});
+    parts.iter().map(|part| if content::is_image(part) { &stub } else { part }).cloned().collect()
+}

@@ -1,0 +1,189 @@
+//! A list of messages, with the running figures that let a prune skip everything it will not change.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::plan::PrunePlan;
+use super::policy::Policy;
+use super::stub::{self, Call};
+use crate::message::handle::STUB_CHARS;
+use crate::message::{Handle, Message, Origin, content};
+
+const SUMMARY_OPENINGS: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"];
+
+/// The messages that go to the model, in order. Each is measured once, when it is added or edited.
+#[derive(Debug, Clone, Default)]
+pub struct Transcript {
+    messages: Vec<Message>,
+    entries: Vec<Entry>,
+    tokens: u64,
+    /// For each call id, the turn and the position in it of the latest calls that carry it and await a result.
+    latest_calls: HashMap<String, Vec<(usize, usize)>>,
+    /// The results that a stub could shorten, by position.
+    pub(super) bulky: BTreeMap<usize, Bulky>,
+    pub(super) bulky_by_chars: BTreeSet<(u64, usize)>,
+    bulky_by_body: HashMap<Handle, BTreeSet<usize>>,
+    /// The bodies that several bulky results have.
+    repeated: BTreeSet<Handle>,
+    pub(super) with_images: BTreeSet<usize>,
+    pub(crate) unwritten: BTreeSet<usize>,
+    compacted: bool,
+    pub(crate) rearm_tokens: u64,
+}
+
+#[derive(Debug, Clone)]
+struct Entry {
+    tokens: u64,
+    /// The assistant turns up to and including this message; each stands for one request.
+    turns: u64,
+    call: Option<(usize, usize)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bulky {
+    pub(super) chars: u64,
+    pub(super) handle: Handle,
+}
+
+impl Transcript {
+    /// The messages, oldest first.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The estimated size of all messages.
+    pub fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// The size to which the transcript must regrow before the next prune.
+    pub fn rearm_tokens(&self) -> u64 {
+        self.rearm_tokens
+    }
+
+    /// Sets the re-arm mark, for a host that keeps it itself.
+    pub fn set_rearm_tokens(&mut self, tokens: u64) {
+        self.rearm_tokens = tokens;
+    }
+
+    /// Adds a message in memory.
+    pub fn push(&mut self, message: Message) {
+        let at = self.messages.len();
+        for (position, id) in message.call_ids().enumerate().filter_map(|(position, id)| Some((position, id?))) {
+            let calls = self.latest_calls.entry(id.to_owned()).or_default();
+            calls.retain(|&(turn, _)| turn == at);
+            calls.push((at, position));
+        }
+        // Providers reuse call ids, so a result answers the nearest earlier call; within a turn, in order.
+        let calls = message.tool_call_id().and_then(|id| self.latest_calls.get_mut(id));
+        let call = calls.and_then(|calls| if calls.len() > 1 { Some(calls.remove(0)) } else { calls.first().copied() });
+        let opening = message.content().as_str().filter(|_| !message.is_tool_result()).unwrap_or_default();
+        self.compacted |= SUMMARY_OPENINGS.iter().any(|summary| opening.starts_with(summary))
+            || message.get("_compressed_summary").is_some_and(|flag| flag == true);
+        if !message.is_stored() {
+            self.unwritten.insert(at);
+        }
+        let turns = self.turns() + u64::from(message.role() == "assistant");
+        self.entries.push(Entry { tokens: 0, turns, call });
+        self.messages.push(message);
+        self.measure(at);
+    }
+
+    /// Applies a plan made for this transcript in memory alone, for a host with no store.
+    pub fn apply(&mut self, plan: PrunePlan) {
+        self.rearm_tokens = plan.rearm_tokens.unwrap_or(self.rearm_tokens);
+        for edit in plan.edits {
+            self.replace(edit.index, edit.replacement);
+        }
+    }
+
+    fn replace(&mut self, at: usize, message: Message) {
+        let Some(held) = self.messages.get_mut(at) else { return };
+        *held = message;
+        self.with_images.remove(&at);
+        if let Some(Bulky { chars, handle }) = self.bulky.remove(&at) {
+            self.bulky_by_chars.remove(&(chars, at));
+            let equals = self.bulky_by_body.entry(handle).or_default();
+            equals.remove(&at);
+            if equals.len() < 2 {
+                self.repeated.remove(&handle);
+            }
+        }
+        self.measure(at);
+    }
+
+    fn measure(&mut self, at: usize) {
+        let message = &self.messages[at];
+        let tokens = message.tokens();
+        self.tokens = self.tokens - std::mem::replace(&mut self.entries[at].tokens, tokens) + tokens;
+        if !message.is_tool_result() {
+            return;
+        }
+        if content::count_images(message.content()) > 0 {
+            self.with_images.insert(at);
+        }
+        let chars = message.text().chars().count() as u64;
+        if chars < STUB_CHARS as u64 || message.content().as_str().is_some_and(stub::is_stub) {
+            return;
+        }
+        let handle = Handle::of(&message.stored_body().unwrap_or_default());
+        self.bulky.insert(at, Bulky { chars, handle });
+        self.bulky_by_chars.insert((chars, at));
+        let equals = self.bulky_by_body.entry(handle).or_default();
+        equals.insert(at);
+        if equals.len() > 1 {
+            self.repeated.insert(handle);
+        }
+    }
+
+    /// Records the row that now holds a message.
+    pub(crate) fn set_origin(&mut self, at: usize, origin: Origin) {
+        self.unwritten.remove(&at);
+        self.messages[at].origin = origin;
+    }
+
+    pub(crate) fn tokens_in(&self, range: Range<usize>) -> u64 {
+        self.entries.get(range).unwrap_or_default().iter().map(|entry| entry.tokens).sum()
+    }
+
+    fn turns(&self) -> u64 {
+        self.entries.last().map_or(0, |entry| entry.turns)
+    }
+
+    /// The requests made since the transcript grew past this position.
+    pub(super) fn turns_after(&self, at: usize) -> u64 {
+        self.entries.get(at).map_or(0, |entry| self.turns() - entry.turns)
+    }
+
+    /// Each set of results with one handle, oldest first.
+    pub(super) fn repeats(&self) -> impl Iterator<Item = &BTreeSet<usize>> {
+        self.repeated.iter().filter_map(|handle| self.bulky_by_body.get(handle))
+    }
+
+    /// The call that the result at this position answers.
+    pub(super) fn call_of(&self, at: usize) -> Call<'_> {
+        let call = self.entries[at].call.and_then(|(turn, position)| self.messages[turn].tool_calls().get(position));
+        Call::new(call.unwrap_or(&Value::Null), self.messages[at].tool_name())
+    }
+
+    pub(super) fn head_len(&self, policy: &Policy) -> usize {
+        let system = self.messages.first().is_some_and(|message| message.role() == "system");
+        usize::from(system).saturating_add(if self.compacted { 0 } else { policy.protect_first_n })
+    }
+
+    /// Where the last assistant turn is. The model has seen no result after it.
+    pub(super) fn unseen_start(&self) -> usize {
+        let turns = self.turns();
+        self.entries.partition_point(|entry| entry.turns < turns)
+    }
+}
+
+impl FromIterator<Message> for Transcript {
+    fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
+        let mut transcript = Self::default();
+        messages.into_iter().for_each(|message| transcript.push(message));
+        transcript
+    }
+}

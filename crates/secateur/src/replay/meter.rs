@@ -1,0 +1,30 @@
+//! What a run's prompts would cost.
+
+use crate::prune::{CachePrices, Transcript};
+
+#[derive(Debug, Default)]
+pub(super) struct PromptMeter {
+    /// The leading messages that the provider has cached, and their size.
+    cached_len: usize,
+    cached_tokens: u64,
+    pub(super) tokens_sent: u64,
+    pub(super) priced_tokens: f64,
+}
+
+impl PromptMeter {
+    /// Counts one request that sends the whole transcript.
+    pub(super) fn request(&mut self, transcript: &Transcript, prices: CachePrices) {
+        let (tokens, cached) = (transcript.tokens(), self.cached_tokens);
+        self.tokens_sent += tokens;
+        self.priced_tokens += prices.read * cached as f64 + prices.write * tokens.saturating_sub(cached) as f64;
+        (self.cached_len, self.cached_tokens) = (transcript.messages().len(), tokens);
+    }
+
+    /// The cache ends before the first message that a prune edited.
+    pub(super) fn edited(&mut self, transcript: &Transcript, first: usize) {
+        if first < self.cached_len {
+            let broken = transcript.tokens_in(first..transcript.messages().len());
+            (self.cached_len, self.cached_tokens) = (first, transcript.tokens() - broken);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Adding messages to the end of a transcript, and taking them back.
+
+use super::row::Row;
+use super::rows::{Clock, RowState, live_in_session};
+use super::{Store, Tx};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{Message, MessageId};
+
+impl Store {
+    /// Appends one message and returns its row's id.
+    pub fn append(&mut self, session_id: &str, message: &Message) -> Result<MessageId> {
+        Ok(self.append_batch(session_id, std::slice::from_ref(message))?[0])
+    }
+
+    /// Appends all of the messages or none, and returns their ids. As in Hermes, an append ignores leases.
+    pub fn append_batch(&mut self, session_id: &str, messages: &[Message]) -> Result<Vec<MessageId>> {
+        let rows = self.write(|tx| tx.append(session_id, messages))?;
+        Ok(rows.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// Withdraws a live message and all after it, and returns their number. Their rows stay, hidden from search.
+    pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
+        self.write(|tx| {
+            tx.require_open(session_id)?;
+            tx.require_unleased(session_id, None)?;
+            let undone = tx.rows_where(&format!("{} AND id >= ?2", live_in_session()), (session_id, from.0))?;
+            if undone.first().is_none_or(|first| first.id != from) {
+                let message = format!("session {session_id:?} has no live message {from}");
+                return Err(Error::new(ErrorKind::NotFound, message).with_hint("reload the session"));
+            }
+            for stored in &undone {
+                for row in tx.twins_of(session_id, stored)?.iter().chain([stored]) {
+                    tx.update_row(row.id, &RowState::Withdrawn.flags())?;
+                }
+            }
+            tx.conn.execute(
+                "UPDATE sessions SET rewind_count = ifnull(rewind_count, 0) + 1 WHERE id = ?1",
+                [session_id],
+            )?;
+            tx.recount(session_id)?;
+            Ok(undone.len() as u64)
+        })
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn append(&self, session_id: &str, messages: &[Message]) -> Result<Vec<(MessageId, Row)>> {
+        self.require_open(session_id)?;
+        let (schema, mut clock) = (self.schema()?, Clock::new());
+        let mut rows = Vec::with_capacity(messages.len());
+        for message in messages {
+            message.validate()?;
+            let mut row = Row::encode(message, &schema);
+            rows.push((self.insert_row(session_id, &mut row, &mut clock)?, row));
+        }
+        let calls: usize = messages.iter().map(|message| message.tool_calls().len()).sum();
+        let mut count = self.conn.prepare_cached(
+            "UPDATE sessions SET message_count = ifnull(message_count, 0) + ?2,
+                                 tool_call_count = ifnull(tool_call_count, 0) + ?3 WHERE id = ?1",
+        )?;
+        count.execute((session_id, messages.len(), calls))?;
+        Ok(rows)
+    }
+}

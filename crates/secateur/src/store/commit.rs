@@ -1,0 +1,133 @@
+//! One whole prune: plan it, commit it in place, and fall back to the full writer only for an ambiguous row.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::Store;
+use super::sessions::{ConfigPatch, rearm_patch};
+use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::message::Message;
+use crate::prune::{self, Edit, Policy, PrunePlan, Skip, Transcript};
+
+/// How a prune is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Commit {
+    /// [`Store::rewrite_pruned_rows`]: one new row for each edit.
+    #[default]
+    InPlace,
+    /// [`Store::archive_and_compact`]: one new row for each message, as released Hermes does it.
+    Full,
+}
+
+/// What a prune did.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PruneReport {
+    /// The number of results that became stubs.
+    pub edits: u64,
+    /// Their positions in the transcript.
+    pub edited: Vec<usize>,
+    /// The transcript's estimated size before.
+    pub tokens_before: u64,
+    /// Its estimated size after.
+    pub tokens_after: u64,
+    /// How the edits were written, if there were any.
+    pub commit: Option<Commit>,
+    /// Why there were none.
+    pub reason: Option<Skip>,
+}
+
+impl From<&PrunePlan> for PruneReport {
+    /// What the plan would do, with no commit named.
+    fn from(plan: &PrunePlan) -> Self {
+        Self {
+            edits: plan.edits.len() as u64,
+            edited: plan.edits.iter().map(|edit| edit.index).collect(),
+            tokens_before: plan.tokens_before,
+            tokens_after: plan.tokens_after,
+            commit: None,
+            reason: plan.skipped,
+        }
+    }
+}
+
+impl Store {
+    /// Prunes a transcript that the caller holds, both in the store and in memory. [`Session`](crate::Session) is
+    /// simpler where the caller has no list of its own.
+    ///
+    /// Messages that are not stored yet may trail the list; they are left alone. If a row cannot be named, the prune
+    /// logs that at INFO and goes through the full writer, once the whole history is found unchanged. On any error,
+    /// [`Stale`](ErrorKind::Stale) among them, the transcript, the store and the re-arm mark stay as they were.
+    pub fn prune(
+        &mut self,
+        session_id: &str,
+        transcript: &mut Transcript,
+        policy: &Policy,
+        current_tokens: Option<u64>,
+    ) -> Result<PruneReport> {
+        let plan = prune::plan_within(transcript, policy, current_tokens, stored_len(transcript));
+        self.commit_plan(session_id, transcript, plan, Commit::InPlace)
+    }
+
+    pub(crate) fn commit_plan(
+        &mut self,
+        session_id: &str,
+        transcript: &mut Transcript,
+        mut plan: PrunePlan,
+        preferred: Commit,
+    ) -> Result<PruneReport> {
+        let mut report = PruneReport::from(&plan);
+        if plan.edits.is_empty() {
+            return Ok(report);
+        }
+        let patch = plan.rearm_tokens.map(|tokens| rearm_patch(Some(tokens))).unwrap_or_default();
+        if preferred == Commit::InPlace {
+            match self.commit_in_place(session_id, transcript, &mut plan.edits, &patch) {
+                Ok(()) => {
+                    transcript.apply(plan);
+                    report.commit = Some(Commit::InPlace);
+                    return Ok(report);
+                }
+                Err(error) if error.kind() == ErrorKind::Unresolved => {
+                    tracing::info!(session_id, "committing the prune through the full writer: {error}");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let held = &transcript.messages()[..stored_len(transcript)];
+        let replacements: HashMap<_, _> = plan.edits.iter().map(|edit| (edit.index, &edit.replacement)).collect();
+        let origins = self.write(|tx| tx.rewrite_all(session_id, held, &replacements, &patch))?;
+        transcript.apply(plan);
+        origins.into_iter().enumerate().for_each(|(at, origin)| transcript.set_origin(at, origin));
+        report.commit = Some(Commit::Full);
+        Ok(report)
+    }
+
+    fn commit_in_place(
+        &mut self,
+        session_id: &str,
+        transcript: &Transcript,
+        edits: &mut [Edit],
+        patch: &ConfigPatch,
+    ) -> Result<()> {
+        if let Some(at) = transcript.unwritten.first().filter(|&&at| at < stored_len(transcript)) {
+            return Err(Error::refused(Refusal::Unwritten, format_args!("the message at position {at}")));
+        }
+        let pair = |edit| -> (&Message, &Message) {
+            let &Edit { index, ref replacement } = edit;
+            (&transcript.messages()[index], replacement)
+        };
+        let pairs: Vec<_> = edits.iter().map(pair).collect();
+        let origins = self.write(|tx| tx.rewrite(session_id, &pairs, patch))?.origins;
+        edits.iter_mut().zip(origins).for_each(|(edit, origin)| edit.replacement.origin = origin);
+        Ok(())
+    }
+}
+
+/// The length of the transcript without the unwritten messages that trail it.
+fn stored_len(transcript: &Transcript) -> usize {
+    transcript.messages().iter().rposition(Message::is_stored).map_or(0, |last| last + 1)
+}

@@ -1,0 +1,82 @@
+//! Connecting to a file, and saying why when that fails.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, ffi};
+
+use super::schema::not_a_store;
+use super::{ReadOnlyStore, beside, folder_of};
+use crate::error::{Error, ErrorKind, Result};
+
+/// As long as Hermes waits to write a message.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
+    match std::fs::metadata(path) {
+        Ok(found) if found.is_file() => {}
+        Ok(_) => return Err(not_a_store("it is not a regular file")),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            return Err(Error::new(ErrorKind::NotFound, "there is no such store")
+                .with_hint("check the path, or the profile if you named one"));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let had_wal = beside(path, "-wal").exists();
+    let conn = connect(path, access)?;
+    // Until the file is known to be a store, closing it must not fold another program's log into it.
+    conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_wal)?;
+    first_read(&conn, path)?;
+    let store = ReadOnlyStore::on(conn, path)?;
+    store.schema()?.require_hermes()?;
+    store.conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    if access == Access::Write {
+        store
+            .conn
+            .execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON")?;
+    }
+    Ok(store)
+}
+
+/// A connection to an existing file that waits out other writers. It has read nothing yet.
+pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
+    let flags = match access {
+        Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    // An absolute path cannot be mistaken for a `file:` URI or for `:memory:`.
+    let conn = Connection::open_with_flags(std::path::absolute(path)?, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+        .map_err(|error| Error::from(error).with_hint("check the permissions of the file and of its folder"))?;
+    conn.busy_timeout(BUSY_TIMEOUT)?;
+    conn.set_prepared_statement_cache_capacity(64);
+    Ok(conn)
+}
+
+fn first_read(conn: &Connection, path: &Path) -> Result<()> {
+    let read = |conn: &Connection| conn.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()));
+    let Err(error) = read(conn) else { return Ok(()) };
+    let folder_is_writable = rustix::fs::access(folder_of(path), rustix::fs::Access::WRITE_OK).is_ok();
+    match error.sqlite_error().map(|error| (error.extended_code.get(), error.extended_code.get() & 0xff)) {
+        Some((ffi::SQLITE_READONLY_ROLLBACK, _)) => {
+            // A killed writer left a hot journal. Any connection that may write rolls it back by reading.
+            read(&connect(path, Access::Write)?).map_err(|_| {
+                Error::new(ErrorKind::ReadOnly, "a writer was killed, and rolling back its journal needs write access")
+                    .with_hint("run this once as a user who may write to the store and its folder")
+            })?;
+            Ok(read(conn)?)
+        }
+        Some((_, ffi::SQLITE_NOTADB)) => Err(not_a_store("it is not a SQLite database")),
+        Some((_, ffi::SQLITE_READONLY | ffi::SQLITE_CANTOPEN)) if !folder_is_writable => {
+            Err(Error::new(ErrorKind::ReadOnly, "its folder is read-only, and SQLite must create side files there")
+                .with_hint("make the folder writable, or copy the store with any -wal file to a folder that is"))
+        }
+        _ => Err(error.into()),
+    }
+}

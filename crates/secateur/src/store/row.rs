@@ -1,0 +1,247 @@
+//! Turning a message into the columns of a row and back, so that it returns as it was given.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::cell::{Cell, hash_value};
+use super::schema::Schema;
+use crate::json::{self, RawObject};
+use crate::message::{Message, MessageId, Origin, RowVersion, content};
+
+/// The key in `display_metadata` under which a row's [`Note`] is kept.
+const NOTE_KEY: &str = "secateur";
+const NOTE_VERSION: u32 = 1;
+/// Hermes takes no timestamp outside this range.
+pub(crate) const TIMESTAMPS: std::ops::RangeInclusive<f64> = 0.0..=4.2e9;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Body,
+    Text,
+    Json,
+    Integer,
+    Flag,
+    Time,
+    Metadata,
+}
+
+/// A chat column always reads as a key of the message. Any other does so only if the message came with that key.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Chat,
+    Bookkeeping,
+}
+
+/// The columns that a message fills, in the order in which its keys come back.
+const COLUMNS: [(&str, Kind, Use); 24] = [
+    ("role", Kind::Text, Use::Chat),
+    ("tool_call_id", Kind::Text, Use::Chat),
+    ("tool_name", Kind::Text, Use::Bookkeeping),
+    ("content", Kind::Body, Use::Chat),
+    ("tool_calls", Kind::Json, Use::Chat),
+    ("reasoning", Kind::Text, Use::Chat),
+    ("reasoning_content", Kind::Text, Use::Chat),
+    ("reasoning_details", Kind::Json, Use::Chat),
+    ("codex_message_items", Kind::Json, Use::Chat),
+    ("finish_reason", Kind::Text, Use::Bookkeeping),
+    ("codex_reasoning_items", Kind::Json, Use::Chat),
+    ("effect_disposition", Kind::Text, Use::Bookkeeping),
+    ("timestamp", Kind::Time, Use::Bookkeeping),
+    ("token_count", Kind::Integer, Use::Bookkeeping),
+    ("platform_message_id", Kind::Text, Use::Bookkeeping),
+    ("observed", Kind::Flag, Use::Bookkeeping),
+    ("_compressed_summary", Kind::Flag, Use::Bookkeeping),
+    ("api_content", Kind::Text, Use::Bookkeeping),
+    ("display_kind", Kind::Text, Use::Bookkeeping),
+    ("message_uid", Kind::Text, Use::Bookkeeping),
+    ("absorbed_message_uids", Kind::Json, Use::Bookkeeping),
+    ("tool_call_uids", Kind::Json, Use::Bookkeeping),
+    ("tool_call_uid", Kind::Text, Use::Bookkeeping),
+    ("display_metadata", Kind::Metadata, Use::Bookkeeping),
+];
+
+/// The leading columns that make up a row's version. Hermes rewrites the others without it being an edit.
+const VERSIONED: usize = 10;
+
+/// What the columns alone cannot say about how a message was given. Most rows need none.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    v: u32,
+    /// Keys that have no column, or whose value their column cannot hold.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    keys: Map<String, Value>,
+    /// Bookkeeping columns that were keys of the message.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    given: Vec<String>,
+    /// The message had no `content` key at all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    no_content: bool,
+}
+
+/// The values of [`COLUMNS`] for one row.
+#[derive(Debug, Clone)]
+pub(crate) struct Row([Cell; COLUMNS.len()]);
+
+impl Row {
+    /// The SELECT list that [`Row::read`] expects.
+    pub(crate) fn select_list(schema: &Schema) -> String {
+        COLUMNS.map(|(name, ..)| schema.message_column_or_null(name)).join(", ")
+    }
+
+    /// Reads the list above, starting at a column of the result.
+    pub(crate) fn read(result: &rusqlite::Row<'_>, first: usize) -> rusqlite::Result<Self> {
+        let mut cells: [Cell; COLUMNS.len()] = Default::default();
+        for (at, cell) in cells.iter_mut().enumerate() {
+            *cell = result.get(first + at)?;
+        }
+        Ok(Self(cells))
+    }
+
+    /// Builds a row from any source of columns by name.
+    pub(crate) fn from_columns(column: impl Fn(&str) -> Cell) -> Self {
+        Self(COLUMNS.map(|(name, ..)| column(name)))
+    }
+
+    pub(crate) fn get(&self, column: &str) -> &Cell {
+        self.cells().find(|(name, _)| *name == column).map_or(&Cell::Null, |(_, cell)| cell)
+    }
+
+    pub(crate) fn set(&mut self, column: &str, value: Cell) {
+        if let Some(at) = COLUMNS.iter().position(|(name, ..)| *name == column) {
+            self.0[at] = value;
+        }
+    }
+
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (&'static str, &Cell)> {
+        COLUMNS.iter().map(|(name, ..)| *name).zip(&self.0)
+    }
+
+    pub(crate) fn version(&self) -> RowVersion {
+        let mut hasher = blake3::Hasher::new();
+        self.0[..VERSIONED].iter().for_each(|cell| hash_value(&mut hasher, cell.as_ref()));
+        let mut version = RowVersion::default();
+        hasher.finalize_xof().fill(&mut version);
+        version
+    }
+
+    pub(crate) fn origin(&self, id: MessageId) -> Origin {
+        Origin { stored: true, id: Some(id), version: Some(self.version()), absorbed: Vec::new() }
+    }
+
+    /// The columns for a message's own keys. Those that this store lacks are left to the note.
+    pub(crate) fn encode(message: &Message, schema: &Schema) -> Self {
+        let mut row = Self(Default::default());
+        let mut note = Note { no_content: !message.fields.contains_key("content"), ..Note::default() };
+        let names_its_tool = message.is_tool_result() && !message.fields.contains_key("tool_name");
+        for (key, value) in &message.fields {
+            let name = if key == "name" && names_its_tool { "tool_name" } else { key };
+            let column = COLUMNS.iter().find(|(column, kind, _)| {
+                *column == name && (*kind == Kind::Metadata || schema.has_message_column(column))
+            });
+            let Some((&(_, kind, usage), cell)) = column.and_then(|it| Some((it, to_cell(name, it.1, value)?))) else {
+                note.keys.insert(key.clone(), value.clone());
+                continue;
+            };
+            row.set(name, message.exact_bytes(key).map_or(cell, |bytes| Cell::Text(bytes.to_vec())));
+            if kind == Kind::Time && !value.is_f64() {
+                note.keys.insert(key.clone(), value.clone());
+            } else if usage == Use::Bookkeeping && name == key {
+                note.given.push(key.clone());
+            }
+        }
+        if !note.keys.is_empty() || !note.given.is_empty() || note.no_content {
+            let mut metadata = row.metadata();
+            metadata.set(NOTE_KEY, json::spell(&serde_json::json!(Note { v: NOTE_VERSION, ..note })));
+            row.set("display_metadata", metadata.to_stored().into());
+        }
+        row
+    }
+
+    /// As [`Row::encode`], with the bookkeeping of the row that the message was read from.
+    pub(crate) fn encode_whole(message: &Message, schema: &Schema) -> Self {
+        let mut row = Self::encode(message, schema);
+        for (&(name, kind, _), cell) in COLUMNS.iter().zip(&mut row.0) {
+            if cell.is_null() && kind != Kind::Metadata && schema.has_message_column(name) {
+                *cell = message.bookkeeping.get(name).and_then(|value| to_cell(name, kind, value)).unwrap_or_default();
+            }
+        }
+        row
+    }
+
+    /// `display_metadata`, or an empty object where that is missing or broken.
+    pub(crate) fn metadata(&self) -> RawObject {
+        self.get("display_metadata").text().and_then(|text| RawObject::parse(&text)).unwrap_or_default()
+    }
+
+    pub(crate) fn decode(&self, id: MessageId) -> Message {
+        let mut metadata = self.metadata();
+        let note: Note = metadata.get(NOTE_KEY).and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
+        metadata.remove(NOTE_KEY);
+        let metadata = Cell::from(metadata.to_stored());
+
+        let mut message = Message::of_fields(Map::new());
+        message.origin = self.origin(id);
+        for (&(name, kind, usage), cell) in COLUMNS.iter().zip(&self.0) {
+            let cell = if kind == Kind::Metadata { &metadata } else { cell };
+            let Some(value) = to_value(kind, cell).or((kind == Kind::Body && !note.no_content).then_some(Value::Null))
+            else {
+                continue;
+            };
+            let given = note.given.iter().any(|key| key == name);
+            let is_tool_name = name == "tool_name" && message.is_tool_result() && !given;
+            if usage == Use::Bookkeeping && !given && !is_tool_name {
+                message.bookkeeping.insert(name.to_owned(), value);
+                continue;
+            }
+            let key = if is_tool_name { "name" } else { name };
+            if let Some(bytes) = cell.bytes().filter(|bytes| !reads_back(name, kind, bytes, &value)) {
+                message.exact.push((key.to_owned(), bytes.to_vec()));
+            }
+            message.fields.insert(key.to_owned(), value);
+        }
+        for (key, value) in note.keys {
+            message.fields.entry(key).or_insert(value);
+        }
+        message
+    }
+}
+
+/// The column's value for a key's, if it would read back the same.
+fn to_cell(name: &str, kind: Kind, value: &Value) -> Option<Cell> {
+    match (kind, value) {
+        (Kind::Body, _) => Some(content::encode(value).map_or(Cell::Null, |bytes| Cell::Text(bytes.into_owned()))),
+        (Kind::Text, Value::String(text)) => Some(text.clone().into()),
+        (Kind::Json, Value::Array(items)) if !items.is_empty() => Some(json::spell(value).into()),
+        (Kind::Json, Value::Object(_)) if name != "tool_calls" => Some(json::spell(value).into()),
+        (Kind::Metadata, Value::Object(keys)) if !keys.is_empty() && !keys.contains_key(NOTE_KEY) => {
+            Some(json::spell(value).into())
+        }
+        (Kind::Integer, _) => value.as_i64().map(Cell::Integer),
+        (Kind::Flag, Value::Bool(true)) => Some(Cell::Integer(1)),
+        (Kind::Time, _) => value.as_f64().filter(|time| TIMESTAMPS.contains(time)).map(Cell::Real),
+        _ => None,
+    }
+}
+
+fn to_value(kind: Kind, cell: &Cell) -> Option<Value> {
+    match (kind, cell) {
+        (_, Cell::Null) | (Kind::Flag, Cell::Integer(0)) => None,
+        (Kind::Flag, _) => Some(true.into()),
+        (_, Cell::Integer(number)) => Some((*number).into()),
+        (_, Cell::Real(number)) => Some((*number).into()),
+        (Kind::Body, _) => cell.bytes().map(content::decode),
+        (Kind::Json | Kind::Metadata, _) => cell.text().map(|text| json::parse(&text).unwrap_or_else(|_| text.into())),
+        _ => cell.text().map(Value::from),
+    }
+}
+
+/// Whether writing the value again would give these very bytes.
+fn reads_back(name: &str, kind: Kind, bytes: &[u8], value: &Value) -> bool {
+    match (kind, value) {
+        (Kind::Text, Value::String(text)) => text.as_bytes() == bytes,
+        (Kind::Body, _) => content::encode(value).as_deref() == Some(bytes),
+        // Other spellings of the same JSON need no copy: only changed columns are ever written back.
+        _ => to_cell(name, kind, value).is_none() || str::from_utf8(bytes).is_ok_and(|text| json::mend(text) == text),
+    }
+}

@@ -1,0 +1,118 @@
+//! The rules of a commit, free of SQL: how a message names its row, whether the row still holds it, and what changed.
+
+use serde_json::Value;
+
+use super::cell::Cell;
+use super::row::Row;
+use super::rows::{Changes, RowState, StoredRow};
+use super::schema::Schema;
+use crate::error::{Error, Refusal};
+use crate::message::{Message, MessageId};
+
+/// The columns that make a row the message it is. No edit changes them.
+const FIXED_COLUMNS: [&str; 4] = ["role", "tool_call_id", "timestamp", "message_uid"];
+
+/// The most exact way in which a held message names its row.
+pub(super) enum Name<'a> {
+    Row(MessageId),
+    Uid(&'a str),
+    /// By the call that it answers, the calls that it makes, or else its body: see [`looks_like`].
+    Likeness,
+}
+
+pub(super) fn name_of(held: &Message) -> Name<'_> {
+    held.id().map(Name::Row).or(held.text_at("message_uid").map(Name::Uid)).unwrap_or(Name::Likeness)
+}
+
+pub(super) fn looks_like(held: &Message, stored: &Message) -> bool {
+    held.role() == stored.role()
+        && match (held.tool_call_id(), held.tool_calls()) {
+            (Some(call_id), _) => stored.tool_call_id() == Some(call_id),
+            (None, [_, ..]) => held.call_ids().eq(stored.call_ids()),
+            (None, []) => same_body(held, stored),
+        }
+}
+
+/// Refuses an edit that is not a change to one existing assistant turn or tool result.
+pub(super) fn check_editable(original: &Message, replacement: &Message) -> Result<(), Refusal> {
+    if !original.origin.absorbed.is_empty() {
+        Err(Refusal::Merged)
+    } else if !matches!(original.role(), "assistant" | "tool") {
+        Err(Refusal::NotEditable)
+    } else if original.role() != replacement.role()
+        || original.tool_call_id() != replacement.tool_call_id()
+        || !original.call_ids().eq(replacement.call_ids())
+    {
+        Err(Refusal::OtherMessage)
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether the row says what the message said when it was read. Metadata may have changed.
+pub(super) fn holds(stored: &StoredRow, held: &Message) -> bool {
+    held.origin
+        .version
+        .map_or_else(|| says_the_same(held, &stored.message()), |version| version == stored.row.version())
+}
+
+pub(super) fn verify(stored: &StoredRow, held: &Message) -> Result<(), Refusal> {
+    match stored.state {
+        RowState::Live if holds(stored, held) => Ok(()),
+        RowState::Live => Err(Refusal::Changed),
+        _ => Err(Refusal::NotLive),
+    }
+}
+
+pub(super) fn says_the_same(one: &Message, other: &Message) -> bool {
+    one.role() == other.role()
+        && one.tool_call_id() == other.tool_call_id()
+        && one.tool_calls() == other.tool_calls()
+        && same_body(one, other)
+}
+
+/// Hermes trims what users and assistants wrote when it loads it, so that is no edit.
+fn same_body(one: &Message, other: &Message) -> bool {
+    match (one.content(), other.content()) {
+        (Value::String(a), Value::String(b)) if matches!(one.role(), "user" | "assistant") => a.trim() == b.trim(),
+        (a, b) => a == b,
+    }
+}
+
+/// The columns of `stored` to write so that it holds `replacement`: only those in which that differs from `original`.
+pub(super) fn changes(stored: &Row, original: &Message, replacement: &Message, schema: &Schema) -> Changes {
+    let (old, mut new) = (Row::encode_whole(original, schema), Row::encode_whole(replacement, schema));
+    let body_changed = old.get("content") != new.get("content");
+    let stale_api_content = body_changed && old.get("api_content") == new.get("api_content");
+    if stale_api_content {
+        new.set("api_content", Cell::Null);
+    }
+    let differs = |name: &str, cell: &Cell| old.get(name) != cell || name == "api_content" && stale_api_content;
+    let edited = new.cells().filter(|&(name, cell)| !FIXED_COLUMNS.contains(&name) && differs(name, cell));
+    let changes = edited.map(|(name, cell)| match name {
+        "display_metadata" => (name, merged_metadata(stored, &old, &new)),
+        "observed" | "_compressed_summary" if cell.is_null() => (name, Cell::Integer(0)),
+        _ => (name, cell.clone()),
+    });
+    changes.filter(|(name, cell)| stored.get(name) != cell).collect()
+}
+
+/// Others may have written metadata meanwhile, so only the keys that the edit touches are carried over.
+fn merged_metadata(stored: &Row, old: &Row, new: &Row) -> Cell {
+    let (mut merged, old, new) = (stored.metadata(), old.metadata(), new.metadata());
+    old.members().filter(|(key, _)| new.get(key).is_none()).for_each(|(key, _)| merged.remove(key));
+    for (key, value) in new.members().filter(|&(key, value)| old.get(key) != Some(value)) {
+        merged.set(key, value.to_owned());
+    }
+    merged.to_stored().into()
+}
+
+/// The error for a refusal, naming the message as well as its holder can.
+pub(super) fn refuse(refusal: Refusal, held: &Message) -> Error {
+    let subject = match (held.id(), held.tool_call_id()) {
+        (Some(id), _) => format!("message {id}"),
+        (None, Some(call_id)) => format!("the result of call {call_id:?}"),
+        (None, None) => format!("a message with the role {:?}", held.role()),
+    };
+    Error::refused(refusal, subject)
+}

@@ -1,0 +1,1 @@
+//! Moving sessions out of a store and back: export, import, backup and cold storage.
