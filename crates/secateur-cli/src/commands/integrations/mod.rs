@@ -1,0 +1,15 @@
+//! Commands that serve agents: the Hermes plugin, JSON-RPC and MCP.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::commands::Global;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self, _global: &Global) -> Result<()> {
+        match self {}
+    }
+}

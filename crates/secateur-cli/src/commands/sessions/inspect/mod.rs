@@ -1,0 +1,15 @@
+//! Commands that explain, list, check and tidy a store.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::commands::Global;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self, _global: &Global) -> Result<()> {
+        match self {}
+    }
+}

@@ -1,0 +1,57 @@
+//! `secateur sessions search`.
+
+use anyhow::Result;
+use clap::builder::styling::Style;
+use secateur::Search;
+
+use crate::commands::Global;
+use crate::ui::{self, text};
+
+/// Find messages in live and archived text, one hit for each
+///
+/// Every term must occur, in any letter case. "Double quotes" join words, a final * matches any ending, and all other
+/// punctuation is looked for as it stands.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  secateur sessions search 'connection refused' --role tool --limit 5")]
+pub(crate) struct Args {
+    /// The terms to find
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// Look in this session only
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
+    /// Look at these roles only, such as user,assistant
+    #[arg(long, value_delimiter = ',')]
+    role: Vec<String>,
+    /// The most hits to show
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    limit: usize,
+    /// Ask the index alone: quick on any store, but blind to the depths of long tool results
+    #[arg(long)]
+    indexed_only: bool,
+}
+
+impl Args {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        let store = global.open_to_read()?;
+        let mut search = Search::new(self.query.join(" "));
+        search.session_id = self.session.map(|session| store.resolve_session(&session)).transpose()?;
+        search.roles = self.role.iter().map(|role| role.trim().to_lowercase()).collect();
+        (search.limit, search.indexed_only) = (self.limit, self.indexed_only);
+        let hits = store.search(&search)?;
+        if hits.is_empty() {
+            ui::note("no message matches");
+        }
+        let bold = Style::new().bold();
+        global.ui().print(&hits, |out| {
+            hits.iter().try_for_each(|hit| {
+                let state = if hit.live { "" } else { "  archived" };
+                let handle = hit.handle.map(|handle| format!("  {handle}")).unwrap_or_default();
+                let (session, role, time) =
+                    (text::line(&hit.session_id), text::line(&hit.role), text::time(hit.timestamp));
+                writeln!(out, "{bold}{session}{bold:#}  #{}  {role}  {time}{state}{handle}", hit.message_id)?;
+                writeln!(out, "    {}", text::line(&hit.snippet))
+            })
+        })
+    }
+}

@@ -1,0 +1,15 @@
+//! Commands that make a store smaller without losing a message.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::commands::Global;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self, _global: &Global) -> Result<()> {
+        match self {}
+    }
+}

@@ -1,0 +1,85 @@
+//! The terminal. Results go to stdout; notes, warnings, questions and progress go to stderr.
+
+mod progress;
+pub(crate) mod text;
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anyhow::Result;
+use clap::builder::styling::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::failure::failed;
+pub(crate) use progress::Bar;
+
+/// What the global flags ask of the output.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ui {
+    pub(crate) json: bool,
+    pub(crate) yes: bool,
+}
+
+impl Ui {
+    /// Prints a command's one result: as JSON, or as `for_people` writes it. Stored text must pass [`text::line`]
+    /// or [`text::block`] first; styles are dropped where there is no terminal or `NO_COLOR` is set.
+    pub(crate) fn print(
+        self,
+        result: &impl Serialize,
+        for_people: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut out = BufWriter::new(anstream::stdout().lock());
+        match self.json {
+            true => writeln!(out, "{}", text::json(&serde_json::to_string_pretty(result)?))?,
+            false => for_people(&mut out)?,
+        }
+        Ok(out.flush()?)
+    }
+
+    /// Asks before anything is removed. With no terminal to ask on, only `--yes` goes ahead.
+    pub(crate) fn confirm(self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() {
+            let hint = "add --yes to go ahead, or --dry-run to see what would happen";
+            return Err(failed("this needs your confirmation, and there is no terminal; nothing was changed", hint));
+        }
+        write!(io::stderr(), "{} [y/N] ", text::line(question))?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(failed("cancelled; nothing was changed", "answer `y`, or add --yes, to go ahead")),
+        }
+    }
+}
+
+pub(crate) fn note(message: impl Display) {
+    labelled("note", AnsiColor::Cyan, message);
+}
+
+pub(crate) fn hint(message: impl Display) {
+    labelled("hint", AnsiColor::Cyan, message);
+}
+
+pub(crate) fn warn(message: impl Display) {
+    labelled("warning", AnsiColor::Yellow, message);
+}
+
+pub(crate) fn error(message: impl Display) {
+    labelled("error", AnsiColor::Red, message);
+}
+
+fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    // With stderr gone there is nowhere left to report to.
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", text::block(&message.to_string()));
+}
+
+/// Sends the library's log to stderr: warnings always, and INFO with `-v`.
+pub(crate) fn start_logging(verbose: bool) {
+    let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
+    let log = tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false);
+    log.with_writer(io::stderr).log_internal_errors(false).init();
+}

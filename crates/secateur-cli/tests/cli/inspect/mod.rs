@@ -1,0 +1,1 @@
+//! Config, and the commands that explain, list, check and tidy a store.

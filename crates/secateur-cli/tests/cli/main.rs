@@ -1,0 +1,9 @@
+//! Tests of the `secateur` binary, as a user runs it.
+#![allow(clippy::unwrap_used)]
+
+mod context;
+mod inspect;
+mod integrations;
+mod shrink;
+mod support;
+mod transfer;
