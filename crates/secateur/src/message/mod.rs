@@ -200,6 +200,11 @@ impl Message {
         Handle::in_content(self.content()).filter(|_| self.is_tool_result())
     }
 
+    /// The handle that recalls this message's own body, which its stub would hold.
+    pub fn body_handle(&self) -> Handle {
+        Handle::of(&self.stored_body().unwrap_or_default())
+    }
+
     /// An estimate of what the message adds to a prompt.
     pub fn tokens(&self) -> u64 {
         tokens::of_message(self)
@@ -232,10 +237,14 @@ impl Message {
 
     /// This message with another body. `api_content` goes, as it would be sent in the body's place.
     pub(crate) fn with_body(&self, body: Value) -> Self {
-        let mut edited = self.clone().with("content", body);
-        edited.fields.shift_remove("api_content");
-        edited.bookkeeping.shift_remove("api_content");
-        edited
+        let kept = |key: &str| key != "content" && key != "api_content";
+        let without_body = |keys: &Map<String, Value>| {
+            let keys = keys.iter().filter(|(key, _)| *key != "api_content");
+            keys.map(|(key, value)| (key.clone(), if kept(key) { value.clone() } else { Value::Null })).collect()
+        };
+        let (fields, bookkeeping) = (without_body(&self.fields), without_body(&self.bookkeeping));
+        let exact = self.exact.iter().filter(|(key, _)| kept(key)).cloned().collect();
+        Self { fields, bookkeeping, exact, origin: self.origin.clone() }.with("content", body)
     }
 }
 

@@ -9,7 +9,7 @@ use super::plan::Edit;
 use super::policy::Policy;
 use super::stub::{self, Call};
 use super::transcript::Transcript;
-use crate::message::{Handle, Message};
+use crate::message::Message;
 
 /// The newest results that keep their images.
 const IMAGES_KEPT: usize = 3;
@@ -58,16 +58,12 @@ fn tail_start(transcript: &Transcript, policy: &Policy) -> usize {
 
 pub(super) fn summary(transcript: &Transcript, at: usize, same_as_call: Option<&str>) -> Value {
     let message = &transcript.messages()[at];
-    let handle = transcript.bulky.get(&at).map_or_else(|| handle_of(message), |bulky| bulky.handle);
+    let handle = transcript.bulky.get(&at).map_or_else(|| message.body_handle(), |bulky| bulky.handle);
     stub::summary(&transcript.call_of(at), message.content(), handle, same_as_call).into()
 }
 
 pub(super) fn without_images(message: &Message) -> Value {
-    stub::without_images(message.content(), handle_of(message))
-}
-
-fn handle_of(message: &Message) -> Handle {
-    Handle::of(&message.stored_body().unwrap_or_default())
+    stub::without_images(message.content(), message.body_handle())
 }
 
 /// The skills whose text the agent still works from: loaded lately, or named by the user in the tail.

@@ -1,10 +1,11 @@
 //! Adding messages to the end of a transcript, and taking them back.
 
 use super::row::Row;
-use super::rows::{Clock, RowState, live_in_session};
+use super::rows::{Clock, RowState, StoredRow, live_in_session};
+use super::schema::LIVE;
 use super::{Store, Tx};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{Message, MessageId};
+use crate::message::{Message, MessageId, Origin};
 
 impl Store {
     /// Appends one message and returns its row's id.
@@ -22,28 +23,41 @@ impl Store {
     pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
         self.write(|tx| {
             tx.require_open(session_id)?;
-            tx.require_unleased(session_id, None)?;
             let undone = tx.rows_where(&format!("{} AND id >= ?2", live_in_session()), (session_id, from.0))?;
             if undone.first().is_none_or(|first| first.id != from) {
                 let message = format!("session {session_id:?} has no live message {from}");
                 return Err(Error::new(ErrorKind::NotFound, message).with_hint("reload the session"));
             }
-            for stored in &undone {
-                for row in tx.twins_of(session_id, stored)?.iter().chain([stored]) {
-                    tx.update_row(row.id, &RowState::Withdrawn.flags())?;
-                }
-            }
-            tx.conn.execute(
-                "UPDATE sessions SET rewind_count = ifnull(rewind_count, 0) + 1 WHERE id = ?1",
-                [session_id],
-            )?;
-            tx.recount(session_id)?;
+            tx.withdraw(session_id, &undone)?;
             Ok(undone.len() as u64)
+        })
+    }
+
+    /// Withdraws the last live message, as [`Store::rewind`] does, and returns it. `None` if there is none.
+    pub fn pop(&mut self, session_id: &str) -> Result<Option<Message>> {
+        self.write(|tx| {
+            tx.require_open(session_id)?;
+            let last = format!("id = (SELECT max(+id) FROM messages WHERE session_id = ?1 AND {LIVE})");
+            let Some(last) = tx.rows_where(&last, [session_id])?.pop() else { return Ok(None) };
+            tx.withdraw(session_id, std::slice::from_ref(&last))?;
+            Ok(Some(Message { origin: Origin::default(), ..last.message() }))
         })
     }
 }
 
 impl Tx<'_> {
+    fn withdraw(&self, session_id: &str, undone: &[StoredRow]) -> Result<()> {
+        self.require_unleased(session_id, None)?;
+        for stored in undone {
+            for row in self.twins_of(session_id, stored)?.iter().chain([stored]) {
+                self.update_row(row.id, &RowState::Withdrawn.flags())?;
+            }
+        }
+        let count = "UPDATE sessions SET rewind_count = ifnull(rewind_count, 0) + 1 WHERE id = ?1";
+        self.conn.execute(count, [session_id])?;
+        self.recount(session_id).map(drop)
+    }
+
     pub(crate) fn append(&self, session_id: &str, messages: &[Message]) -> Result<Vec<(MessageId, Row)>> {
         self.require_open(session_id)?;
         let (schema, mut clock) = (self.schema()?, Clock::new());
