@@ -18,7 +18,6 @@ const SUMMARY_OPENINGS: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"
 pub struct Transcript {
     messages: Vec<Message>,
     entries: Vec<Entry>,
-    tokens: u64,
     /// For each call id, the turn and the position in it of the latest calls that carry it and await a result.
     latest_calls: HashMap<String, Vec<(usize, usize)>>,
     /// The results that a stub could shorten, by position.
@@ -36,6 +35,8 @@ pub struct Transcript {
 #[derive(Debug, Clone)]
 struct Entry {
     tokens: u64,
+    /// The size of the transcript up to and including this message.
+    total: u64,
     /// The assistant turns up to and including this message; each stands for one request.
     turns: u64,
     call: Option<(usize, usize)>,
@@ -55,7 +56,7 @@ impl Transcript {
 
     /// The estimated size of all messages.
     pub fn tokens(&self) -> u64 {
-        self.tokens
+        self.tokens_before(self.entries.len())
     }
 
     /// The size to which the transcript must regrow before the next prune.
@@ -86,21 +87,29 @@ impl Transcript {
             self.unwritten.insert(at);
         }
         let turns = self.turns() + u64::from(message.role() == "assistant");
-        self.entries.push(Entry { tokens: 0, turns, call });
+        let tokens = message.tokens();
+        self.entries.push(Entry { tokens, total: self.tokens() + tokens, turns, call });
         self.messages.push(message);
-        self.measure(at);
+        self.classify(at);
     }
 
     /// Applies a plan made for this transcript in memory alone, for a host with no store.
     pub fn apply(&mut self, plan: PrunePlan) {
         self.rearm_tokens = plan.rearm_tokens.unwrap_or(self.rearm_tokens);
+        let first = plan.edits.iter().map(|edit| edit.index).fold(self.entries.len(), usize::min);
         for edit in plan.edits {
             self.replace(edit.index, edit.replacement);
+        }
+        let mut total = self.tokens_before(first);
+        for entry in &mut self.entries[first..] {
+            total += entry.tokens;
+            entry.total = total;
         }
     }
 
     fn replace(&mut self, at: usize, message: Message) {
         let Some(held) = self.messages.get_mut(at) else { return };
+        self.entries[at].tokens = message.tokens();
         *held = message;
         self.with_images.remove(&at);
         if let Some(Bulky { chars, handle }) = self.bulky.remove(&at) {
@@ -111,13 +120,12 @@ impl Transcript {
                 self.repeated.remove(&handle);
             }
         }
-        self.measure(at);
+        self.classify(at);
     }
 
-    fn measure(&mut self, at: usize) {
+    /// Files a result under what the passes look for.
+    fn classify(&mut self, at: usize) {
         let message = &self.messages[at];
-        let tokens = message.tokens();
-        self.tokens = self.tokens - std::mem::replace(&mut self.entries[at].tokens, tokens) + tokens;
         if !message.is_tool_result() {
             return;
         }
@@ -128,7 +136,7 @@ impl Transcript {
         if chars < STUB_CHARS as u64 || message.content().as_str().is_some_and(stub::is_stub) {
             return;
         }
-        let handle = Handle::of(&message.stored_body().unwrap_or_default());
+        let handle = message.body_handle();
         self.bulky.insert(at, Bulky { chars, handle });
         self.bulky_by_chars.insert((chars, at));
         let equals = self.bulky_by_body.entry(handle).or_default();
@@ -145,7 +153,11 @@ impl Transcript {
     }
 
     pub(crate) fn tokens_in(&self, range: Range<usize>) -> u64 {
-        self.entries.get(range).unwrap_or_default().iter().map(|entry| entry.tokens).sum()
+        self.tokens_before(range.end) - self.tokens_before(range.start)
+    }
+
+    pub(crate) fn tokens_before(&self, at: usize) -> u64 {
+        self.entries[..at].last().map_or(0, |entry| entry.total)
     }
 
     fn turns(&self) -> u64 {

@@ -23,8 +23,7 @@ impl PromptMeter {
     /// The cache ends before the first message that a prune edited.
     pub(super) fn edited(&mut self, transcript: &Transcript, first: usize) {
         if first < self.cached_len {
-            let broken = transcript.tokens_in(first..transcript.messages().len());
-            (self.cached_len, self.cached_tokens) = (first, transcript.tokens() - broken);
+            (self.cached_len, self.cached_tokens) = (first, transcript.tokens_before(first));
         }
     }
 }
