@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Store;
 use super::sessions::{ConfigPatch, rearm_patch};
+use super::{Store, Tx};
 use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::message::Message;
+use crate::message::{Message, Origin};
 use crate::prune::{self, Edit, Policy, PrunePlan, Skip, Transcript};
 
 /// How a prune is written.
@@ -69,61 +69,67 @@ impl Store {
         current_tokens: Option<u64>,
     ) -> Result<PruneReport> {
         let plan = prune::plan_within(transcript, policy, current_tokens, stored_len(transcript));
-        self.commit_plan(session_id, transcript, plan, Commit::InPlace)
-    }
-
-    pub(crate) fn commit_plan(
-        &mut self,
-        session_id: &str,
-        transcript: &mut Transcript,
-        mut plan: PrunePlan,
-        preferred: Commit,
-    ) -> Result<PruneReport> {
-        let mut report = PruneReport::from(&plan);
         if plan.edits.is_empty() {
-            return Ok(report);
+            return Ok(PruneReport::from(&plan));
         }
+        let written = self.write(|tx| tx.commit_plan(session_id, transcript, &plan, Commit::InPlace))?;
+        Ok(written.apply(plan, transcript))
+    }
+}
+
+/// How a plan was written, and the row of each message that has a new or changed one.
+pub(super) struct Written {
+    commit: Commit,
+    origins: Vec<(usize, Origin)>,
+}
+
+impl Written {
+    /// Brings the transcript in line with the store, once the transaction has committed.
+    pub(super) fn apply(self, plan: PrunePlan, transcript: &mut Transcript) -> PruneReport {
+        let report = PruneReport { commit: Some(self.commit), ..PruneReport::from(&plan) };
+        transcript.apply(plan);
+        self.origins.into_iter().for_each(|(at, origin)| transcript.set_origin(at, origin));
+        report
+    }
+}
+
+impl Tx<'_> {
+    /// The in-place commit refuses before it writes, so the full writer can take over in the same transaction.
+    pub(super) fn commit_plan(
+        &self,
+        session_id: &str,
+        transcript: &Transcript,
+        plan: &PrunePlan,
+        preferred: Commit,
+    ) -> Result<Written> {
         let patch = plan.rearm_tokens.map(|tokens| rearm_patch(Some(tokens))).unwrap_or_default();
         if preferred == Commit::InPlace {
-            match self.commit_in_place(session_id, transcript, &mut plan.edits, &patch) {
-                Ok(()) => {
-                    transcript.apply(plan);
-                    report.commit = Some(Commit::InPlace);
-                    return Ok(report);
-                }
+            match self.commit_in_place(session_id, transcript, &plan.edits, &patch) {
                 Err(error) if error.kind() == ErrorKind::Unresolved => {
                     tracing::info!(session_id, "committing the prune through the full writer: {error}");
                 }
-                Err(error) => return Err(error),
+                outcome => return outcome,
             }
         }
         let held = &transcript.messages()[..stored_len(transcript)];
         let replacements: HashMap<_, _> = plan.edits.iter().map(|edit| (edit.index, &edit.replacement)).collect();
-        let origins = self.write(|tx| tx.rewrite_all(session_id, held, &replacements, &patch))?;
-        transcript.apply(plan);
-        origins.into_iter().enumerate().for_each(|(at, origin)| transcript.set_origin(at, origin));
-        report.commit = Some(Commit::Full);
-        Ok(report)
+        let origins = self.rewrite_all(session_id, held, &replacements, &patch)?;
+        Ok(Written { commit: Commit::Full, origins: origins.into_iter().enumerate().collect() })
     }
 
     fn commit_in_place(
-        &mut self,
+        &self,
         session_id: &str,
         transcript: &Transcript,
-        edits: &mut [Edit],
+        edits: &[Edit],
         patch: &ConfigPatch,
-    ) -> Result<()> {
+    ) -> Result<Written> {
         if let Some(at) = transcript.unwritten.first().filter(|&&at| at < stored_len(transcript)) {
             return Err(Error::refused(Refusal::Unwritten, format_args!("the message at position {at}")));
         }
-        let pair = |edit| -> (&Message, &Message) {
-            let &Edit { index, ref replacement } = edit;
-            (&transcript.messages()[index], replacement)
-        };
-        let pairs: Vec<_> = edits.iter().map(pair).collect();
-        let origins = self.write(|tx| tx.rewrite(session_id, &pairs, patch))?.origins;
-        edits.iter_mut().zip(origins).for_each(|(edit, origin)| edit.replacement.origin = origin);
-        Ok(())
+        let pairs: Vec<_> = edits.iter().map(|edit| (&transcript.messages()[edit.index], &edit.replacement)).collect();
+        let origins = self.rewrite(session_id, &pairs, patch)?.origins;
+        Ok(Written { commit: Commit::InPlace, origins: edits.iter().map(|edit| edit.index).zip(origins).collect() })
     }
 }
 

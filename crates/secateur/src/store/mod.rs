@@ -180,7 +180,7 @@ impl Store {
             detach_cjk_index(&self.conn, &schema)?;
         }
         let outcome = work(&Tx { store: self })?;
-        if !self.has_written && schema.has_table("state_meta") {
+        if !self.has_written {
             trigram::remember_foreign_writer(&self.conn)?;
         }
         transaction.commit()?;

@@ -38,9 +38,9 @@ pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
     store.schema()?.require_hermes()?;
     store.conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     if access == Access::Write {
-        store
-            .conn
-            .execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON")?;
+        // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
+        let settings = "PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA; PRAGMA checkpoint_fullfsync = ON";
+        store.conn.execute_batch(settings)?;
     }
     Ok(store)
 }

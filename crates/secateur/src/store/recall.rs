@@ -7,9 +7,12 @@ use serde::Serialize;
 use super::cell::{Cell, bytes_of};
 use super::rows::{RowState, StoredRow, live_in_session};
 use super::sessions::{no_such_session, rearm_patch};
-use super::{ReadOnlyStore, Store, Tx};
+use super::{ReadOnlyStore, Store, Tx, meta, set_meta};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Handle, MessageId, content};
+
+/// Counts restores in `state_meta`. They leave no other trace by which an open session could notice them.
+pub(super) const RESTORES_KEY: &str = "secateur.restores";
 
 /// What a restore did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -122,6 +125,10 @@ impl Store {
                 }
                 None if report.restored > 0 => tx.patch_model_config(session_id, &rearm_patch(None))?,
                 _ => {}
+            }
+            if report.restored > 0 {
+                let earlier = meta(&tx.conn, RESTORES_KEY)?.and_then(|count| count.parse::<u64>().ok());
+                set_meta(&tx.conn, RESTORES_KEY, &earlier.unwrap_or(0).wrapping_add(1).to_string())?;
             }
             Ok(report)
         })

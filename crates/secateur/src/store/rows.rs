@@ -74,10 +74,7 @@ impl ReadOnlyStore {
         mut visit: impl FnMut(StoredRow),
     ) -> Result<()> {
         let columns = Row::select_list(&*self.schema()?);
-        // The plus keeps the planner from walking the whole session for the sake of its order.
-        let sql = format!("SELECT id, active, compacted, {columns} FROM messages WHERE {condition} ORDER BY {}", {
-            if condition.starts_with("id ") { "id" } else { "+id" }
-        });
+        let sql = format!("SELECT id, active, compacted, {columns} FROM messages WHERE {condition} ORDER BY id");
         let mut statement = self.conn.prepare_cached(&sql)?;
         let mut results = statement.query(params)?;
         while let Some(result) = results.next()? {

@@ -91,7 +91,8 @@ impl Schema {
                 _ => format!("it is another program's SQLite database, with the tables {}", tables.join(", ")),
             }));
         }
-        if !self.has_message_column("active") || !self.has_message_column("compacted") {
+        if !self.has_message_column("active") || !self.has_message_column("compacted") || !self.has_table("state_meta")
+        {
             return Err(Error::new(ErrorKind::Unsupported, "this store was last opened by a Hermes older than 0.18")
                 .with_hint("open it once with Hermes 0.19 or later, which upgrades it"));
         }

@@ -2,8 +2,9 @@
 
 use super::cell::Cell;
 use super::commit::{Commit, PruneReport};
+use super::recall::RESTORES_KEY;
 use super::sessions::{REARM_KEY, no_such_session};
-use super::{ReadOnlyStore, Store};
+use super::{ReadOnlyStore, Store, Tx};
 use crate::error::{ErrorKind, Result};
 use crate::message::{Message, MessageId};
 use crate::prune::{self, Policy, PrunePlan, Transcript};
@@ -11,8 +12,8 @@ use crate::prune::{self, Policy, PrunePlan, Transcript};
 /// A session's live transcript, with its running token estimate.
 ///
 /// It borrows no connection, so the store may be closed and reopened between calls. Every call notices the appends,
-/// prunes, rewinds and compactions of other writers, and reloads. An edit that leaves no such trace is noticed by
-/// [`Session::refresh`], and by a prune that would overwrite it.
+/// prunes, restores, rewinds and compactions of other writers, and reloads. An edit that leaves no such trace is
+/// noticed by [`Session::refresh`], and by a prune that would overwrite it.
 #[derive(Debug)]
 pub struct Session {
     id: String,
@@ -23,12 +24,18 @@ pub struct Session {
     verified: Option<StoreVersion>,
 }
 
-/// The highest id, the counters and the `model_config` of a session: cheap to read, and changed by nearly any write.
+/// A session's highest id, counters and `model_config`, and the store's count of restores: cheap to read, and changed
+/// by nearly any write to the session.
 #[derive(Debug, PartialEq)]
-struct Shape([Cell; 4]);
+struct Shape([Cell; 5]);
 
-/// The connection, the commits of others that it has seen, and the rows that it has changed itself.
-type StoreVersion = (u64, i64, u64);
+/// Changes with any write to the store, whichever session it concerns.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct StoreVersion {
+    connection: u64,
+    foreign_commits: i64,
+    own_changes: u64,
+}
 
 impl ReadOnlyStore {
     /// Loads a session to append to and prune.
@@ -41,17 +48,18 @@ impl ReadOnlyStore {
 
     fn version(&self) -> Result<StoreVersion> {
         let foreign_commits = self.conn.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
-        Ok((self.serial, foreign_commits, self.conn.total_changes()))
+        Ok(StoreVersion { connection: self.serial, foreign_commits, own_changes: self.conn.total_changes() })
     }
 
     fn shape(&self, session_id: &str) -> Result<Shape> {
         let mut lookup = self.conn.prepare_cached(
-            "SELECT (SELECT max(id) FROM messages WHERE session_id = ?1), message_count, rewind_count, model_config
+            "SELECT (SELECT max(id) FROM messages WHERE session_id = ?1), message_count, rewind_count, model_config,
+                    (SELECT value FROM state_meta WHERE key = ?2)
              FROM sessions WHERE id = ?1",
         )?;
-        let mut rows = lookup.query([session_id])?;
+        let mut rows = lookup.query([session_id, RESTORES_KEY])?;
         let row = rows.next()?.ok_or_else(|| no_such_session(session_id))?;
-        Ok(Shape([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?]))
+        Ok(Shape([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?]))
     }
 }
 
@@ -86,13 +94,35 @@ impl Session {
         })
     }
 
-    fn catch_up(&mut self, store: &ReadOnlyStore) -> Result<()> {
-        if self.shape.is_none() || self.verified != Some(store.version()?) && self.shape != Some(store.shape(&self.id)?)
-        {
+    /// Reloads if the session's own rows show another writer's work, and says whether it did.
+    fn catch_up(&mut self, store: &ReadOnlyStore) -> Result<bool> {
+        let in_step = self.shape.is_some()
+            && (self.verified == Some(store.version()?) || self.shape == Some(store.shape(&self.id)?));
+        if !in_step {
             self.shape = None;
             self.refresh(store)?;
         }
-        Ok(())
+        Ok(!in_step)
+    }
+
+    /// Runs `work` on a transcript that is in step with the store, telling it whether that took a reload.
+    /// The caller then makes the same change to the transcript.
+    fn write<T>(&mut self, store: &mut Store, mut work: impl FnMut(&Self, &Tx<'_>, bool) -> Result<T>) -> Result<T> {
+        let mut reloaded = false;
+        let written = store.write(|tx| {
+            reloaded |= self.catch_up(tx)?;
+            let before = tx.version()?;
+            Ok((work(self, tx, reloaded)?, before, tx.shape(&self.id)?))
+        });
+        let (outcome, before, shape) = written.inspect_err(|error| {
+            if error.kind() == ErrorKind::Stale {
+                self.shape = None;
+            }
+        })?;
+        self.shape = Some(shape);
+        let after = StoreVersion { own_changes: store.conn.total_changes(), ..before };
+        self.verified = (self.verified == Some(before)).then_some(after);
+        Ok(outcome)
     }
 
     /// Appends one message and returns its row's id.
@@ -102,14 +132,8 @@ impl Session {
 
     /// Appends all of the messages or none, and returns their ids.
     pub fn append_batch(&mut self, store: &mut Store, messages: &[Message]) -> Result<Vec<MessageId>> {
-        let (rows, version, shape) = store.write(|tx| {
-            self.catch_up(tx)?;
-            let version = tx.version()?;
-            Ok((tx.append(&self.id, messages)?, version, tx.shape(&self.id)?))
-        })?;
+        let rows = self.write(store, |session, tx, _| tx.append(&session.id, messages))?;
         rows.iter().for_each(|(id, row)| self.transcript.push(row.decode(*id)));
-        self.shape = Some(shape);
-        self.note_own_write(store, version);
         Ok(rows.into_iter().map(|(id, _)| id).collect())
     }
 
@@ -133,31 +157,23 @@ impl Session {
         current_tokens: Option<u64>,
         commit: Commit,
     ) -> Result<PruneReport> {
-        let version = store.version()?;
+        // Most attempts end here, with no lock taken and no message read.
         self.catch_up(store)?;
-        let plan = self.plan(policy, current_tokens);
-        match store.commit_plan(&self.id, &mut self.transcript, plan, commit) {
-            Ok(report) if report.edits > 0 => {
-                // The shape is read after the commit, so it is trusted only if it shows no one else's messages.
-                let count = Cell::Integer(self.messages().len() as i64);
-                let before = self.shape.take();
-                let is_ours = |Shape([_, messages, rewinds, _]): &Shape| {
-                    before.is_some_and(|Shape(old)| (*messages == old[1] || *messages == count) && *rewinds == old[2])
-                };
-                self.shape = store.shape(&self.id).ok().filter(is_ours);
-                self.note_own_write(store, version);
-                Ok(report)
-            }
-            Err(error) if error.kind() == ErrorKind::Stale => {
-                self.shape = None;
-                Err(error)
-            }
-            other => other,
+        let mut plan = self.plan(policy, current_tokens);
+        if plan.edits.is_empty() {
+            return Ok(PruneReport::from(&plan));
         }
-    }
-
-    fn note_own_write(&mut self, store: &ReadOnlyStore, before: StoreVersion) {
-        let (serial, foreign_commits, _) = before;
-        self.verified = (self.verified == Some(before)).then(|| (serial, foreign_commits, store.conn.total_changes()));
+        let written = self.write(store, |session, tx, reloaded| {
+            if reloaded {
+                plan = session.plan(policy, current_tokens);
+            }
+            (!plan.edits.is_empty())
+                .then(|| tx.commit_plan(&session.id, &session.transcript, &plan, commit))
+                .transpose()
+        })?;
+        Ok(match written {
+            Some(written) => written.apply(plan, &mut self.transcript),
+            None => PruneReport::from(&plan),
+        })
     }
 }

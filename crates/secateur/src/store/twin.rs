@@ -28,8 +28,9 @@ impl Tx<'_> {
 impl ReadOnlyStore {
     /// The twins made from this very row, oldest first. Those of an earlier copy of it have lower ids than it has.
     pub(crate) fn twins_of(&self, session_id: &str, of: &StoredRow) -> Result<Vec<StoredRow>> {
-        let condition =
-            "session_id = ?1 AND active = 0 AND timestamp = ?2 AND +id > ?3 AND role = ?4 AND tool_call_id IS ?5";
+        // The subquery keeps the planner from walking the whole session for the sake of its order.
+        let condition = "id IN (SELECT id FROM messages WHERE session_id = ?1 AND active = 0 AND timestamp = ?2)
+                         AND +id > ?3 AND role = ?4 AND tool_call_id IS ?5";
         let key = (session_id, of.row.get("timestamp"), of.id.0, of.row.get("role"), of.row.get("tool_call_id"));
         let mut twins = self.rows_where(condition, key)?;
         twins.retain(|twin| {

@@ -58,7 +58,7 @@ impl ReadOnlyStore {
         let mut hits = Hits::new(&query, search.limit);
         self.read(|| {
             let schema = self.schema()?;
-            let usable = schema.has_table("state_meta") && meta(&self.conn, "fts_stale")?.is_none();
+            let usable = meta(&self.conn, "fts_stale")?.is_none();
             let by_words = query.for_word_index().map(|terms| (WORD_INDEX, terms, query.is_plain_words()));
             let by_trigrams = || query.for_trigram_index().map(|terms| (TRIGRAM_INDEX, terms, false));
             let lookup = by_words.or_else(by_trigrams).filter(|(index, ..)| usable && schema.index_is_attached(index));
