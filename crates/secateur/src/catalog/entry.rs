@@ -1,0 +1,215 @@
+//! A session as lists and filters see it.
+
+use rusqlite::Params;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::json::RawObject;
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
+use crate::store::row::TIMESTAMPS;
+
+const COLUMNS: [&str; 28] = [
+    "id",
+    "source",
+    "title",
+    "model",
+    "parent_session_id",
+    "started_at",
+    "ended_at",
+    "end_reason",
+    "last_activity_at",
+    "message_count",
+    "tool_call_count",
+    "api_call_count",
+    "input_tokens",
+    "output_tokens",
+    "actual_cost_usd",
+    "estimated_cost_usd",
+    "archived",
+    "pinned",
+    "hidden",
+    "cwd",
+    "git_repo_root",
+    "git_branch",
+    "billing_provider",
+    "user_id",
+    "chat_id",
+    "chat_type",
+    "session_key",
+    "model_config",
+];
+
+/// One session. Times are Unix seconds, and `None` where the stored value is no plausible time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SessionEntry {
+    /// Its id.
+    pub id: String,
+    /// Where the conversation takes place.
+    pub source: String,
+    /// Its title.
+    pub title: Option<String>,
+    /// The start of the user's first message. Only [`ReadOnlyStore::list_sessions`] fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// The model's name.
+    pub model: Option<String>,
+    /// The session that it continues, serves or branches from.
+    pub parent_id: Option<String>,
+    /// The root of its Git repository, or else its working folder.
+    pub workspace: Option<String>,
+    /// When it began.
+    pub started_at: Option<f64>,
+    /// Its latest message or activity stamp, or else its start.
+    pub last_active: Option<f64>,
+    /// Whether it has ended, at whatever time.
+    pub ended: bool,
+    /// When it ended.
+    pub ended_at: Option<f64>,
+    /// Why it ended.
+    pub end_reason: Option<String>,
+    /// Live messages.
+    pub message_count: u64,
+    /// Hidden from lists.
+    pub archived: bool,
+    /// Marked as one to keep.
+    pub pinned: bool,
+    #[serde(skip)]
+    pub(super) details: Details,
+}
+
+/// What only the filters and the rules of lineage read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Details {
+    /// The id is valid text, so the session can be named by it.
+    pub(super) nameable: bool,
+    pub(super) hidden: bool,
+    pub(super) tool_calls: u64,
+    pub(super) tokens: u64,
+    pub(super) cost: f64,
+    pub(super) cwd: Option<String>,
+    pub(super) branch: Option<String>,
+    pub(super) provider: Option<String>,
+    pub(super) user: Option<String>,
+    pub(super) chat_id: Option<String>,
+    pub(super) chat_type: Option<String>,
+    pub(super) session_key: Option<String>,
+    /// Something has happened in it: a row, a request or an activity stamp.
+    pub(super) used: bool,
+    pub(super) branched_from: Option<String>,
+    pub(super) delegate_from: Option<String>,
+    pub(super) reset_from: Option<String>,
+}
+
+impl SessionEntry {
+    pub(crate) fn ended_in_compaction(&self) -> bool {
+        self.end_reason.as_deref() == Some("compression")
+    }
+
+    /// Whether this session carries on its parent's conversation. A fork key counts only if it names that parent.
+    pub(super) fn continues(&self, parent: &Self) -> bool {
+        let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
+        let forked = [branched_from, delegate_from, reset_from].iter().any(|from| from.as_ref() == Some(&parent.id));
+        parent.ended_in_compaction() && !forked && self.source != "tool"
+    }
+
+    /// `cells` holds [`COLUMNS`], then the newest plausible message time, then whether there is any message.
+    fn of(cells: &[Cell]) -> Self {
+        let cell = |name| COLUMNS.iter().position(|column| *column == name).map_or(&Cell::Null, |at| &cells[at]);
+        let text = |name| cell(name).text().map(String::from);
+        let count = |name| cell(name).number().unwrap_or_default() as u64;
+        let time = |name| cell(name).number().filter(|time| TIMESTAMPS.contains(time));
+        let place = |name| text(name).map(|path| path.trim().to_owned()).filter(|path| !path.is_empty());
+        let config = text("model_config").and_then(|config| RawObject::parse(&config)).unwrap_or_default();
+        let mark = |key| {
+            let json = config.get(key).filter(|json| *json != "null")?;
+            Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
+        };
+        let (newest_message, has_rows) = (cells[COLUMNS.len()].number(), cells[COLUMNS.len() + 1] == Cell::Integer(1));
+        let activity = time("last_activity_at").into_iter().chain(newest_message).reduce(f64::max);
+        let counters = ["message_count", "tool_call_count", "api_call_count", "input_tokens", "output_tokens"];
+        Self {
+            id: text("id").unwrap_or_default(),
+            source: text("source").unwrap_or_default(),
+            title: text("title"),
+            preview: None,
+            model: text("model"),
+            parent_id: text("parent_session_id"),
+            workspace: place("git_repo_root").or_else(|| place("cwd")),
+            started_at: time("started_at"),
+            last_active: activity.or_else(|| time("started_at")),
+            ended: !cell("ended_at").is_null(),
+            ended_at: time("ended_at"),
+            end_reason: text("end_reason"),
+            message_count: count("message_count"),
+            archived: count("archived") != 0,
+            pinned: count("pinned") != 0,
+            details: Details {
+                nameable: matches!(cell("id"), Cell::Text(id) if str::from_utf8(id).is_ok()),
+                hidden: count("hidden") != 0,
+                tool_calls: count("tool_call_count"),
+                tokens: count("input_tokens").saturating_add(count("output_tokens")),
+                cost: cell("actual_cost_usd").number().or(cell("estimated_cost_usd").number()).unwrap_or_default(),
+                cwd: text("cwd"),
+                branch: text("git_branch"),
+                provider: text("billing_provider"),
+                user: text("user_id"),
+                chat_id: text("chat_id"),
+                chat_type: text("chat_type"),
+                session_key: text("session_key"),
+                used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),
+                branched_from: mark("_branched_from"),
+                delegate_from: mark("_delegate_from"),
+                reset_from: mark("_reset_from"),
+            },
+        }
+    }
+}
+
+impl ReadOnlyStore {
+    /// Visits the sessions that the SQL after `FROM sessions` selects, while `visit` returns true.
+    pub(super) fn each_entry(
+        &self,
+        clauses: &str,
+        params: impl Params,
+        mut visit: impl FnMut(SessionEntry) -> Result<bool>,
+    ) -> Result<()> {
+        let schema = self.schema()?;
+        let columns = COLUMNS.map(|name| if schema.has_session_column(name) { name } else { "NULL" }).join(", ");
+        let (earliest, latest) = TIMESTAMPS.into_inner();
+        let mut statement = self.conn.prepare_cached(&format!(
+            "SELECT {columns},
+                (SELECT max(timestamp) FROM messages
+                 WHERE session_id = sessions.id AND timestamp BETWEEN {earliest} AND {latest}),
+                EXISTS (SELECT 1 FROM messages WHERE session_id = sessions.id)
+             FROM sessions {clauses}"
+        ))?;
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()? {
+            let cells = (0..COLUMNS.len() + 2).map(|at| row.get(at)).collect::<Result<Vec<Cell>, _>>()?;
+            if !visit(SessionEntry::of(&cells))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn entries(&self, clauses: &str, params: impl Params) -> Result<Vec<SessionEntry>> {
+        let mut entries = Vec::new();
+        self.each_entry(clauses, params, |entry| {
+            entries.push(entry);
+            Ok(true)
+        })?;
+        Ok(entries)
+    }
+
+    pub(crate) fn entry(&self, session_id: &str) -> Result<Option<SessionEntry>> {
+        Ok(self.entries("WHERE id = ?1", [session_id])?.pop())
+    }
+
+    /// Whether Hermes 0.22 or later has upgraded the store, so that its rules apply rather than those of 0.19.
+    pub(crate) fn tracks_activity(&self) -> Result<bool> {
+        Ok(self.schema()?.has_session_column("last_activity_at"))
+    }
+}

@@ -1,0 +1,94 @@
+//! All of a store's sessions in memory, with the links between them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::SessionEntry;
+use crate::error::Result;
+use crate::store::ReadOnlyStore;
+
+/// Positions in [`Family::sessions`], so in the order of last activity.
+pub(crate) type Members = BTreeSet<usize>;
+
+pub(crate) struct Family {
+    /// The longest idle first.
+    pub(crate) sessions: Vec<SessionEntry>,
+    positions: HashMap<String, usize>,
+    children: Vec<Vec<usize>>,
+}
+
+impl Family {
+    pub(crate) fn of(store: &ReadOnlyStore) -> Result<Self> {
+        let mut sessions = store.entries("", [])?;
+        sessions.retain(|session| session.details.nameable);
+        let age = |session: &SessionEntry| [session.last_active, session.started_at].map(|at| at.map(f64::to_bits));
+        sessions.sort_by_key(age);
+        let positions = sessions.iter().enumerate().map(|(at, session)| (session.id.clone(), at)).collect();
+        let mut family = Self { children: vec![Vec::new(); sessions.len()], sessions, positions };
+        for child in 0..family.sessions.len() {
+            if let Some(parent) = family.parent(child) {
+                family.children[parent].push(child);
+            }
+        }
+        Ok(family)
+    }
+
+    pub(crate) fn position(&self, session_id: &str) -> Option<usize> {
+        self.positions.get(session_id).copied()
+    }
+
+    pub(crate) fn those(&self, wanted: impl Fn(&SessionEntry) -> bool) -> Members {
+        (0..self.sessions.len()).filter(|&at| wanted(&self.sessions[at])).collect()
+    }
+
+    pub(super) fn entries<'a>(&self, members: impl IntoIterator<Item = &'a usize>) -> Vec<SessionEntry> {
+        members.into_iter().map(|&at| self.sessions[at].clone()).collect()
+    }
+
+    pub(crate) fn parent(&self, child: usize) -> Option<usize> {
+        self.position(self.sessions[child].parent_id.as_ref()?)
+    }
+
+    pub(super) fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        self.children[parent].iter().copied()
+    }
+
+    /// The segment whose conversation this one carries on.
+    pub(crate) fn predecessor(&self, at: usize) -> Option<usize> {
+        self.parent(at).filter(|&parent| self.sessions[at].continues(&self.sessions[parent]))
+    }
+
+    pub(crate) fn continuations(&self, at: usize) -> impl Iterator<Item = usize> {
+        self.children(at).filter(move |&child| self.sessions[child].continues(&self.sessions[at]))
+    }
+
+    /// The pinned sessions and the later segments of their conversations.
+    pub(super) fn under_a_pin(&self) -> Members {
+        reach(self.those(|session| session.pinned), |at| self.continuations(at))
+    }
+
+    /// These sessions and, at any depth, the subagents that served them.
+    pub(super) fn with_delegates(&self, start: Members) -> Members {
+        let mut served_by = vec![Vec::new(); self.sessions.len()];
+        for (at, session) in self.sessions.iter().enumerate() {
+            let Some(named) = &session.details.delegate_from else { continue };
+            self.position(named).into_iter().chain(self.parent(at)).for_each(|served| served_by[served].push(at));
+        }
+        reach(start, |at| served_by[at].iter().copied())
+    }
+
+    /// What an archive mark spreads to: up through compacted parents, and down through every child of one.
+    pub(super) fn lineage(&self, start: &Members) -> Members {
+        let compacted = |at: usize| self.sessions[at].ended_in_compaction();
+        let up = reach(start.clone(), |at| self.parent(at).filter(|&parent| compacted(parent)));
+        &up | &reach(start.clone(), |at| self.children(at).filter(move |_| compacted(at)))
+    }
+}
+
+/// The start and all that repeated steps lead to. Links that form a cycle do no harm.
+pub(crate) fn reach<I: IntoIterator<Item = usize>>(start: Members, step: impl Fn(usize) -> I) -> Members {
+    let (mut pending, mut reached) = (Vec::from_iter(start.iter().copied()), start);
+    while let Some(at) = pending.pop() {
+        pending.extend(step(at).into_iter().filter(|&next| reached.insert(next)));
+    }
+    reached
+}

@@ -1,0 +1,149 @@
+//! Choosing the sessions to delete.
+
+use serde::Serialize;
+
+use super::family::{Family, Members, reach};
+use super::{Filter, SessionEntry, StrandedStubs};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::sessions::no_such_session;
+use crate::store::{ReadOnlyStore, now};
+
+const DAY: f64 = 86_400.0;
+
+/// The sessions that [`Store::delete_sessions`](crate::Store::delete_sessions) will delete.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+#[must_use = "a plan changes nothing until it is applied"]
+pub struct DeletePlan {
+    /// The longest idle first.
+    pub sessions: Vec<SessionEntry>,
+    /// Sessions that met the conditions, but stay.
+    pub spared: Spared,
+    /// Surviving sessions with stubs whose originals would be out of reach.
+    pub stranded: Vec<StrandedStubs>,
+    #[serde(skip)]
+    pub(super) request: Request,
+}
+
+/// How many sessions met the conditions but are left alone, by reason.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Spared {
+    /// They have not ended.
+    pub open: u64,
+    /// They are pinned, or continue a pinned session.
+    pub pinned: u64,
+    /// An agent holds their turn lease or compaction lock.
+    pub leased: u64,
+    /// A later segment of their conversation stays.
+    pub continued: u64,
+}
+
+/// What was asked for, so that it can be worked out again inside the transaction.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Request {
+    Named(String),
+    Matching(Box<Filter>),
+    NeverActive(Box<Filter>),
+}
+
+impl ReadOnlyStore {
+    /// Plans to delete one session, pinned or not, with its delegates. Fails if an agent is working on any of them.
+    pub fn plan_delete(&self, session_id: &str) -> Result<DeletePlan> {
+        self.plan_request(Request::Named(session_id.to_owned()))
+    }
+
+    /// Plans to delete the sessions that the filter takes, as `hermes sessions prune` does.
+    ///
+    /// It spares those that an agent is working on, and every segment of a conversation whose continuation stays.
+    pub fn plan_delete_matching(&self, filter: &Filter) -> Result<DeletePlan> {
+        self.plan_request(Request::Matching(filter.clone().into()))
+    }
+
+    /// Plans to delete the gateway sessions that the filter describes and that were opened but never used.
+    pub fn plan_delete_never_active(&self, filter: &Filter) -> Result<DeletePlan> {
+        self.plan_request(Request::NeverActive(Filter { include_open: true, ..filter.clone() }.into()))
+    }
+
+    /// The sessions that Hermes's automatic retention deletes when it next runs, the longest idle first.
+    ///
+    /// `retention_days` is its setting of that name. Archiving a session does not protect it; a pin does.
+    pub fn past_retention(&self, retention_days: u64) -> Result<Vec<SessionEntry>> {
+        self.read(|| {
+            let family = Family::of(self)?;
+            Ok(family.entries(&self.idle_for(&family, retention_days as f64)?))
+        })
+    }
+
+    pub(crate) fn idle_for(&self, family: &Family, days: f64) -> Result<Members> {
+        let filter = Filter { active_before: Some(now() - days * DAY), include_archived: true, ..Filter::default() };
+        Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
+    }
+
+    fn plan_request(&self, request: Request) -> Result<DeletePlan> {
+        self.read(|| {
+            let family = Family::of(self)?;
+            let (chosen, spared) = self.choose(&family, &request)?;
+            let stranded = self.stranded_by(&family, &chosen)?;
+            Ok(DeletePlan { sessions: family.entries(&chosen), spared, stranded, request })
+        })
+    }
+
+    pub(super) fn choose(&self, family: &Family, request: &Request) -> Result<(Members, Spared)> {
+        let filter = match request {
+            Request::Named(id) => return Ok((self.choose_named(family, id)?, Spared::default())),
+            Request::Matching(filter) | Request::NeverActive(filter) => filter,
+        };
+        let mut matches = self.matches(family, filter)?;
+        if let Request::NeverActive(_) = request {
+            matches.taken.retain(|&at| was_never_active(&family.sessions[at]));
+            matches.pinned = 0;
+        }
+        let leased = self.leased(family, &matches.taken)?;
+        let mut chosen = &matches.taken - &leased;
+        let unleased = chosen.len();
+        if self.tracks_activity()? {
+            let staying = &family.those(|_| true) - &chosen;
+            chosen = &chosen - &reach(staying, |at| family.predecessor(at));
+        }
+        let (leased, continued) = (leased.len() as u64, (unleased - chosen.len()) as u64);
+        Ok((chosen, Spared { open: matches.open, pinned: matches.pinned, leased, continued }))
+    }
+
+    fn choose_named(&self, family: &Family, session_id: &str) -> Result<Members> {
+        let named = family.position(session_id).ok_or_else(|| no_such_session(session_id))?;
+        let chosen = family.with_delegates([named].into());
+        let Some(&busy) = self.leased(family, &chosen)?.first() else { return Ok(chosen) };
+        let id = &family.sessions[busy].id;
+        let holders = self.lease_holders(id)?.join(", ");
+        let message = format!("an agent is working on session {id:?} ({holders}); nothing was deleted");
+        Err(Error::new(ErrorKind::Leased, message).with_hint("try again when its turn has ended"))
+    }
+
+    fn leased(&self, family: &Family, among: &Members) -> Result<Members> {
+        let mut leased = Members::new();
+        if self.has_unexpired_locks()? {
+            for &at in among {
+                if !self.lease_holders(&family.sessions[at].id)?.is_empty() {
+                    leased.insert(at);
+                }
+            }
+        }
+        Ok(leased)
+    }
+
+    /// Nearly always false, which saves walking each session's chain.
+    fn has_unexpired_locks(&self) -> Result<bool> {
+        let schema = self.schema()?;
+        for table in ["compression_locks", "session_turn_leases"].into_iter().filter(|table| schema.has_table(table)) {
+            if self.conn.prepare(&format!("SELECT 1 FROM {table} WHERE expires_at > ?1"))?.exists([now()])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn was_never_active(session: &SessionEntry) -> bool {
+    session.details.session_key.is_some() && !session.ended && session.title.is_none() && !session.details.used
+}
