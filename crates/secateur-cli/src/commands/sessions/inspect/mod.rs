@@ -1,15 +1,38 @@
 //! Commands that explain, list, check and tidy a store.
 
+mod archive;
+mod delete;
+mod filter;
+mod list;
+mod selection;
+mod show;
+mod when;
+
 use anyhow::Result;
 use clap::Subcommand;
 
 use crate::commands::Global;
+pub(crate) use filter::FilterFlags;
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    List(list::Args),
+    Show(show::Args),
+    Archive(archive::ArchiveArgs),
+    Unarchive(archive::UnarchiveArgs),
+    Delete(delete::DeleteArgs),
+    Prune(delete::PruneArgs),
+}
 
 impl Command {
-    pub(crate) fn run(self, _global: &Global) -> Result<()> {
-        match self {}
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        match self {
+            Self::List(args) => args.run(global),
+            Self::Show(args) => args.run(global),
+            Self::Archive(args) => args.run(global),
+            Self::Unarchive(args) => args.run(global),
+            Self::Delete(args) => args.run(global),
+            Self::Prune(args) => args.run(global),
+        }
     }
 }
