@@ -1,6 +1,7 @@
 //! The `secateur` command: arguments in, one library call, a report out.
 
 mod commands;
+mod config;
 mod failure;
 mod home;
 mod ui;

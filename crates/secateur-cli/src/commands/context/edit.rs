@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 use secateur::maintain::holders;
-use secateur::{Handle, Policy, PruneReport, ReadOnlyStore};
+use secateur::{Handle, PruneReport, ReadOnlyStore};
 
 use super::policy::PolicyFlags;
 use crate::commands::Global;
+use crate::config::Config;
 use crate::failure::failed;
 use crate::ui::{self, text};
 
 /// Replace a session's old, bulky tool results with one-line stubs
 ///
 /// Only the changed rows are written. Each original stays searchable, and `recall` and `restore` bring it back.
+/// A setting that no flag gives is taken from Hermes's config, and failing that from the defaults below.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur context prune 20261001_0930 --prune-tokens 12000")]
 pub(crate) struct PruneArgs {
@@ -42,7 +44,9 @@ pub(crate) struct RestoreArgs {
 
 impl PruneArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let policy = self.policy.over(Policy::default());
+        let config = Config::load(global)?;
+        config.complaints(&["compression"]).into_iter().for_each(ui::warn);
+        let policy = self.policy.over(config.policy());
         let (report, stubs) = if self.dry_run {
             let store = global.open_to_read()?;
             let plan = store.session(&store.resolve_session(&self.session)?)?.plan(&policy, None);

@@ -1,0 +1,154 @@
+//! The keys that bear on the store, with the defaults of Hermes 0.22 and the way in which it reads each.
+
+use serde_json::Value;
+
+use super::parse_value;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// A whole number. Hermes takes the default for anything else, and says nothing.
+    Count,
+    /// A number, of which Hermes drops any fraction. Anything else stops the work that needs it.
+    StrictCount,
+    Share,
+    /// Text counts as true only if it spells a yes.
+    Switch,
+    /// Any text but the empty one counts as true, even `"false"`.
+    Truthy,
+    OneOf(&'static [&'static str]),
+    Text,
+    List,
+}
+
+#[derive(Debug)]
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    /// As YAML.
+    default: &'static str,
+}
+
+const fn key(name: &'static str, kind: Kind, default: &'static str) -> Key {
+    Key { name, kind, default }
+}
+
+pub(crate) const KEYS: [Key; 20] = [
+    key("compression.enabled", Kind::Switch, "true"),
+    key("compression.in_place", Kind::Switch, "true"),
+    key("compression.threshold", Kind::Share, "0.5"),
+    key("compression.threshold_tokens", Kind::Count, "null"),
+    key("compression.proactive_prune_tokens", Kind::Count, "0"),
+    key("compression.proactive_prune_min_result_chars", Kind::Count, "8000"),
+    key("compression.proactive_prune_min_reclaim_tokens", Kind::Count, "4096"),
+    key("compression.protect_first_n", Kind::StrictCount, "3"),
+    key("compression.protect_last_n", Kind::StrictCount, "20"),
+    key("context.engine", Kind::Text, "compressor"),
+    key("database.journal_mode", Kind::OneOf(&["wal", "delete"]), "wal"),
+    key("plugins.enabled", Kind::List, "[]"),
+    key("sessions.auto_archive", Kind::Truthy, "false"),
+    key("sessions.auto_archive_days", Kind::StrictCount, "3"),
+    key("sessions.auto_prune", Kind::Truthy, "true"),
+    key("sessions.retention_days", Kind::StrictCount, "90"),
+    key("sessions.vacuum_after_prune", Kind::Truthy, "true"),
+    key("sessions.cjk_fts", Kind::Switch, "true"),
+    key("sessions.max_resume_messages", Kind::Count, "20000"),
+    key("sessions.max_export_messages", Kind::Count, "20000"),
+];
+
+pub(crate) fn find(name: &str) -> Option<&'static Key> {
+    KEYS.iter().find(|key| key.name == name)
+}
+
+/// The known key that this one is a slip for: misspelt, in other letter case, or under the wrong section or none.
+pub(crate) fn meant_by(name: &str) -> Option<&'static Key> {
+    let name = name.trim().to_lowercase().replace('-', "_");
+    let leaf = |name: &'_ str| name.rsplit('.').next().unwrap_or_default().to_owned();
+    let distance = |key: &Key| {
+        // Short names such as `enabled` occur in many sections.
+        let is_misplaced = leaf(key.name) == leaf(&name) && (leaf(&name).contains('_') || !name.contains('.'));
+        if is_misplaced { 1 } else { strsim::damerau_levenshtein(key.name, &name) }
+    };
+    let nearest = KEYS.iter().filter(|_| name.len() < 100).map(|key| (distance(key), key)).min_by_key(|found| found.0);
+    nearest.filter(|(distance, _)| *distance <= 2).map(|(_, key)| key)
+}
+
+impl Key {
+    pub(crate) fn default(&self) -> Value {
+        parse_value(self.default).unwrap_or_default()
+    }
+
+    /// The value that `hermes config set` stores for what was typed.
+    pub(crate) fn typed(&self, text: &str) -> Value {
+        let word = text.trim().to_lowercase();
+        let number = || {
+            let fraction = || word.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+            whole_number(&word).map(Value::from).or_else(fraction)
+        };
+        let read = match (self.kind, word.as_str()) {
+            (Kind::Text | Kind::OneOf(_), _) => None,
+            (_, "true" | "yes" | "on") => Some(true.into()),
+            (_, "false" | "no" | "off") => Some(false.into()),
+            (_, "null" | "none" | "~") => Some(Value::Null),
+            _ if word.starts_with(['[', '{']) => parse_value(text).ok(),
+            _ => number(),
+        };
+        read.unwrap_or_else(|| text.into())
+    }
+
+    /// What Hermes makes of a stored value; `None` if it cannot use it.
+    pub(crate) fn read(&self, value: &Value) -> Option<Value> {
+        let word = value.as_str().map(|text| text.trim().to_lowercase());
+        let number = value.as_f64().or_else(|| Some(whole_number(word.as_ref()?)? as f64));
+        match self.kind {
+            Kind::Count => number.filter(|number| number.fract() == 0.0).map(|number| (number as i64).into()),
+            Kind::StrictCount => number.map(|number| (number as i64).into()),
+            Kind::Share => number.or_else(|| word?.parse().ok()).map(Value::from),
+            Kind::Switch | Kind::Truthy if !value.is_string() => {
+                value.as_bool().or(number.map(|number| number != 0.0)).map(Value::from)
+            }
+            Kind::Switch => word.map(|word| matches!(word.as_str(), "true" | "yes" | "on" | "1").into()),
+            Kind::Truthy => Some((value != "").into()),
+            Kind::OneOf(words) => word.filter(|word| words.contains(&word.as_str())).map(Value::from),
+            Kind::Text => value.is_string().then(|| value.clone()),
+            Kind::List => value.is_array().then(|| value.clone()),
+        }
+    }
+
+    /// Says so if Hermes would not take this value the way that it was meant.
+    pub(crate) fn complaint(&self, value: &Value) -> Option<String> {
+        let Self { name, default, .. } = self;
+        let wanted = match self.kind {
+            Kind::Count | Kind::StrictCount => {
+                format!("a whole number, such as {}", value.as_str().and_then(spelled_out).unwrap_or(8000))
+            }
+            Kind::Share => "a share of the window, such as 0.5".into(),
+            Kind::Switch | Kind::Truthy => "true or false, without quotes".into(),
+            Kind::OneOf(words) => words.join(" or "),
+            Kind::Text => "a name".into(),
+            Kind::List => "a list, such as [secateur]".into(),
+        };
+        let effect = match self.read(value) {
+            None if value.is_null() && self.kind != Kind::StrictCount => return None,
+            None if matches!(self.kind, Kind::StrictCount | Kind::Share) => "cannot read it, and fails there".into(),
+            None => format!("silently ignores it and uses {default}"),
+            Some(read) if read.as_i64().is_some_and(i64::is_negative) => "takes no negative number".into(),
+            Some(read) if read.is_boolean() && value.as_str().is_some_and(|text| self.typed(text) != read) => {
+                format!("reads that as {read}")
+            }
+            Some(_) => return None,
+        };
+        Some(format!("{name} is {value}: Hermes {effect}; write {wanted}"))
+    }
+}
+
+/// As Python reads one: `48_000` is a number, and `48,000` is not.
+fn whole_number(text: &str) -> Option<i64> {
+    (!text.split('_').any(str::is_empty)).then(|| text.replace('_', "").parse().ok())?
+}
+
+/// The number that `48k` or `48,000` stands for.
+fn spelled_out(text: &str) -> Option<u64> {
+    let digits = text.to_lowercase().replace([',', ' '], "");
+    let scaled = |suffix, scale: f64| Some((digits.strip_suffix(suffix)?.parse::<f64>().ok()? * scale) as u64);
+    scaled("k", 1e3).or_else(|| scaled("m", 1e6)).or_else(|| scaled("", 1.0))
+}

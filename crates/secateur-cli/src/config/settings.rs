@@ -1,0 +1,90 @@
+//! What the config comes to, once Hermes has applied its defaults and coercions.
+
+use secateur::Policy;
+use serde_json::Value;
+
+use super::{Config, keys};
+
+const PLUGIN: &str = "secateur";
+
+impl Config {
+    /// The stored value, with `${NAME}` and `${env:NAME}` filled in from the environment.
+    pub(crate) fn expanded(&self, key: &str) -> Option<Value> {
+        let variable = |name: &str| std::env::var(name.trim().trim_start_matches("env:")).ok();
+        Some(match self.stored(key)? {
+            Value::String(text) if text.contains("${") => {
+                shellexpand::env_with_context_no_errors(text, variable).into()
+            }
+            other => other.clone(),
+        })
+    }
+
+    /// What Hermes makes of a key in [`keys::KEYS`], if the file gives it a value that Hermes can use.
+    fn chosen(&self, key: &str) -> Option<Value> {
+        keys::find(key)?.read(&self.expanded(key)?)
+    }
+
+    /// The value that Hermes 0.22 goes by for a key in [`keys::KEYS`]; null for any other.
+    pub(crate) fn effective(&self, key: &str) -> Value {
+        self.chosen(key).or_else(|| Some(keys::find(key)?.default())).unwrap_or_default()
+    }
+
+    /// A line for each value in these sections that Hermes would misread, and for each key that looks misspelt.
+    pub(crate) fn complaints(&self, sections: &[&str]) -> Vec<String> {
+        let keys_in = |section: &&str| {
+            let names = self.stored(section).and_then(Value::as_object).into_iter().flat_map(|keys| keys.keys());
+            names.map(|name| format!("{section}.{name}")).collect::<Vec<_>>()
+        };
+        sections.iter().flat_map(keys_in).filter_map(|name| self.complaint(&name)).collect()
+    }
+
+    pub(crate) fn complaint(&self, name: &str) -> Option<String> {
+        match keys::find(name) {
+            Some(key) => key.complaint(&self.expanded(name)?),
+            None => Some(format!("Hermes does not read {name}; did you mean {}?", keys::meant_by(name)?.name)),
+        }
+    }
+
+    /// The prompt size from which Hermes prunes; 0 if it does not.
+    pub(crate) fn prune_tokens(&self) -> u64 {
+        let tokens = self.effective("compression.proactive_prune_tokens").as_u64();
+        tokens.filter(|_| self.effective("compression.enabled") == true).unwrap_or(0)
+    }
+
+    /// Whether both of the keys are set that hand Hermes's prune to our plugin.
+    pub(crate) fn names_our_plugin(&self) -> bool {
+        let enabled = self.effective("plugins.enabled");
+        self.effective("context.engine") == PLUGIN
+            && enabled.as_array().is_some_and(|names| names.contains(&PLUGIN.into()))
+    }
+
+    /// The settings for a prune that the user asks for. Unlike Hermes's own, it is on unless the file turns it off.
+    pub(crate) fn policy(&self) -> Policy {
+        let count = |name: &str| Some(self.chosen(&format!("compression.{name}"))?.as_u64().unwrap_or(0));
+        let mut policy = Policy::default();
+        policy.prune_tokens = count("proactive_prune_tokens").unwrap_or(policy.prune_tokens);
+        policy.min_result_chars = count("proactive_prune_min_result_chars").unwrap_or(policy.min_result_chars);
+        policy.min_reclaim_tokens = count("proactive_prune_min_reclaim_tokens").unwrap_or(policy.min_reclaim_tokens);
+        policy.protect_first_n = count("protect_first_n").map_or(policy.protect_first_n, |count| count as usize);
+        policy.protect_last_n = count("protect_last_n").map_or(policy.protect_last_n, |count| count as usize);
+        policy.compaction_threshold = count("threshold_tokens").filter(|&tokens| tokens > 0);
+        policy.context_window =
+            self.stored("model.context_length").and_then(Value::as_u64).filter(|&tokens| tokens > 0);
+        policy
+    }
+
+    /// The days after which Hermes 0.22 deletes an idle, ended session; `None` if it does not.
+    pub(crate) fn retention_days(&self) -> Option<u64> {
+        let key = "sessions.retention_days";
+        let days = if self.stored(key).is_some() { self.chosen(key)? } else { self.effective(key) };
+        let is_on =
+            self.stored("sessions.auto_prune") != Some(&Value::Null) && self.effective("sessions.auto_prune") == true;
+        days.as_u64().filter(|_| is_on)
+    }
+
+    /// The most rows that Hermes resumes; `None` if the cap is lifted.
+    pub(crate) fn resume_cap(&self) -> Option<u64> {
+        let key = "sessions.max_resume_messages";
+        self.effective(key).as_u64().or_else(|| keys::find(key)?.default().as_u64()).filter(|&cap| cap > 0)
+    }
+}
