@@ -113,8 +113,12 @@ impl ReadOnlyStore {
             Some(way) => way,
             None => trigram::detect(&self.conn, &*self.schema()?)?,
         };
-        self.trigram.set(way);
+        self.use_trigram(way);
         Ok(way)
+    }
+
+    pub(crate) fn use_trigram(&self, way: AtNul) {
+        self.trigram.set(way);
     }
 }
 

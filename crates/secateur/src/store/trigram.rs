@@ -77,8 +77,8 @@ pub(super) fn detect(conn: &Connection, schema: &Schema) -> Result<AtNul> {
             }
         }
     }
-    let stops = foreign_writer_stops(conn).unwrap_or(meta(conn, OLD_WRITER_KEY)?.is_some());
-    Ok(if stops { AtNul::Stop } else { AtNul::ReadOn })
+    let remembered = if meta(conn, OLD_WRITER_KEY)?.is_some() { AtNul::Stop } else { AtNul::ReadOn };
+    Ok(foreign_writers_way(conn).unwrap_or(remembered))
 }
 
 /// `sizes` begins with the number of trigrams that were indexed, as a varint.
@@ -94,14 +94,22 @@ fn way_shown_by(text: &[u8], sizes: &[u8]) -> Option<AtNul> {
 
 /// Our own write is about to put our version in the header, so this keeps what it says of Hermes's.
 pub(crate) fn remember_foreign_writer(conn: &Connection) -> Result<()> {
-    match (foreign_writer_stops(conn), meta(conn, OLD_WRITER_KEY)?.is_some()) {
-        (Some(true), false) => set_meta(conn, OLD_WRITER_KEY, "1"),
-        (Some(false), true) => Ok(conn.execute("DELETE FROM state_meta WHERE key = ?1", [OLD_WRITER_KEY]).map(drop)?),
+    foreign_writers_way(conn).map_or(Ok(()), |way| remember_way(conn, way))
+}
+
+/// Records the way for as long as no indexed row shows it.
+pub(crate) fn remember_way(conn: &Connection, way: AtNul) -> Result<()> {
+    match (way, meta(conn, OLD_WRITER_KEY)?.is_some()) {
+        (AtNul::Stop, false) => set_meta(conn, OLD_WRITER_KEY, "1"),
+        (AtNul::ReadOn, true) => {
+            Ok(conn.execute("DELETE FROM state_meta WHERE key = ?1", [OLD_WRITER_KEY]).map(drop)?)
+        }
         _ => Ok(()),
     }
 }
 
-fn foreign_writer_stops(conn: &Connection) -> Option<bool> {
-    let ours = rusqlite::version_number().cast_unsigned();
-    ffi::last_writer_version(conn).filter(|&version| version != ours).map(|version| version < FIRST_TO_READ_ON)
+fn foreign_writers_way(conn: &Connection) -> Option<AtNul> {
+    let version =
+        ffi::last_writer_version(conn).filter(|&version| version != rusqlite::version_number().cast_unsigned())?;
+    Some(if version < FIRST_TO_READ_ON { AtNul::Stop } else { AtNul::ReadOn })
 }
