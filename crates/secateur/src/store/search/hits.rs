@@ -77,6 +77,8 @@ impl<'a> Hits<'a> {
     pub(crate) fn offer(&mut self, row: &Candidate<'_>, vouched: bool) {
         let (body, calls) = (readable_body(row.content), unescaped(row.tool_calls));
         let texts = [&*body, &*calls, row.tool_name];
+        // An index also holds the keys and images of a list of parts.
+        let vouched = vouched && !row.content.starts_with(content::MARKER.as_bytes());
         let found = match if vouched { Fit::Words } else { self.query.fit(&texts) } {
             Fit::Words => &mut self.words,
             Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,

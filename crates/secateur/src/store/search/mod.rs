@@ -3,7 +3,9 @@
 pub(crate) mod hits;
 pub(crate) mod query;
 
-use rusqlite::types::ValueRef;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use rusqlite::Row;
 use serde::Deserialize;
 
 use super::cell::{Cell, bytes_of};
@@ -57,67 +59,92 @@ impl ReadOnlyStore {
         let query = Query::parse(&search.query)?;
         let mut hits = Hits::new(&query, search.limit);
         self.read(|| {
-            let schema = self.schema()?;
-            let usable = meta(&self.conn, "fts_stale")?.is_none();
-            let by_words = query.for_word_index().map(|terms| (WORD_INDEX, terms, query.is_plain_words()));
-            let by_trigrams = || query.for_trigram_index().map(|terms| (TRIGRAM_INDEX, terms, false));
-            let lookup = by_words.or_else(by_trigrams).filter(|(index, ..)| usable && schema.index_is_attached(index));
-            let mut fetch = self.conn.prepare_cached(&self.select_candidates("id = ?3")?)?;
+            let kind = self.schema()?.message_column_or_null("display_kind");
+            let mut fetch = self.conn.prepare_cached(&format!(
+                "SELECT id, session_id, role, timestamp, {LIVE}, tool_call_id, content, tool_name, tool_calls
+                 FROM messages WHERE id = ?2 AND {OF_ROLES} AND {VISIBLE} AND {kind} IS NOT 'hidden'"
+            ))?;
             let roles = (!search.roles.is_empty()).then(|| serde_json::Value::from(search.roles.clone()).to_string());
-
-            if let Some((index, terms, vouched)) = &lookup {
-                let within = match search.session_id {
-                    Some(_) => "AND +rowid IN (SELECT id FROM messages WHERE session_id = ?2)",
-                    None => "AND ?2 IS NULL",
-                };
-                let ranked = format!(
-                    "SELECT rowid FROM {index} WHERE {index} MATCH ?1 {within} ORDER BY bm25({index}), rowid DESC"
-                );
-                let mut ranked = self.conn.prepare_cached(&ranked)?;
-                let mut ids = ranked.query((terms, &search.session_id))?;
-                while let Some(id) = ids.next()?.filter(|_| !hits.is_full()) {
-                    offer_all(fetch.query((&roles, &search.session_id, id.get::<_, i64>(0)?))?, &mut hits, *vouched)?;
+            let mut offer = |id: i64, vouched: bool| {
+                if let Some(row) = fetch.query((&roles, id))?.next()? {
+                    hits.offer(&candidate(row)?, vouched);
                 }
-            }
-            if !hits.is_full() && !search.indexed_only {
-                let within = match search.session_id {
-                    Some(_) => "id IN (SELECT id FROM messages WHERE session_id = ?2) ORDER BY id DESC",
-                    None => "?2 IS NULL ORDER BY id DESC",
-                };
-                let mut scan = self.conn.prepare_cached(&self.select_candidates(within)?)?;
-                offer_all(scan.query((&roles, &search.session_id))?, &mut hits, false)?;
+                Ok(if hits.is_full() { Break(()) } else { Continue(()) })
+            };
+            let session_id = search.session_id.as_deref();
+            if self.look_up(&query, session_id, &mut offer)?.is_continue() && !search.indexed_only {
+                self.scan(&query, session_id, roles.as_deref(), &mut offer)?;
             }
             Ok(())
         })?;
         Ok(hits.into_hits())
     }
 
-    /// `?1` is a JSON list of roles, or NULL for all.
-    fn select_candidates(&self, condition: &str) -> Result<String> {
-        let kind = self.schema()?.message_column_or_null("display_kind");
-        Ok(format!(
-            "SELECT id, session_id, role, timestamp, {LIVE}, tool_call_id, content, tool_name, tool_calls FROM messages
-             WHERE (?1 IS NULL OR role IN (SELECT value FROM json_each(?1))) AND {VISIBLE} AND {kind} IS NOT 'hidden'
-             AND {condition}"
-        ))
+    /// Offers the rows that an index names, the most relevant first.
+    fn look_up(&self, query: &Query, session_id: Option<&str>, offer: &mut Offer<'_>) -> Result<ControlFlow<()>> {
+        let by_words = query.for_word_index().map(|terms| (WORD_INDEX, terms, query.is_plain_words()));
+        let by_trigrams = || query.for_trigram_index().map(|terms| (TRIGRAM_INDEX, terms, false));
+        let Some((index, terms, vouched)) = by_words.or_else(by_trigrams) else { return Ok(Continue(())) };
+        if meta(&self.conn, "fts_stale")?.is_some() || !self.schema()?.index_is_attached(index) {
+            return Ok(Continue(()));
+        }
+        let mut ranked = self.conn.prepare_cached(&format!(
+            "SELECT rowid FROM {index} WHERE {index} MATCH ?1 AND {} ORDER BY bm25({index}), rowid DESC",
+            in_session("+rowid", session_id)
+        ))?;
+        for id in ranked.query_map((terms, session_id), |row| row.get(0))? {
+            if offer(id?, vouched)?.is_break() {
+                return Ok(Break(()));
+            }
+        }
+        Ok(Continue(()))
+    }
+
+    /// Offers the rows whose bytes could hold the terms, the newest first.
+    fn scan(&self, query: &Query, session_id: Option<&str>, roles: Option<&str>, offer: &mut Offer<'_>) -> Result<()> {
+        let mut scan = self.conn.prepare_cached(&format!(
+            "SELECT id, content, tool_calls, tool_name FROM messages WHERE {OF_ROLES} AND {} ORDER BY id DESC",
+            in_session("id", session_id)
+        ))?;
+        let mut rows = scan.query((roles, session_id))?;
+        while let Some(row) = rows.next()? {
+            let stored = [bytes_at(row, 1)?, bytes_at(row, 2)?, bytes_at(row, 3)?];
+            if query.may_fit(&stored) && offer(row.get(0)?, false)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
-fn offer_all(mut rows: rusqlite::Rows<'_>, hits: &mut Hits<'_>, vouched: bool) -> Result<()> {
-    while let Some(row) = rows.next()?.filter(|_| !hits.is_full()) {
-        let bytes = |at| row.get_ref(at).map(|value: ValueRef<'_>| bytes_of(value).unwrap_or_default());
-        let candidate = Candidate {
-            id: MessageId(row.get(0)?),
-            session_id: bytes(1)?,
-            role: bytes(2)?,
-            timestamp: row.get::<_, Cell>(3)?.number(),
-            live: row.get(4)?,
-            tool_call_id: bytes(5)?,
-            content: bytes(6)?,
-            tool_name: bytes(7)?,
-            tool_calls: bytes(8)?,
-        };
-        hits.offer(&candidate, vouched);
+/// Takes a row's id, and whether an index vouches for it. Breaks once there are enough hits.
+type Offer<'a> = dyn FnMut(i64, bool) -> Result<ControlFlow<()>> + 'a;
+
+/// `?1` is a JSON list of roles, or NULL for all.
+const OF_ROLES: &str = "(?1 IS NULL OR role IN (SELECT value FROM json_each(?1)))";
+
+/// `?2` is the session's id, or NULL for all.
+fn in_session(id: &str, session_id: Option<&str>) -> String {
+    match session_id {
+        Some(_) => format!("{id} IN (SELECT id FROM messages WHERE session_id = ?2)"),
+        None => "?2 IS NULL".to_owned(),
     }
-    Ok(())
+}
+
+fn bytes_at<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a [u8]> {
+    Ok(bytes_of(row.get_ref(column)?).unwrap_or_default())
+}
+
+fn candidate<'a>(row: &'a Row<'_>) -> Result<Candidate<'a>> {
+    Ok(Candidate {
+        id: MessageId(row.get(0)?),
+        session_id: bytes_at(row, 1)?,
+        role: bytes_at(row, 2)?,
+        timestamp: row.get::<_, Cell>(3)?.number(),
+        live: row.get(4)?,
+        tool_call_id: bytes_at(row, 5)?,
+        content: bytes_at(row, 6)?,
+        tool_name: bytes_at(row, 7)?,
+        tool_calls: bytes_at(row, 8)?,
+    })
 }

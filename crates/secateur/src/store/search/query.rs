@@ -11,6 +11,8 @@ const SNIPPET_CONTEXT_CHARS: usize = 70;
 
 pub(crate) struct Query {
     terms: Vec<Term>,
+    /// The longest run of ASCII letters and digits in each term that has one. JSON does not escape those.
+    plain_runs: Vec<Regex>,
 }
 
 struct Term {
@@ -38,6 +40,10 @@ fn is_word_char(c: char) -> bool {
     c.is_alphanumeric() && !is_unspaced(c)
 }
 
+fn in_any_case(pattern: &str) -> Result<Regex> {
+    RegexBuilder::new(pattern).case_insensitive(true).build().map_err(|error| Error::invalid(error.to_string()))
+}
+
 impl Query {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         if text.chars().nth(MAX_QUERY_CHARS).is_some() {
@@ -58,7 +64,19 @@ impl Query {
         if terms.is_empty() {
             return Err(Error::invalid("the query is empty").with_hint("give one or more words to find"));
         }
-        Ok(Self { terms })
+        let runs = terms.iter().filter_map(|term| {
+            term.text
+                .split(|c: char| !c.is_ascii_alphanumeric())
+                .filter(|run| !run.is_empty())
+                .max_by_key(|run| run.len())
+        });
+        let plain_runs = runs.map(|run| in_any_case(&format!("(?-u){run}"))).collect::<Result<_>>()?;
+        Ok(Self { terms, plain_runs })
+    }
+
+    /// Rules out most rows by their stored bytes, with no decoding.
+    pub(crate) fn may_fit(&self, stored: &[&[u8]]) -> bool {
+        self.plain_runs.iter().all(|run| stored.iter().any(|bytes| run.is_match(bytes)))
     }
 
     /// An FTS5 query for the terms that the word index can look up, if there are any.
@@ -121,12 +139,7 @@ impl Query {
 impl Term {
     fn new(text: &str, is_prefix: bool) -> Result<Self> {
         let source = text.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"(?-u:\s)+");
-        let pattern = RegexBuilder::new(&source).case_insensitive(true).build();
-        Ok(Self {
-            text: text.to_owned(),
-            is_prefix,
-            pattern: pattern.map_err(|error| Error::invalid(error.to_string()))?,
-        })
+        Ok(Self { text: text.to_owned(), is_prefix, pattern: in_any_case(&source)? })
     }
 
     fn is_indexable(&self) -> bool {
