@@ -7,6 +7,15 @@ use super::outcome::{Ending, Outcome};
 
 const PATH_KEYS: &[&str] = &["path", "file_path", "filePath", "notebook_path", "filename", "file"];
 
+const SHELLS: &[&str] =
+    &["terminal", "bash", "exec_command", "shell", "shell_command", "local_shell", "run_shell_command"];
+
+/// Whether the tool's result is what a program printed.
+pub(super) fn runs_a_command(tool: &str) -> bool {
+    let tool = tool.to_ascii_lowercase();
+    SHELLS.contains(&tool.as_str()) || tool == "execute_code" || tool == "write_stdin"
+}
+
 /// How the size of a result is best given.
 #[derive(Clone, Copy)]
 pub(super) enum Measure {
@@ -45,11 +54,11 @@ impl Action {
     }
 
     fn on_shell(tool: &str, arguments: &Arguments<'_>, outcome: &Outcome) -> Option<Self> {
-        let ran = !matches!(outcome.ending, Ending::Blocked | Ending::Refused | Ending::AwaitingApproval);
         let action = match tool {
-            "terminal" | "bash" | "exec_command" | "shell" | "shell_command" | "local_shell" | "run_shell_command" => {
+            _ if SHELLS.contains(&tool) => {
                 let command = arguments.any(&["command", "cmd"]).unwrap_or_default();
-                Self::new(if ran { "ran `" } else { "`" }, without_leading_cd(&command).to_owned(), "`")
+                let before = if outcome.ending.ran() { "ran `" } else { "`" };
+                Self::new(before, without_leading_cd(&command).to_owned(), "`")
             }
             "execute_code" => Self::new("`", arguments.any(&["code"])?, "`"),
             "write_stdin" => match (arguments.any(&["chars"]), arguments.any(&["session_id"])?) {

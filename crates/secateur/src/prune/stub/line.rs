@@ -37,6 +37,13 @@ pub(super) fn clip_start(text: &str, chars: usize) -> String {
     reversed(&clip(&reversed(text), chars))
 }
 
+/// An error that fits in `chars` characters. If it is too long, long paths first lose their folders.
+pub(super) fn clip_error(error: &str, chars: usize) -> String {
+    static FOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[ '"])/([^ /:'"]+/){4,}"#));
+    let fits = error.chars().nth(chars).is_none();
+    if fits { error.to_owned() } else { clip(&FOLDERS.replace_all(error, "$1.../"), chars) }
+}
+
 /// A count with thousands commas.
 pub(super) fn grouped(count: usize) -> String {
     match count {

@@ -10,7 +10,7 @@ use crate::json;
 use crate::message::handle::STUB_CHARS;
 use crate::message::{Handle, content};
 use action::{Action, Measure};
-use line::{clip, clip_start, grouped, one_line};
+use line::{clip, clip_error, clip_start, grouped, one_line};
 use outcome::{Ending, Outcome};
 
 const NAME_CHARS: usize = 40;
@@ -65,43 +65,25 @@ pub(crate) fn is_stub(text: &str) -> bool {
 /// The stub of a result. `same_as_call` names a later call whose equal result stays in the transcript.
 pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_call: Option<&str>) -> String {
     let text = content::text(body);
-    let outcome = Outcome::read(&text);
+    let outcome = Outcome::read(&text, action::runs_a_command(call.tool));
     let action = Action::of(call.tool, &call.arguments(), &outcome);
-
-    let opening = format!("[{}] ", clip(&one_line(call.tool), NAME_CHARS));
-    let mut size = match action.measure {
-        Measure::Lines if outcome.exit.is_some() => format!(", {} lines output", grouped(outcome.lines)),
-        Measure::Lines => format!(" ({} lines output)", grouped(outcome.lines)),
-        Measure::Chars => format!(" ({} chars)", grouped(text.chars().count())),
-    };
-    if let images @ 1.. = content::count_images(body) {
-        size += &format!(" +{images} img");
-    }
-    let exit = outcome.exit.map(|code| format!(" -> exit {code}")).unwrap_or_default();
-    let verdict = match outcome.ending {
-        Ending::Done => "",
-        Ending::Running => " still running",
-        Ending::Failed => " FAILED",
-        Ending::Skipped => " SKIPPED",
-        Ending::Blocked => " BLOCKED, not run",
-        Ending::Refused => " BLOCKED, not run; the user said no, do not retry",
-        Ending::AwaitingApproval => " awaiting the user's approval, not run",
-    };
+    let opening = format!("[{}] {}", clip(&one_line(call.tool), NAME_CHARS), action.before);
+    let size = size(action.measure, &outcome, &text, content::count_images(body));
+    let verdict = verdict(&outcome);
     let closing = format!(" {handle}");
 
     // What must be said is measured first; the error, the notes and the subject share the rest, in that order.
     let length = |text: &str| text.chars().count();
-    let fixed: usize =
-        [&opening, action.before, action.after, &exit, &size, verdict, &closing].map(length).iter().sum();
+    let fixed: usize = [&opening, action.after, &size, verdict, &closing].map(length).iter().sum();
     let mut room = (STUB_CHARS - 1).saturating_sub(fixed);
     let subject = one_line(&action.subject);
     let reserved = length(&subject).min(SUBJECT_CHARS).min(room / 2);
     let error = match one_line(&outcome.error) {
         error if error.is_empty() || room < reserved + 8 => String::new(),
-        error => format!(
-            ": {}",
-            clip(&error, (room - reserved - 2).min(ERROR_CHARS.max(room.saturating_sub(length(&subject) + 2))))
-        ),
+        error => {
+            let wanted = ERROR_CHARS.max(room.saturating_sub(length(&subject) + 2));
+            format!(": {}", clip_error(&error, wanted.min(room - reserved - 2)))
+        }
     };
     room -= length(&error);
     let mut notes = String::new();
@@ -113,9 +95,36 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
         }
     }
     let subject = if action.is_path { clip_start(&subject, room) } else { clip(&subject, room) };
-    let said = format!("{opening}{}{subject}{}", action.before, action.after);
-    let stub = format!("{}{exit}{size}{notes}{verdict}{error}", said.trim_end());
+    let said = format!("{opening}{subject}{}", action.after);
+    let stub = format!("{}{size}{notes}{verdict}{error}", said.trim_end());
     format!("{}{closing}", clip(&stub, STUB_CHARS - 1 - length(&closing)))
+}
+
+/// The exit code, and how much the tool returned.
+fn size(measure: Measure, outcome: &Outcome, text: &str, images: usize) -> String {
+    let exit = outcome.exit.map(|code| format!(" -> exit {code}")).unwrap_or_default();
+    let amount = match measure {
+        _ if !outcome.ending.ran() => String::new(),
+        Measure::Lines if outcome.exit.is_some() => format!(", {} lines output", grouped(outcome.lines)),
+        Measure::Lines => format!(" ({} lines output)", grouped(outcome.lines)),
+        Measure::Chars => format!(" ({} chars)", grouped(text.chars().count())),
+    };
+    if images == 0 { exit + &amount } else { format!("{exit}{amount} +{images} img") }
+}
+
+fn verdict(outcome: &Outcome) -> &'static str {
+    match outcome.ending {
+        Ending::Done if outcome.error.is_empty() => "",
+        Ending::Done => " with errors",
+        Ending::Running => " still running",
+        // That is how `grep`, `test` and `which` say no, so the code is left to speak for itself.
+        Ending::Failed if outcome.exit == Some(1) && outcome.error.is_empty() => "",
+        Ending::Failed => " FAILED",
+        Ending::Skipped => " SKIPPED",
+        Ending::Blocked => " BLOCKED, not run",
+        Ending::Refused => " BLOCKED, not run; the user said no, do not retry",
+        Ending::AwaitingApproval => " awaiting the user's approval, not run",
+    }
 }
 
 /// The body with a stub in place of each image. Its text stays.

@@ -20,10 +20,17 @@ pub(super) enum Ending {
     AwaitingApproval,
 }
 
+impl Ending {
+    pub(super) fn ran(self) -> bool {
+        !matches!(self, Self::Blocked | Self::Refused | Self::AwaitingApproval)
+    }
+}
+
 pub(super) struct Outcome {
     pub(super) ending: Ending,
     pub(super) exit: Option<i64>,
-    /// The error's own words, or nothing.
+    /// The error's own words, or nothing. A command that seems to have ended well can have one too, since a pipe
+    /// hides its exit code.
     pub(super) error: String,
     /// Lines of the output proper, inside any JSON wrapper.
     pub(super) lines: usize,
@@ -41,6 +48,14 @@ static ERROR_LINES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     .map(pattern)
 });
 
+/// Lines by which test runners and compilers report a failure, and which source code does not start with.
+static REPORTED_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?m)^( *--- FAIL:|FAIL\t|FAILED [^ \n]+::|panic: |thread '[^\n]*panicked|(error(\[E[0-9]+\])?|fatal): ",
+        r"|npm (error|ERR!) |[A-Za-z]+(Error|Exception): |[^ \n]+: error( TS[0-9]+)?: )[^\n]*",
+    ))
+});
+
 /// How a plain-text result opens when the tool itself failed.
 static FAILED_OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -50,17 +65,17 @@ static FAILED_OPENING: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Outcome {
-    pub(super) fn read(body: &str) -> Self {
+    pub(super) fn read(body: &str, is_command: bool) -> Self {
         let trimmed = body.trim_start();
         // Hermes sometimes appends a notice to the JSON, so only the first value is read.
         let first_value = || serde_json::Deserializer::from_str(&json::mend(trimmed)).into_iter().next()?.ok();
         match trimmed.starts_with('{').then(first_value).flatten() {
-            Some(Value::Object(fields)) => Self::of_json(fields, body),
-            _ => Self::of_text(trimmed),
+            Some(Value::Object(fields)) => Self::of_json(fields, body, is_command),
+            _ => Self::of_text(trimmed, is_command),
         }
     }
 
-    fn of_json(fields: Map<String, Value>, body: &str) -> Self {
+    fn of_json(fields: Map<String, Value>, body: &str, is_command: bool) -> Self {
         let text = |key: &str| fields.get(key).and_then(Value::as_str).unwrap_or_default();
         let output = ["output", "content", "stdout", "result"].into_iter().map(text).find(|text| !text.is_empty());
         let exit = ["exit_code", "returncode", "exitCode"].iter().find_map(|key| fields.get(*key)?.as_i64());
@@ -91,14 +106,14 @@ impl Outcome {
                 error_line(said.into_iter().find(|text| !text.trim().is_empty()).unwrap_or_default())
             }),
             Ending::Skipped => skipped.unwrap_or_default(),
+            Ending::Done | Ending::Running if is_command => reported_failure(output.unwrap_or_default()),
             _ => String::new(),
         };
-        let ran = !matches!(ending, Ending::Blocked | Ending::Refused | Ending::AwaitingApproval);
         let lines = count_lines(output.unwrap_or(if fields.contains_key("output") { "" } else { body }));
-        Self { ending, exit: exit.filter(|_| ran), error, lines, fields }
+        Self { ending, exit: exit.filter(|_| ending.ran()), error, lines, fields }
     }
 
-    fn of_text(body: &str) -> Self {
+    fn of_text(body: &str, is_command: bool) -> Self {
         let (exit, running, output) = split_status(body);
         let last_line = body.trim_end().rsplit('\n').next().unwrap_or_default();
         let (ending, error) = if body.starts_with("BLOCKED") {
@@ -114,7 +129,8 @@ impl Outcome {
         } else if exit.is_none() && FAILED_OPENING.is_match(body) {
             (Ending::Failed, body.to_owned())
         } else {
-            (if running { Ending::Running } else { Ending::Done }, String::new())
+            let error = if is_command { reported_failure(output) } else { String::new() };
+            (if running { Ending::Running } else { Ending::Done }, error)
         };
         Self { ending, exit, error, lines: count_lines(output), fields: Map::new() }
     }
@@ -167,6 +183,11 @@ fn error_line(output: &str) -> String {
     let is_noise = |line: &&str| line.starts_with("debug") || line.starts_with("    raise ") || line.len() > 1000;
     let stated = ERROR_LINES.iter().find_map(|kind| kind.find_iter(&plain).map(|m| m.as_str()).find(|l| !is_noise(l)));
     stated.unwrap_or(plain.trim()).to_owned()
+}
+
+fn reported_failure(output: &str) -> String {
+    let plain = COLOUR_CODE.replace_all(output, "");
+    REPORTED_FAILURE.find(&plain).map_or("", |line| line.as_str()).to_owned()
 }
 
 fn count_lines(text: &str) -> usize {
