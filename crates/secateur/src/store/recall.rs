@@ -155,10 +155,14 @@ impl Tx<'_> {
                 break;
             };
             let columns = ["content", "api_content"].map(|name| (name, original.row.get(name).clone()));
-            let changes: Vec<(_, Cell)> =
+            let mut changes: Vec<(_, Cell)> =
                 columns.into_iter().filter(|(name, cell)| live.row.get(name) != cell).collect();
             if changes.is_empty() {
                 break;
+            }
+            // The note says whether `api_content` was a key of the message.
+            if changes.iter().any(|(name, _)| *name == "api_content") {
+                changes.push(("display_metadata", live.row.metadata_with_note_of(&original.row)));
             }
             self.update_row(live.id, &changes)?;
             changes.into_iter().for_each(|(name, cell)| live.row.set(name, cell));

@@ -174,6 +174,16 @@ impl Row {
         self.get("display_metadata").text().and_then(|text| RawObject::parse(&text)).unwrap_or_default()
     }
 
+    /// `display_metadata` with the note of another row of the same message.
+    pub(crate) fn metadata_with_note_of(&self, other: &Self) -> Cell {
+        let mut metadata = self.metadata();
+        match other.metadata().get(NOTE_KEY) {
+            Some(note) => metadata.set(NOTE_KEY, note.to_owned()),
+            None => metadata.remove(NOTE_KEY),
+        }
+        metadata.to_stored().into()
+    }
+
     pub(crate) fn decode(&self, id: MessageId) -> Message {
         let mut metadata = self.metadata();
         let note: Note = metadata.get(NOTE_KEY).and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
