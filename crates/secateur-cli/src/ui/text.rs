@@ -37,6 +37,13 @@ pub(crate) fn json(json: &str) -> String {
     shown
 }
 
+/// A path as one word of a command that the user may paste into a shell.
+pub(crate) fn shell_word(path: &std::path::Path) -> String {
+    let word = line(&path.to_string_lossy());
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 /// A size in decimal units, such as `81.9 MB`.
 pub(crate) fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()

@@ -1,1 +1,15 @@
 //! Making a store smaller without losing a message.
+
+mod crew;
+mod dedupe;
+mod optimize;
+pub(crate) mod pace;
+pub(crate) mod rebuild;
+pub(crate) mod space;
+mod storage;
+mod undo;
+
+pub use dedupe::{Copies, DedupeOptions, DedupePlan, DedupeReport, SessionCopies, Tally, dedupe, plan_dedupe};
+pub use optimize::{OptimizeOptions, OptimizeReport, optimize};
+pub use storage::{needs_storage_upgrade, optimize_storage};
+pub use undo::{UndoReport, Unrestored, undo};

@@ -1,0 +1,157 @@
+//! Removing the copies of messages that pile up when whole transcripts are archived and inserted again.
+//!
+//! Each session is planned, the plan is proved, and its rows are recorded in the undo file. Only then is anything
+//! written: the whole store at once, or row by row beside a running Hermes.
+
+mod live_copies;
+mod online;
+mod plan;
+mod proof;
+mod restamped;
+mod rule;
+mod scan;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use super::crew::{Crew, Job};
+use super::rebuild::{Omit, Rebuild};
+use super::space;
+use super::undo::Recorder;
+use crate::error::Result;
+use crate::progress::{Progress, step};
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
+pub use plan::{DedupePlan, SessionCopies, plan_dedupe};
+pub(super) use session::Removal;
+use session::SessionPlan;
+pub use session::{Copies, Tally};
+
+const HELD_HINT: &str = "stop that process first, or add --online to work beside it";
+
+/// What a dedupe removes, and how. By default it removes exact copies from a store that nobody else has open.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DedupeOptions {
+    /// Delete in short transactions beside other processes. The file shrinks at the next [`optimize`](super::optimize).
+    pub online: bool,
+    /// Where to build the compact copy. By default beside the store.
+    pub work_dir: Option<PathBuf>,
+    /// Also remove archived messages that a compaction wrote again with fresh timestamps.
+    pub restamped: bool,
+    /// Also remove live messages that were appended again, and correct the counters.
+    pub live_copies: bool,
+}
+
+/// What a dedupe did.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DedupeReport {
+    /// The rows that are gone.
+    pub rows_removed: u64,
+    /// The store's file and its WAL, before.
+    pub bytes_before: u64,
+    /// The same, after.
+    pub bytes_after: u64,
+    /// The file that [`undo`](super::undo) takes. There is none if there was nothing to remove.
+    pub undo_file: Option<PathBuf>,
+    /// Sessions that an online run left for the next, as an agent was working on them.
+    pub skipped_sessions: Vec<String>,
+    /// What was found.
+    pub plan: DedupePlan,
+}
+
+/// Removes redundant rows, after proving that Hermes will replay, display and find the same messages without them.
+///
+/// Unless `options.online` is set, the store must be closed in this process too, and any failure leaves it as it was.
+pub fn dedupe(path: impl AsRef<Path>, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupeReport> {
+    dedupe_by(&SessionPlan::read, path.as_ref(), options, progress)
+}
+
+type Planner = dyn Fn(&ReadOnlyStore, &Cell, &DedupeOptions, &dyn Progress) -> Result<SessionPlan> + Sync;
+
+/// The work for each session that precedes any write.
+struct Preparation<'a> {
+    planner: &'a Planner,
+    options: &'a DedupeOptions,
+    undo: Recorder,
+}
+
+impl Preparation<'_> {
+    /// Counts two steps for each row.
+    fn prepare(&self, store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Result<SessionPlan> {
+        store.read(|| {
+            let plan = (self.planner)(store, session, self.options, progress)?;
+            if plan.removals.is_empty() {
+                return step(progress, plan.copies.all.rows).map(|()| plan);
+            }
+            let removed = plan.removals.iter().map(|removal| removal.id).collect();
+            proof::prove(store, session, &removed, self.options, progress)?;
+            self.undo.record(store, session, &plan.removals)?;
+            Ok(plan)
+        })
+    }
+}
+
+fn dedupe_by(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupeReport> {
+    let bytes_before = space::measure_store(path)?;
+    let report = match options.online {
+        true => online::dedupe(planner, path, options, progress)?,
+        false => rewrite(planner, path, options, progress)?,
+    };
+    Ok(DedupeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, ..report })
+}
+
+fn rewrite(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupeReport> {
+    let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?;
+    rebuild.require_removable_rows()?;
+    let preparation = Preparation { planner, options, undo: Recorder::begin(rebuild.store())? };
+    let plans = prepare_all(&rebuild, &preparation, progress)?;
+    let mut report =
+        DedupeReport::of(DedupePlan::of(rebuild.store(), plans.iter().map(SessionPlan::summary).collect(), options)?);
+    let omit =
+        Omit { messages: plans.iter().flat_map(|plan| &plan.removals).map(|row| row.id).collect(), ..Omit::default() };
+    report.rows_removed = omit.messages.len() as u64;
+    if report.rows_removed == 0 {
+        return Ok(report);
+    }
+    let recounted: Vec<_> = plans.into_iter().filter(SessionPlan::removes_live_rows).map(|plan| plan.name()).collect();
+    let draft = rebuild.copy(omit, report.plan.compact_bytes, |draft| {
+        recounted.iter().try_for_each(|session| super::undo::recount(draft, session))?;
+        preparation.undo.mark_store(&draft.conn)
+    })?;
+    draft.write_back(|| preparation.undo.publish().map(|file| report.undo_file = Some(file)))?;
+    Ok(report)
+}
+
+/// Each thread takes the next session, on a connection of its own.
+fn prepare_all(
+    rebuild: &Rebuild<'_>,
+    preparation: &Preparation<'_>,
+    progress: &dyn Progress,
+) -> Result<Vec<SessionPlan>> {
+    let (workshop, (sessions, rows)) = (rebuild.workshop(), plan::sessions_by_size(rebuild.store())?);
+    progress.stage("Finding and proving the copies", Some(2 * rows));
+    let (waiting, plans) = (Mutex::new(sessions.iter()), Mutex::new(Vec::new()));
+    let work = || {
+        let store = workshop.read_store()?;
+        for session in std::iter::from_fn(|| waiting.lock().unwrap_or_else(PoisonError::into_inner).next()) {
+            let plan = preparation.prepare(&store, session, workshop.crew())?;
+            plans.lock().unwrap_or_else(PoisonError::into_inner).push(plan);
+        }
+        Ok(())
+    };
+    workshop.run(progress, (0..Crew::threads()).map(|_| Box::new(work) as Job<'_>).collect())?;
+    Ok(plans.into_inner().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl DedupeReport {
+    fn of(plan: DedupePlan) -> Self {
+        Self { rows_removed: 0, bytes_before: 0, bytes_after: 0, undo_file: None, skipped_sessions: Vec::new(), plan }
+    }
+}

@@ -1,0 +1,86 @@
+//! Returning a store's free pages to the disk.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::rebuild::{Omit, Rebuild};
+use super::space;
+use crate::error::{InFile, Result};
+use crate::maintain::holders;
+use crate::progress::{Progress, step};
+use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::store::{Store, folder_of};
+
+pub(super) const HELD_HINT: &str = "stop that process first, or add --force to go ahead beside it";
+
+/// How [`optimize`] and [`optimize_storage`](super::optimize_storage) go about it.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct OptimizeOptions {
+    /// Where to build the compact copy. By default beside the store.
+    pub work_dir: Option<PathBuf>,
+    /// If other processes have the store open, work in place instead of refusing. Their writes wait meanwhile.
+    pub force: bool,
+    /// Work in place, and leave the freed pages in the file.
+    pub keep_free_pages: bool,
+}
+
+/// What an optimization did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OptimizeReport {
+    /// The store's file and its WAL, before.
+    pub bytes_before: u64,
+    /// The same, after.
+    pub bytes_after: u64,
+    /// Whether the search indexes were brought to the current layout.
+    pub upgraded: bool,
+}
+
+impl OptimizeOptions {
+    /// Whether the work happens in the store itself rather than in a copy.
+    pub(super) fn works_in_place(&self, path: &Path) -> Result<bool> {
+        if self.keep_free_pages && !self.force {
+            holders::require_no_holders(path, HELD_HINT)?;
+        }
+        Ok(self.keep_free_pages || self.force && !holders::holders(path)?.is_empty())
+    }
+}
+
+/// Merges the search indexes' segments, drops the free pages and empties the WAL. No row changes.
+pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dyn Progress) -> Result<OptimizeReport> {
+    let path = path.as_ref();
+    let bytes_before = space::measure_store(path)?;
+    if options.works_in_place(path)? {
+        in_place(&mut Store::open(path)?, options, progress)?;
+    } else {
+        let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?;
+        let compact_bytes = space::bytes_in_use(rebuild.store())?;
+        rebuild.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))?;
+    }
+    Ok(OptimizeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, upgraded: false })
+}
+
+/// An exclusive lock is not to be had beside other connections, so this leaves the work to SQLite's own VACUUM.
+pub(super) fn in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn Progress) -> Result<()> {
+    let path = store.path().to_owned();
+    if !options.keep_free_pages {
+        space::require_room(folder_of(&path), space::needed_to_rewrite(space::bytes_in_use(store)?))?;
+    }
+    progress.stage("Merging the search indexes", None);
+    let schema = store.schema()?;
+    for index in [WORD_INDEX, TRIGRAM_INDEX].into_iter().filter(|index| schema.has_table(index)) {
+        store
+            .write(|tx| Ok(tx.conn.execute_batch(&format!("INSERT INTO {index} ({index}) VALUES ('optimize')"))?))?;
+        step(progress, 0)?;
+    }
+    if !options.keep_free_pages {
+        progress.stage("Vacuuming", None);
+        store.conn.execute_batch("VACUUM").in_file(&path)?;
+    }
+    if store.conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).in_file(&path)? {
+        tracing::warn!("another process is still reading the WAL, so it keeps its size until that process ends");
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! Writing beside a running Hermes: short transactions, with room for its own in between.
+
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Progress;
+use crate::store::{Store, Tx};
+
+/// How long a run of transactions may keep other writers out.
+const BURST: Duration = Duration::from_millis(150);
+/// SQLite's busy handler sleeps for up to 100 ms, so a waiting writer is sure to wake in this gap.
+const GAP: Duration = Duration::from_millis(120);
+
+pub(crate) struct Pace<'a> {
+    progress: &'a dyn Progress,
+    burst_started: Instant,
+}
+
+impl<'a> Pace<'a> {
+    pub(crate) fn new(progress: &'a dyn Progress) -> Self {
+        Self { progress, burst_started: Instant::now() }
+    }
+
+    fn pause_if_due(&mut self) {
+        if self.burst_started.elapsed() >= BURST {
+            std::thread::sleep(GAP);
+            self.burst_started = Instant::now();
+        }
+    }
+
+    /// Call between long reads. Without a WAL, a reader keeps writers from committing.
+    pub(crate) fn let_writers_commit(&mut self, store: &Store) -> Result<()> {
+        if store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+            self.pause_if_due();
+        }
+        Ok(())
+    }
+
+    /// Runs one transaction, after a pause if the last ones have used up their time.
+    pub(crate) fn write<T>(&mut self, store: &mut Store, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.pause_if_due();
+        if self.progress.cancelled() {
+            return Err(Error::new(ErrorKind::Interrupted, "interrupted between two steps; the store is sound")
+                .with_hint("run the command again to finish"));
+        }
+        store.write(work)
+    }
+}

@@ -1,0 +1,201 @@
+//! Copying a store's objects and rows into the draft, known and unknown alike, with every definition word for word.
+
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use rusqlite::functions::FunctionFlags;
+
+use super::Omit;
+use super::search_indexes::{self, SearchIndex, Treatment};
+use super::workshop::{Workshop, attach_source};
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Progress;
+use crate::store::cell::bytes_of;
+use crate::store::schema::{columns_of, quoted, quoted_list};
+use crate::store::trigram::{self, AtNul};
+use crate::store::{ReadOnlyStore, detach_cjk_index, indexes, warn_cjk_detached};
+
+/// A row of `sqlite_schema`.
+#[derive(Debug, Clone)]
+pub(super) struct Object {
+    pub(super) kind: String,
+    pub(super) name: String,
+    pub(super) table: String,
+    pub(super) sql: String,
+    /// Views, triggers and virtual tables have none.
+    pub(super) has_pages: bool,
+}
+
+/// What the draft will contain.
+pub(super) struct Blueprint {
+    objects: Vec<Object>,
+    /// Every table of the store that has pages.
+    pub(super) stored_tables: Vec<String>,
+    pub(super) indexes: Vec<SearchIndex>,
+    pub(super) at_nul: AtNul,
+    treatment: Treatment,
+}
+
+impl Blueprint {
+    pub(super) fn read(store: &ReadOnlyStore, treatment: Treatment) -> Result<Self> {
+        let mut listing = store.conn.prepare(
+            "SELECT type, name, tbl_name, sql, ifnull(rootpage, 0) > 0 FROM sqlite_schema WHERE sql NOTNULL ORDER BY rowid",
+        )?;
+        let object = |row: &rusqlite::Row<'_>| {
+            Ok(Object {
+                kind: row.get(0)?,
+                name: row.get(1)?,
+                table: row.get(2)?,
+                sql: row.get(3)?,
+                has_pages: row.get(4)?,
+            })
+        };
+        let mut objects: Vec<Object> = listing.query_map([], object)?.collect::<Result<_, _>>()?;
+        let stored_tables = objects.iter().filter(|it| it.is_stored_table()).map(|it| it.name.clone()).collect();
+        match treatment {
+            Treatment::Merge => {}
+            Treatment::Refill => require_removable_rows(store, &objects)?,
+            Treatment::Replace => objects.retain(|object| !search_indexes::is_part(&object.name)),
+        }
+        let indexes = SearchIndex::all(store, treatment)?;
+        Ok(Self { objects, stored_tables, indexes, at_nul: store.settle_trigram()?, treatment })
+    }
+
+    /// The tables whose rows are copied. The search indexes are built apart.
+    pub(super) fn copied_tables(&self) -> impl Iterator<Item = &str> {
+        let tables = self.objects.iter().filter(|object| object.is_stored_table()).map(|table| table.name.as_str());
+        // Inserts raise the id counters, so those are copied last.
+        let (counters, others): (Vec<_>, Vec<_>) = tables.partition(|&table| table == "sqlite_sequence");
+        others.into_iter().chain(counters).filter(|table| !self.indexes.iter().any(|index| index.builds(table)))
+    }
+}
+
+impl Object {
+    fn is_stored_table(&self) -> bool {
+        self.kind == "table" && self.has_pages
+    }
+}
+
+/// No trigger fires for the rows that a copy leaves out, so nothing unknown may depend on that.
+fn require_removable_rows(store: &ReadOnlyStore, objects: &[Object]) -> Result<()> {
+    store.schema()?.require_no_message_referrers()?;
+    let on_messages = |object: &&Object| object.kind == "trigger" && object.table.eq_ignore_ascii_case("messages");
+    let is_fed = |table: &&Object| objects.iter().filter(on_messages).any(|trigger| trigger.sql.contains(&table.name));
+    let is_unknown_index =
+        |it: &&Object| it.kind == "table" && !it.has_pages && !it.name.starts_with(indexes::WORD_INDEX);
+    let Some(index) = objects.iter().filter(is_unknown_index).find(is_fed) else { return Ok(()) };
+    let message =
+        format!("the unknown index {:?} follows the messages, and a copy would leave it out of step", index.name);
+    Err(Error::new(ErrorKind::Unsupported, message)
+        .with_hint("`secateur sessions dedupe --online` deletes through its triggers"))
+}
+
+/// Creates the draft with all rows and b-tree indexes. The triggers come last, so that none fires.
+pub(super) fn tables(workshop: &Workshop, blueprint: &Blueprint, omit: &Arc<Omit>) -> Result<()> {
+    let draft = workshop.write(&workshop.draft_path())?;
+    let conn = &draft.conn;
+    copy_header(&workshop.read_store()?.conn, conn)?;
+    attach_source(conn, workshop.store_path())?;
+    define_filters(conn, omit, Some(workshop))?;
+    conn.execute_batch("BEGIN; PRAGMA writable_schema = ON")?;
+    for table in blueprint.objects.iter().filter(|object| object.is_stored_table()) {
+        // The first table with AUTOINCREMENT has brought `sqlite_sequence` along.
+        if !conn.table_exists(Some("main"), table.name.as_str())? {
+            conn.execute_batch(&table.sql)?;
+        }
+    }
+    for table in blueprint.copied_tables() {
+        let (name, columns) = (quoted(table), column_list(conn, table)?);
+        conn.execute_batch(&format!(
+            "DELETE FROM main.{name}; INSERT INTO main.{name} ({columns}) {}",
+            select_kept(table, &columns, "source")
+        ))?;
+    }
+    for index in blueprint.objects.iter().filter(|object| object.kind == "index") {
+        conn.execute_batch(&index.sql)?;
+    }
+    // Written as text, as VACUUM does it, so that objects which need another program's extensions survive.
+    let mut define = conn.prepare("INSERT INTO main.sqlite_schema VALUES (?1, ?2, ?3, 0, ?4)")?;
+    for object in blueprint.objects.iter().filter(|object| !object.has_pages) {
+        define.execute([&object.kind, &object.name, &object.table, &object.sql])?;
+    }
+    conn.execute_batch("COMMIT; PRAGMA writable_schema = RESET; DETACH source")?;
+    if blueprint.treatment == Treatment::Replace {
+        conn.execute_batch(&format!("{}{}", indexes::CREATE_INDEXES, indexes::create_triggers()))?;
+    }
+    Ok(())
+}
+
+/// Lets the caller change the draft, and squeezes out any room that this frees.
+pub(super) fn finish(
+    workshop: &Workshop,
+    blueprint: &Blueprint,
+    adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
+) -> Result<()> {
+    let draft = workshop.write(&workshop.draft_path())?;
+    let (conn, schema) = (&draft.conn, draft.schema()?);
+    conn.execute_batch("BEGIN")?;
+    adjust(&draft)?;
+    if blueprint.treatment == Treatment::Refill && schema.cjk_triggers().next().is_some() {
+        detach_cjk_index(conn, &schema)?;
+        warn_cjk_detached();
+    }
+    if schema.has_table("state_meta") {
+        trigram::remember_way(conn, blueprint.at_nul)?;
+    }
+    conn.execute_batch("COMMIT")?;
+    let is_loose = "SELECT freelist_count * 100 > page_count FROM pragma_freelist_count, pragma_page_count";
+    if conn.query_row(is_loose, [], |row| row.get(0))? {
+        let tight = workshop.folder().join("tight.db");
+        conn.execute("VACUUM INTO ?1", [rusqlite::types::ValueRef::Text(tight.as_os_str().as_encoded_bytes())])?;
+        drop(draft);
+        std::fs::rename(tight, workshop.draft_path())?;
+    }
+    Ok(())
+}
+
+fn copy_header(store: &Connection, draft: &Connection) -> Result<()> {
+    for setting in ["page_size", "encoding", "auto_vacuum", "application_id", "user_version"] {
+        let value: rusqlite::types::Value = store.pragma_query_value(None, setting, |row| row.get(0))?;
+        draft.pragma_update(None, setting, value)?;
+    }
+    Ok(())
+}
+
+/// The table's columns, led by its rowid where that is not one of them. Other programs may refer to it.
+pub(super) fn column_list(conn: &Connection, table: &str) -> Result<String> {
+    let has_hidden_rowid = conn.query_row(
+        "SELECT NOT wr AND (SELECT group_concat(upper(type)) FROM pragma_table_info(?1, 'main') WHERE pk) IS NOT 'INTEGER'
+         FROM pragma_table_list(?1) WHERE schema = 'main'",
+        [table],
+        |row| row.get(0),
+    )?;
+    Ok(format!("{}{}", if has_hidden_rowid { "_rowid_, " } else { "" }, quoted_list(columns_of(conn, table)?)))
+}
+
+/// Selects the rows that the copy keeps, in the table's own order. Needs [`define_filters`].
+pub(super) fn select_kept(table: &str, columns: &str, database: &str) -> String {
+    let condition = match table {
+        "messages" => "keeps_message(id) AND keeps_session(session_id)",
+        "sessions" => "keeps_session(id)",
+        _ if search_indexes::holds_inline_text(table) => {
+            "id IN (SELECT id FROM messages WHERE keeps_message(id) AND keeps_session(session_id))"
+        }
+        _ => "true",
+    };
+    let condition = condition.replace("FROM messages", &format!("FROM {database}.messages"));
+    format!("SELECT {columns} FROM {database}.{} NOT INDEXED WHERE {condition}", quoted(table))
+}
+
+/// With a workshop, each row of `messages` that is looked at counts as a step of its crew.
+pub(super) fn define_filters(conn: &Connection, omit: &Arc<Omit>, counted_by: Option<&Workshop>) -> Result<()> {
+    let (messages, sessions, crew) = (omit.clone(), omit.clone(), counted_by.map(|workshop| workshop.crew().clone()));
+    conn.create_scalar_function("keeps_message", 1, FunctionFlags::SQLITE_UTF8, move |call| {
+        crew.iter().for_each(|crew| crew.advance(1));
+        Ok(!messages.messages.contains(&call.get(0)?))
+    })?;
+    conn.create_scalar_function("keeps_session", 1, FunctionFlags::SQLITE_UTF8, move |call| {
+        Ok(bytes_of(call.get_raw(0)).is_none_or(|id| !sessions.sessions.contains(id)))
+    })?;
+    Ok(())
+}

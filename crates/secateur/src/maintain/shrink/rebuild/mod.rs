@@ -1,0 +1,217 @@
+//! Rewriting a whole store: build a compact copy beside it, check the copy, and write it back in one transaction.
+//!
+//! The store is locked against every other connection from first to last, and is not written before the last step.
+//! That step goes through SQLite's backup API, so the file keeps its inode and a crash leaves the old store or the new.
+
+mod copy;
+mod search_indexes;
+mod verify;
+mod workshop;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::Connection;
+use rusqlite::backup::{Backup, StepResult};
+
+use super::crew::{Job, unchanged_if_interrupted};
+use super::space;
+use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::maintain::holders::require_no_holders;
+use crate::progress::{Progress, step};
+use crate::store::open::{Access, connect};
+use crate::store::{ReadOnlyStore, Store};
+use copy::Blueprint;
+use search_indexes::Treatment;
+pub(super) use search_indexes::{Layout, strict_check};
+pub(super) use workshop::Workshop;
+
+/// Nobody else has the store open, so a lock can only be that of a process that has just arrived.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const PAGES_PER_STEP: i32 = 2048;
+
+/// What the copy leaves out.
+#[derive(Debug, Default)]
+pub(crate) struct Omit {
+    /// Ids of rows of `messages`.
+    pub(crate) messages: HashSet<i64>,
+    /// Sessions, as the bytes of their ids. Their rows of `messages` and `sessions` go; other tables are the caller's.
+    pub(crate) sessions: HashSet<Vec<u8>>,
+}
+
+/// A store under an exclusive lock. Dropping it releases the lock and removes the work files.
+pub(crate) struct Rebuild<'a> {
+    /// First, so that the work files are gone before the lock is.
+    workshop: Workshop,
+    store: ReadOnlyStore,
+    lock: Connection,
+    held_hint: &'a str,
+    progress: &'a dyn Progress,
+}
+
+/// The finished and checked copy.
+#[must_use = "the store changes only when the copy is written back"]
+pub(crate) struct Draft<'a>(Rebuild<'a>);
+
+impl<'a> Rebuild<'a> {
+    /// Fails with [`ErrorKind::Held`] and `held_hint` if another process has the store open. This one must not either.
+    pub(crate) fn lock(
+        path: &Path,
+        work_dir: Option<&Path>,
+        held_hint: &'a str,
+        progress: &'a dyn Progress,
+    ) -> Result<Self> {
+        require_no_holders_of_store(path, held_hint)?;
+        let lock = lock_exclusively(path).in_file(path)?;
+        let workshop = Workshop::open(path, work_dir)?;
+        Ok(Self { store: workshop.read_store()?, workshop, lock, held_hint, progress })
+    }
+
+    /// The store as it stands.
+    pub(crate) fn store(&self) -> &ReadOnlyStore {
+        &self.store
+    }
+
+    pub(super) fn workshop(&self) -> &Workshop {
+        &self.workshop
+    }
+
+    /// Builds the copy. `compact_bytes` is its expected size, for the check of free space.
+    ///
+    /// `adjust` may then change the copy's rows, through a connection on which the store's triggers fire and foreign
+    /// keys are off. It must not add, edit or delete messages.
+    pub(crate) fn copy(
+        self,
+        omit: Omit,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
+    ) -> Result<Draft<'a>> {
+        let treatment = match omit.messages.is_empty() && omit.sessions.is_empty() {
+            true => Treatment::Merge,
+            false => Treatment::Refill,
+        };
+        self.build(omit, treatment, compact_bytes, adjust)
+    }
+
+    /// Builds a copy of every row, with new search indexes in the current layout.
+    pub(super) fn copy_with_new_indexes(
+        self,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
+    ) -> Result<Draft<'a>> {
+        self.build(Omit::default(), Treatment::Replace, compact_bytes, adjust)
+    }
+
+    /// Refuses, before any work is done, a store from which rows cannot be removed safely.
+    pub(crate) fn require_removable_rows(&self) -> Result<()> {
+        Blueprint::read(&self.store, Treatment::Refill).map(drop)
+    }
+
+    fn build(
+        self,
+        omit: Omit,
+        treatment: Treatment,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
+    ) -> Result<Draft<'a>> {
+        let (workshop, progress, omit) = (&self.workshop, self.progress, &Arc::new(omit));
+        let blueprint = &Blueprint::read(&self.store, treatment)?;
+        space::require_room_to_rewrite(workshop.store_path(), workshop.folder(), compact_bytes)?;
+        let rows: u64 = self.store.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
+
+        progress.stage("Copying the rows", Some(rows));
+        let copy: Job<'_> = Box::new(|| copy::tables(workshop, blueprint, omit));
+        workshop.run(progress, vec![copy, Box::new(|| verify::pages(workshop, blueprint))])?;
+
+        let kept = rows.saturating_sub(omit.messages.len() as u64);
+        let refills = blueprint.indexes.iter().filter(|index| index.is_refilled()).count() as u64;
+        progress.stage("Building the search indexes", (refills > 0).then_some(kept * refills));
+        let mut jobs: Vec<Job<'_>> = Vec::new();
+        jobs.extend(
+            blueprint.indexes.iter().map(|index| Box::new(|| index.build(workshop, blueprint.at_nul)) as Job<'_>),
+        );
+        jobs.push(Box::new(|| verify::rows(workshop, blueprint, omit)));
+        workshop.run(progress, jobs)?;
+
+        progress.stage("Assembling the copy", None);
+        workshop
+            .run(progress, vec![Box::new(|| blueprint.indexes.iter().try_for_each(|index| index.install(workshop)))])?;
+        copy::finish(workshop, blueprint, adjust)?;
+
+        progress.stage("Checking the search indexes", None);
+        let refilled = blueprint.indexes.iter().filter(|index| index.is_refilled());
+        workshop.run(
+            progress,
+            refilled.map(|index| Box::new(|| index.check(workshop, blueprint.at_nul)) as Job<'_>).collect(),
+        )?;
+        Ok(Draft(self))
+    }
+}
+
+impl Draft<'_> {
+    /// Replaces the store's contents with the copy's, and returns the file's new size.
+    ///
+    /// `last_step` runs once nothing but the write itself can still fail.
+    pub(crate) fn write_back(self, last_step: impl FnOnce() -> Result<()>) -> Result<u64> {
+        let Self(mut rebuild) = self;
+        let path = rebuild.workshop.store_path().to_owned();
+        let draft = rebuild.workshop.read_draft()?;
+        let bytes = draft.size_bytes()?;
+        space::require_room(crate::store::folder_of(&path), bytes + bytes / 100)?;
+        require_no_holders(&path, rebuild.held_hint)?;
+        last_step()?;
+        restore(&draft.conn, &mut rebuild.lock, rebuild.progress).map_err(unchanged_if_interrupted).in_file(&path)?;
+        fold_in_wal(&rebuild.lock).in_file(&path)?;
+        drop((draft, rebuild));
+        space::bytes_on_disk(&path)
+    }
+}
+
+/// Names a file that is no store as such, before asking who has it open.
+fn require_no_holders_of_store(path: &Path, hint: &str) -> Result<()> {
+    ReadOnlyStore::open(path)?.schema()?.require_writable()?;
+    require_no_holders(path, hint)
+}
+
+fn lock_exclusively(path: &Path) -> Result<Connection> {
+    drop(Store::open(path)?);
+    let conn = connect(path, Access::Write)?;
+    conn.busy_timeout(LOCK_PATIENCE)?;
+    conn.execute_batch(
+        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON;
+         BEGIN EXCLUSIVE; COMMIT",
+    )?;
+    if conn.is_readonly(rusqlite::MAIN_DB)? {
+        return Err(
+            Error::new(ErrorKind::ReadOnly, "the store is read-only").with_hint("check the permissions of the file")
+        );
+    }
+    // The readers that work beside this connection see the main file alone.
+    fold_in_wal(&conn)?;
+    Ok(conn)
+}
+
+fn fold_in_wal(conn: &Connection) -> Result<()> {
+    match conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        false => Ok(()),
+        true => {
+            Err(Error::new(ErrorKind::Busy, "another connection is reading the store")
+                .with_hint("close it and try again"))
+        }
+    }
+}
+
+/// Dropping the backup before it is done rolls the store back.
+fn restore(draft: &Connection, store: &mut Connection, progress: &dyn Progress) -> Result<()> {
+    progress.stage("Writing the store", Some(draft.query_row("PRAGMA page_count", [], |row| row.get(0))?));
+    let backup = Backup::new(draft, store)?;
+    loop {
+        match backup.step(PAGES_PER_STEP)? {
+            StepResult::Done => return Ok(()),
+            StepResult::More => step(progress, PAGES_PER_STEP as u64)?,
+            _ => return Err(Error::new(ErrorKind::Busy, "the store is locked; nothing was changed")),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The private folder in which a copy is built, and the connections that work there.
+
+use std::fmt::Write as _;
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+
+use crate::error::{ErrorKind, InFile, Result};
+use crate::maintain::shrink::crew::{Crew, Job};
+use crate::progress::Progress;
+use crate::store::{ReadOnlyStore, folder_of};
+
+const DRAFT: &str = "draft.db";
+/// A file that nobody writes meanwhile needs no locks, which is what lets us read a store that we have locked.
+const UNCHANGING: &str = "immutable=1";
+/// A work file is thrown away after any failure, so it needs neither a journal nor syncs.
+const DISPOSABLE: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
+                          PRAGMA foreign_keys = OFF; PRAGMA ignore_check_constraints = ON";
+
+/// Exists only while its store is locked, so whatever it finds in its folder was left by a killed run.
+#[derive(Debug)]
+pub(in crate::maintain::shrink) struct Workshop {
+    store: PathBuf,
+    folder: PathBuf,
+    crew: Crew,
+}
+
+impl Workshop {
+    pub(super) fn open(store: &Path, work_dir: Option<&Path>) -> Result<Self> {
+        let store = store.canonicalize().in_file(store)?;
+        let name = format!(".secateur-work-{}", &blake3::hash(store.as_os_str().as_bytes()).to_hex()[..12]);
+        let parent = work_dir.unwrap_or(folder_of(&store));
+        let folder = parent.canonicalize().in_file(parent)?.join(&name);
+        for leftover in [&folder, &folder_of(&store).join(&name)].into_iter().filter(|folder| folder.exists()) {
+            fs::remove_dir_all(leftover).in_file(leftover)?;
+        }
+        DirBuilder::new().mode(0o700).create(&folder).in_file(parent)?;
+        Ok(Self { store, folder, crew: Crew::default() })
+    }
+
+    pub(super) fn store_path(&self) -> &Path {
+        &self.store
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn draft_path(&self) -> PathBuf {
+        self.folder.join(DRAFT)
+    }
+
+    pub(in crate::maintain::shrink) fn crew(&self) -> &Crew {
+        &self.crew
+    }
+
+    pub(in crate::maintain::shrink) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
+        self.crew.run(progress, jobs).map_err(|error| match error.kind() {
+            ErrorKind::DiskFull | ErrorKind::Io => {
+                error.at(format_args!("building a copy in {}", folder_of(&self.folder).display()))
+            }
+            ErrorKind::Damaged => error.at(self.store.display()),
+            _ => error,
+        })
+    }
+
+    pub(in crate::maintain::shrink) fn read_store(&self) -> Result<ReadOnlyStore> {
+        self.connect(&self.store, UNCHANGING)
+    }
+
+    pub(super) fn read_draft(&self) -> Result<ReadOnlyStore> {
+        self.connect(&self.draft_path(), UNCHANGING)
+    }
+
+    /// For statements that count as writes but change nothing, so that several can run at once.
+    pub(super) fn probe_draft(&self) -> Result<ReadOnlyStore> {
+        self.connect(&self.draft_path(), "nolock=1")
+    }
+
+    /// Opens or creates a work file to write.
+    pub(super) fn write(&self, file: &Path) -> Result<ReadOnlyStore> {
+        let work = self.connect(file, "mode=rwc")?;
+        work.conn.execute_batch(DISPOSABLE)?;
+        Ok(work)
+    }
+
+    fn connect(&self, file: &Path, parameter: &str) -> Result<ReadOnlyStore> {
+        let mut conn = Connection::open(uri(file, parameter))?;
+        self.crew.enlist(&mut conn)?;
+        ReadOnlyStore::on(conn, file)
+    }
+}
+
+/// Makes an unchanging file readable on this connection as `source`.
+pub(super) fn attach_source(conn: &Connection, file: &Path) -> Result<()> {
+    Ok(conn.execute("ATTACH ?1 AS source", [uri(file, UNCHANGING)]).map(drop)?)
+}
+
+fn uri(file: &Path, parameter: &str) -> String {
+    let mut uri = "file:".to_owned();
+    for byte in file.as_os_str().as_bytes() {
+        let _ = write!(uri, "%{byte:02x}");
+    }
+    format!("{uri}?{parameter}")
+}
+
+impl Drop for Workshop {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.folder) {
+            tracing::warn!("{} could not be removed: {error}", self.folder.display());
+        }
+    }
+}

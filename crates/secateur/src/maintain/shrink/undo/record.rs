@@ -1,0 +1,152 @@
+//! Writing an undo file. It repeats no text: each removed row borrows its values from a row that stays.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use rusqlite::Connection;
+use rusqlite::types::ValueRef;
+use tempfile::NamedTempFile;
+
+use super::STORE_ID_KEY;
+use super::file::{self, Batch, Group, Header, Line};
+use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::maintain::shrink::dedupe::Removal;
+use crate::store::cell::Cell;
+use crate::store::schema::quoted_list;
+use crate::store::{ReadOnlyStore, beside, folder_of, meta, now, random_hex, set_meta, sync_folder};
+
+/// Hermes rewrites these on a row that stays, so a removed row keeps its own.
+const NEVER_BORROWED: [&str; 8] = [
+    "active",
+    "compacted",
+    "display_identity",
+    "display_order",
+    "display_metadata",
+    "message_uid",
+    "tool_call_uid",
+    "tool_call_uids",
+];
+/// One batch is one transaction of an undo beside a running Hermes.
+const BATCH_ROWS: usize = 400;
+
+/// An undo file in the making. It has its name only once it is complete and synced.
+pub(in crate::maintain::shrink) struct Recorder {
+    store: PathBuf,
+    store_id: String,
+    columns: Vec<String>,
+    /// The draft, and the number of rows in it.
+    draft: Mutex<(NamedTempFile, u64)>,
+}
+
+impl Recorder {
+    pub(in crate::maintain::shrink) fn begin(store: &ReadOnlyStore) -> Result<Self> {
+        let path = std::path::absolute(store.path())?;
+        let (folder, name) = (folder_of(&path), path.file_name().unwrap_or_default().to_string_lossy());
+        let prefix = format!(".{name}.undo-draft-");
+        for file in std::fs::read_dir(folder).in_file(folder)?.flatten() {
+            let is_draft = file.file_name().to_string_lossy().starts_with(&prefix);
+            if is_draft && std::fs::File::open(file.path()).is_ok_and(|abandoned| abandoned.try_lock().is_ok()) {
+                std::fs::remove_file(file.path()).in_file(&file.path())?;
+            }
+        }
+        let owner_only = std::fs::Permissions::from_mode(0o600);
+        let mut draft =
+            tempfile::Builder::new().prefix(&prefix).permissions(owner_only).tempfile_in(folder).in_file(folder)?;
+        draft.as_file().lock().in_file(folder)?;
+
+        let store_id = meta(&store.conn, STORE_ID_KEY)?.unwrap_or_else(random_hex);
+        let columns: Vec<_> = store.schema()?.message_columns.iter().filter(|name| *name != "id").cloned().collect();
+        let header = Line::Header(Header { store_id: store_id.clone(), created_at: now(), columns: columns.clone() });
+        draft.write_all(&[file::opening().into_bytes(), header.to_frame()?].concat()).in_file(folder)?;
+        Ok(Self { store: path, store_id, columns, draft: Mutex::new((draft, 0)) })
+    }
+
+    /// Gives the store the id by which this file will know it.
+    pub(in crate::maintain::shrink) fn mark_store(&self, conn: &Connection) -> Result<()> {
+        match meta(conn, STORE_ID_KEY)? {
+            None => set_meta(conn, STORE_ID_KEY, &self.store_id),
+            Some(id) if id == self.store_id => Ok(()),
+            Some(_) => Err(Error::new(ErrorKind::Busy, "another dedupe is at work on this store; nothing was changed")
+                .with_hint("let it finish")),
+        }
+    }
+
+    pub(in crate::maintain::shrink) fn record(
+        &self,
+        store: &ReadOnlyStore,
+        session: &Cell,
+        removals: &[Removal],
+    ) -> Result<()> {
+        let mut removals = removals.to_vec();
+        removals.sort_by_key(|removal| removal.survivor);
+        for removals in removals.chunks(BATCH_ROWS) {
+            let mut groups = Vec::new();
+            for copies in removals.chunk_by(|one, other| one.survivor == other.survivor) {
+                self.add_groups(store, copies, &mut groups)?;
+            }
+            self.append(&Line::Batch(Batch { session: session.into(), groups }), removals.len() as u64)?;
+        }
+        Ok(())
+    }
+
+    /// A value is borrowed only if it is the survivor's byte for byte, so the file is exact whatever the plan says.
+    fn add_groups(&self, store: &ReadOnlyStore, copies: &[Removal], groups: &mut Vec<Group>) -> Result<()> {
+        let select = format!("SELECT {} FROM messages WHERE id = ?1", quoted_list(&self.columns));
+        let (mut select, width, survivor_id) =
+            (store.conn.prepare_cached(&select)?, self.columns.len(), copies[0].survivor);
+        let survivor: Vec<Cell> = select.query_row([survivor_id], |row| (0..width).map(|at| row.get(at)).collect())?;
+        let may_borrow: Vec<bool> = self.columns.iter().map(|name| !NEVER_BORROWED.contains(&name.as_str())).collect();
+        let (first_group, mut previous) = (groups.len(), Vec::new());
+        for copy in copies {
+            let mut found = select.query([copy.id])?;
+            let row = found.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+            let values = (0..width).map(|at| row.get_ref(at)).collect::<Result<Vec<_>, _>>()?;
+            let is_borrowed =
+                |at: &usize| may_borrow[*at] && values[*at] != ValueRef::Null && values[*at] == survivor[*at].as_ref();
+            let borrowed: Vec<usize> = (0..width).filter(is_borrowed).collect();
+            if groups[first_group..].last().is_none_or(|group| group.borrowed != borrowed) {
+                let digest = file::digest(borrowed.iter().map(|&at| values[at]));
+                groups.push(Group { survivor: survivor_id, borrowed: borrowed.clone(), digest, rows: Vec::new() });
+                previous = vec![Cell::Null; width];
+            }
+            let mut changed = BTreeMap::new();
+            for at in (0..width).filter(|at| !borrowed.contains(at)) {
+                if previous[at].as_ref() != values[at] {
+                    previous[at] = values[at].into();
+                    changed.insert(at, (&previous[at]).into());
+                }
+            }
+            groups.last_mut().into_iter().for_each(|group| group.rows.push((copy.id, std::mem::take(&mut changed))));
+        }
+        Ok(())
+    }
+
+    fn append(&self, line: &Line, rows: u64) -> Result<()> {
+        let frame = line.to_frame()?;
+        let mut draft = self.draft.lock().unwrap_or_else(PoisonError::into_inner);
+        draft.1 += rows;
+        draft.0.as_file().write_all(&frame).map_err(|error| Error::from(error).at("writing the undo file"))
+    }
+
+    /// Syncs the file and gives it a name that no other file has.
+    pub(in crate::maintain::shrink) fn publish(self) -> Result<PathBuf> {
+        let rows = self.draft.lock().unwrap_or_else(PoisonError::into_inner).1;
+        self.append(&Line::End { rows }, 0)?;
+        let (mut draft, _) = self.draft.into_inner().unwrap_or_else(PoisonError::into_inner);
+        draft.as_file().sync_all().in_file(draft.path())?;
+        let stem = format!(".dedupe-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+        let mut path = beside(&self.store, &format!("{stem}.undo"));
+        for number in 2.. {
+            match draft.persist_noclobber(&path) {
+                Ok(_) => break,
+                Err(taken) if taken.error.kind() == std::io::ErrorKind::AlreadyExists => draft = taken.file,
+                Err(failure) => return Err(failure.error).in_file(&path),
+            }
+            path = beside(&self.store, &format!("{stem}-{number}.undo"));
+        }
+        sync_folder(&path).map(|()| path)
+    }
+}
