@@ -86,6 +86,14 @@ fn chinese_words_of_any_length_are_found_in_text_parts_and_arguments() {
 }
 
 #[test]
+fn escaped_text_is_found_in_any_letter_case() {
+    let result =
+        Message::tool_result("call", r#"{"output": "\u041f\u0440\u0438\u0432\u0435\u0442 \ud83d\ude00 \u003c="}"#);
+    let scratch = Scratch::with(&[result]);
+    assert_eq!(["привет", "😀", "<="].map(|query| scratch.search(query).len()), [1; 3]);
+}
+
+#[test]
 fn words_that_the_index_cannot_see_are_found_beside_those_that_it_can() {
     let deep = Message::tool_result("a", body("top", 50_000) + "needle");
     let after_escape = Message::tool_result("b", json!({"output": "first\nneedle"}).to_string());

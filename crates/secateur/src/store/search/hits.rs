@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 
 use serde::Serialize;
 
@@ -54,10 +55,11 @@ pub(crate) struct Hits<'a> {
 #[derive(Default)]
 struct Found {
     hits: Vec<Hit>,
-    messages: HashSet<blake3::Hash>,
+    messages: HashSet<(u64, u64)>,
     /// The calls whose stub, and those whose body, is among the hits.
-    stubs: HashSet<blake3::Hash>,
-    bodies: HashSet<blake3::Hash>,
+    stubs: HashSet<u64>,
+    bodies: HashSet<u64>,
+    digest: RandomState,
 }
 
 impl<'a> Hits<'a> {
@@ -75,6 +77,9 @@ impl<'a> Hits<'a> {
 
     /// Adds the row if it answers the query. `vouched` says that an index has already found so.
     pub(crate) fn offer(&mut self, row: &Candidate<'_>, vouched: bool) {
+        let is_result = row.role == b"tool";
+        let is_stub =
+            is_result && row.content.starts_with(b"[") && str::from_utf8(row.content).is_ok_and(prune::is_stub);
         let (body, calls) = (readable_body(row.content), unescaped(row.tool_calls));
         let texts = [&*body, &*calls, row.tool_name];
         // An index also holds the keys and images of a list of parts.
@@ -84,8 +89,6 @@ impl<'a> Hits<'a> {
             Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,
             _ => return,
         };
-        let is_result = row.role == b"tool";
-        let is_stub = is_result && str::from_utf8(row.content).is_ok_and(prune::is_stub);
         if found.hits.len() < self.limit && found.is_new(row, is_stub) {
             found.hits.push(Hit {
                 session_id: String::from_utf8_lossy(row.session_id).into_owned(),
@@ -107,16 +110,11 @@ impl<'a> Hits<'a> {
 impl Found {
     /// Copies keep their timestamp, and a stub also keeps the call id of its body. Hermes trims the copies' text.
     fn is_new(&mut self, row: &Candidate<'_>, is_stub: bool) -> bool {
-        let mut hasher = blake3::Hasher::new();
-        let timestamp = row.timestamp.unwrap_or_default().to_le_bytes();
-        for part in [row.session_id, row.role, row.tool_call_id, &timestamp] {
-            hasher.update(part).update(&[0xff]);
-        }
-        let call = hasher.finalize();
+        let call = self.digest.hash_one((row.session_id, row.role, row.tool_call_id, row.timestamp.map(f64::to_bits)));
         if is_stub {
             return !self.bodies.contains(&call) && self.stubs.insert(call);
         }
-        let message = hasher.update(row.content.trim_ascii()).update(first_call(row.tool_calls)).finalize();
+        let message = (call, self.digest.hash_one((row.content.trim_ascii(), first_call(row.tool_calls))));
         self.bodies.insert(call);
         self.messages.insert(message) && !self.stubs.remove(&call)
     }

@@ -1,6 +1,7 @@
 //! What the user typed, as terms to find. No character in it is syntax but a pair of quotes and a final `*`.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -11,14 +12,14 @@ const SNIPPET_CONTEXT_CHARS: usize = 70;
 
 pub(crate) struct Query {
     terms: Vec<Term>,
-    /// The longest run of ASCII letters and digits in each term that has one. JSON does not escape those.
-    plain_runs: Vec<Regex>,
 }
 
 struct Term {
     text: String,
     is_prefix: bool,
     pattern: Regex,
+    /// Compiled only if it comes to a scan.
+    trace: OnceLock<Option<Regex>>,
 }
 
 /// How well a text answers a query.
@@ -44,6 +45,19 @@ fn in_any_case(pattern: &str) -> Result<Regex> {
     RegexBuilder::new(pattern).case_insensitive(true).build().map_err(|error| Error::invalid(error.to_string()))
 }
 
+/// What a term leaves in stored bytes even inside JSON: its longest run of ASCII letters and digits, or else its
+/// first character, plain or escaped.
+fn trace_of(term: &str) -> String {
+    match term.split(|c: char| !c.is_ascii_alphanumeric()).max_by_key(|run| run.len()).unwrap_or_default() {
+        "" => {
+            let spellings = |c: char| format!(r"\x{{{:x}}}|\\u{:04x}", u32::from(c), c.encode_utf16(&mut [0; 2])[0]);
+            let cases = term.chars().take(1).flat_map(|c| c.to_lowercase().chain(c.to_uppercase()).chain([c]));
+            cases.map(spellings).collect::<Vec<_>>().join("|")
+        }
+        run => format!("(?-u){run}"),
+    }
+}
+
 impl Query {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         if text.chars().nth(MAX_QUERY_CHARS).is_some() {
@@ -64,19 +78,15 @@ impl Query {
         if terms.is_empty() {
             return Err(Error::invalid("the query is empty").with_hint("give one or more words to find"));
         }
-        let runs = terms.iter().filter_map(|term| {
-            term.text
-                .split(|c: char| !c.is_ascii_alphanumeric())
-                .filter(|run| !run.is_empty())
-                .max_by_key(|run| run.len())
-        });
-        let plain_runs = runs.map(|run| in_any_case(&format!("(?-u){run}"))).collect::<Result<_>>()?;
-        Ok(Self { terms, plain_runs })
+        Ok(Self { terms })
     }
 
     /// Rules out most rows by their stored bytes, with no decoding.
     pub(crate) fn may_fit(&self, stored: &[&[u8]]) -> bool {
-        self.plain_runs.iter().all(|run| stored.iter().any(|bytes| run.is_match(bytes)))
+        self.terms.iter().all(|term| {
+            let trace = term.trace.get_or_init(|| in_any_case(&trace_of(&term.text)).ok());
+            trace.as_ref().is_none_or(|trace| stored.iter().any(|bytes| trace.is_match(bytes)))
+        })
     }
 
     /// An FTS5 query for the terms that the word index can look up, if there are any.
@@ -139,7 +149,7 @@ impl Query {
 impl Term {
     fn new(text: &str, is_prefix: bool) -> Result<Self> {
         let source = text.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"(?-u:\s)+");
-        Ok(Self { text: text.to_owned(), is_prefix, pattern: in_any_case(&source)? })
+        Ok(Self { text: text.to_owned(), is_prefix, pattern: in_any_case(&source)?, trace: OnceLock::new() })
     }
 
     fn is_indexable(&self) -> bool {
