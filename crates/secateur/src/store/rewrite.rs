@@ -66,11 +66,9 @@ impl Tx<'_> {
             return Err(error);
         }
 
-        // Twins first and edits after: the search index flushes whenever the ids that it is given stop rising.
-        let mut changed: Vec<_> = edits.iter().filter(|(changes, _)| !changes.is_empty()).collect();
-        changed.sort_by_key(|(_, stored)| stored.id);
-        changed.iter().try_for_each(|(_, stored)| self.insert_twin(stored))?;
-        changed.iter().try_for_each(|(changes, stored)| self.update_row(stored.id, changes))?;
+        let changed: Vec<_> = edits.iter().filter(|(changes, _)| !changes.is_empty()).collect();
+        self.insert_twins(changed.iter().map(|(_, stored)| stored))?;
+        self.update_rows(changed.iter().map(|(changes, stored)| (stored.id, changes)))?;
         self.patch_model_config(session_id, patch)?;
 
         let written = changed.len() as u64;

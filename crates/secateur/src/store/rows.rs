@@ -2,6 +2,7 @@
 
 use rusqlite::types::ToSql;
 use rusqlite::{Params, params_from_iter};
+use serde_json::json;
 
 use super::cell::Cell;
 use super::row::Row;
@@ -133,6 +134,12 @@ impl Tx<'_> {
 
     /// Inserts a copy of a row, unknown columns included, but for `changes` and the two display columns.
     pub(crate) fn copy_row(&self, id: MessageId, changes: &Changes) -> Result<MessageId> {
+        self.copy_rows(&[id], changes)?;
+        Ok(MessageId(self.conn.last_insert_rowid()))
+    }
+
+    /// As [`Tx::copy_row`], in id order. It is one statement, as each statement adds a segment to the search index.
+    pub(super) fn copy_rows(&self, ids: &[MessageId], changes: &Changes) -> Result<()> {
         self.prepare_for(changes)?;
         let schema = self.schema()?;
         let is_copied = |name: &&String| !matches!(name.as_str(), "id" | "display_identity" | "display_order");
@@ -142,24 +149,38 @@ impl Tx<'_> {
         };
         let (names, sources): (Vec<_>, Vec<_>) =
             schema.message_columns.iter().filter(is_copied).map(|name| (quoted(name), source(name))).unzip();
-        let (names, sources) = (names.join(", "), sources.join(", "));
-        self.run_on_row(
-            &format!("INSERT INTO messages ({names}) SELECT {sources} FROM messages WHERE id = ?1"),
-            id,
-            changes,
-        )?;
-        Ok(MessageId(self.conn.last_insert_rowid()))
+        let sql = format!(
+            "INSERT INTO messages ({}) SELECT {} FROM messages WHERE id IN (SELECT value FROM json_each(?1)) ORDER BY id",
+            names.join(", "),
+            sources.join(", ")
+        );
+        self.run(&sql, json!(ids).to_string().into(), changes)
     }
 
     pub(crate) fn update_row(&self, id: MessageId, changes: &Changes) -> Result<()> {
         self.prepare_for(changes)?;
         let sets: Vec<_> = changes.iter().enumerate().map(|(at, (name, _))| format!("{name} = ?{}", at + 2)).collect();
-        self.run_on_row(&format!("UPDATE messages SET {} WHERE id = ?1", sets.join(", ")), id, changes)
+        self.run(&format!("UPDATE messages SET {} WHERE id = ?1", sets.join(", ")), Cell::Integer(id.0), changes)
     }
 
-    fn run_on_row(&self, sql: &str, id: MessageId, changes: &Changes) -> Result<()> {
-        let id = Cell::Integer(id.0);
-        let values = [&id].into_iter().chain(changes.iter().map(|(_, cell)| cell));
+    /// As [`Tx::update_row`] for each. The rows that only get a plain text body share one statement.
+    pub(super) fn update_rows<'a>(&self, edits: impl Iterator<Item = (MessageId, &'a Changes)>) -> Result<()> {
+        let mut bodies = Vec::new();
+        for (id, changes) in edits {
+            let only_body = if let [("content", Cell::Text(body))] = changes.as_slice() { Some(body) } else { None };
+            match only_body.and_then(|body| str::from_utf8(body).ok()).filter(|text| !text.contains('\0')) {
+                Some(text) => bodies.push((id, text)),
+                None => self.update_row(id, changes)?,
+            }
+        }
+        let sql = "UPDATE messages SET content = edit.value ->> 1 FROM json_each(?1) AS edit
+                   WHERE messages.id = edit.value ->> 0";
+        self.run(sql, json!(bodies).to_string().into(), &Changes::new())
+    }
+
+    /// `rows` is `?1`, and the changed values follow it.
+    fn run(&self, sql: &str, rows: Cell, changes: &Changes) -> Result<()> {
+        let values = [&rows].into_iter().chain(changes.iter().map(|(_, cell)| cell));
         Ok(self.conn.prepare_cached(sql)?.execute(params_from_iter(values)).map(drop)?)
     }
 

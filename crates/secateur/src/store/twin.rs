@@ -1,6 +1,7 @@
 //! The twin: the archived copy that keeps a row's full body searchable once the live row holds a stub.
 
-use super::cell::Cell;
+use std::collections::BTreeMap;
+
 use super::row::Row;
 use super::rows::{RowState, StoredRow};
 use super::{ReadOnlyStore, Tx};
@@ -13,15 +14,23 @@ pub(crate) fn is_model_only(row: &Row) -> bool {
     row.metadata().get(MODEL_ONLY) == Some("true")
 }
 
+fn twin_metadata(of: &Row) -> Option<String> {
+    let mut metadata = of.metadata();
+    metadata.set(MODEL_ONLY, "true".into());
+    // The live row keeps its reactions; a second copy would be delivered to the agent again.
+    metadata.remove("reactions");
+    metadata.to_stored()
+}
+
 impl Tx<'_> {
-    pub(super) fn insert_twin(&self, of: &StoredRow) -> Result<()> {
-        let mut metadata = of.row.metadata();
-        metadata.set(MODEL_ONLY, "true".into());
-        // The live row keeps its reactions; a second copy would be delivered to the agent again.
-        metadata.remove("reactions");
-        let mut changes = RowState::Archived.flags();
-        changes.push(("display_metadata", Cell::from(metadata.to_stored())));
-        self.copy_row(of.id, &changes).map(drop)
+    pub(super) fn insert_twins<'a>(&self, of: impl Iterator<Item = &'a StoredRow>) -> Result<()> {
+        let mut by_metadata: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        of.for_each(|stored| by_metadata.entry(twin_metadata(&stored.row)).or_default().push(stored.id));
+        by_metadata.into_iter().try_for_each(|(metadata, ids)| {
+            let mut changes = RowState::Archived.flags();
+            changes.push(("display_metadata", metadata.into()));
+            self.copy_rows(&ids, &changes)
+        })
     }
 }
 

@@ -272,6 +272,18 @@ fn an_edit_that_lands_while_the_fallback_waits_for_the_lock_is_caught() {
 }
 
 #[test]
+fn a_replacement_of_any_kind_is_stored_as_it_is() {
+    let mut scratch = Scratch::with(&history());
+    let bodies = [json!(""), json!("5"), json!("[1] \"é😀\\u0041\r\n"), json!("a\0b"), json!([image()]), json!(null)];
+    let replace =
+        |(original, body): (Message, &serde_json::Value)| (original.clone(), original.with("content", body.clone()));
+    let changes: Vec<_> = scratch.live().into_iter().skip(2).step_by(2).zip(&bodies).map(replace).collect();
+    assert_eq!(scratch.store.rewrite_pruned_rows(SESSION, &changes, &patch(json!({}))).unwrap(), 6);
+    assert!(scratch.live().iter().skip(2).step_by(2).take(6).map(Message::content).eq(&bodies));
+    scratch.assert_sound();
+}
+
+#[test]
 fn a_commit_can_be_repeated() {
     let mut scratch = Scratch::with(&history());
     let changes = [shortened(&scratch.live()[2])];
