@@ -50,7 +50,9 @@ def test_hermes_opens_our_store_quietly_and_replays_searches_and_appends(hermes,
     assert [line for line in warnings if "linked SQLite" not in line] == [], "Hermes warns of more than its own SQLite"
     assert query(db, INDEX_SEGMENTS) == segments, "the indexes were rebuilt"
 
-    [(twin, body)] = query(db, "SELECT id, content FROM messages WHERE active = 0 ORDER BY length(content) DESC LIMIT 1")
+    [(twin, body)] = query(
+        db, "SELECT id, content FROM messages WHERE active = 0 ORDER BY length(content) DESC LIMIT 1"
+    )
     word = max((word for word in body[:4000].split() if word.isalpha()), key=len)
     code = """
         found = [hit["id"] for hit in db.search_messages(word, limit=1000)]
