@@ -1,1 +1,8 @@
 //! Dedupe, undo and optimize.
+
+mod dedupe;
+mod histories;
+mod model;
+mod optimize;
+mod refusals;
+mod undo;

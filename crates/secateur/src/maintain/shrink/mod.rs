@@ -5,6 +5,7 @@ mod dedupe;
 mod optimize;
 pub(crate) mod pace;
 pub(crate) mod rebuild;
+mod soundness;
 pub(crate) mod space;
 mod storage;
 mod undo;

@@ -11,6 +11,7 @@ use super::{DedupeOptions, DedupeReport, Planner, Preparation};
 use crate::error::{ErrorKind, InFile, Result};
 use crate::maintain::shrink::crew::unchanged_if_interrupted;
 use crate::maintain::shrink::pace::Pace;
+use crate::maintain::shrink::soundness::require_sound_pages;
 use crate::maintain::shrink::undo::{self, Recorder};
 use crate::progress::Progress;
 use crate::store::rows::RowState;
@@ -30,9 +31,11 @@ pub(super) fn dedupe(
     let mut store = Store::open(path)?;
     store.schema()?.require_no_message_referrers()?;
     let preparation = Preparation { planner, options, undo: Recorder::begin(&store)? };
+    let (mut plans, mut pace) = (Vec::new(), Pace::new(progress));
+    progress.stage("Checking the pages", None);
+    require_sound_pages(&store, || pace.let_writers_commit(&store)).in_file(path)?;
     let (sessions, rows) = sessions_by_size(&store).in_file(path)?;
     progress.stage("Finding and proving the copies", Some(2 * rows));
-    let (mut plans, mut pace) = (Vec::new(), Pace::new(progress));
     for session in &sessions {
         pace.let_writers_commit(&store)?;
         plans.push(preparation.prepare(&store, session, progress).map_err(unchanged_if_interrupted)?);

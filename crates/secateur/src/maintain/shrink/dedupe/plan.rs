@@ -45,6 +45,8 @@ pub struct SessionCopies {
     /// What it holds.
     #[serde(flatten)]
     pub copies: Copies,
+    #[serde(skip)]
+    pub(crate) removed_ids: Vec<i64>,
 }
 
 /// Finds the copies in a store, session by session, and changes nothing.
@@ -68,7 +70,8 @@ pub(super) fn sessions_by_size(store: &ReadOnlyStore) -> Result<(Vec<Cell>, u64)
 
 impl SessionPlan {
     pub(super) fn summary(&self) -> SessionCopies {
-        SessionCopies { session_id: self.name(), copies: self.copies }
+        let removed_ids = self.removals.iter().map(|removal| removal.id).collect();
+        SessionCopies { session_id: self.name(), copies: self.copies, removed_ids }
     }
 }
 

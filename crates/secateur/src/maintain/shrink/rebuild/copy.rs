@@ -29,8 +29,6 @@ pub(super) struct Object {
 /// What the draft will contain.
 pub(super) struct Blueprint {
     objects: Vec<Object>,
-    /// Every table of the store that has pages.
-    pub(super) stored_tables: Vec<String>,
     pub(super) indexes: Vec<SearchIndex>,
     pub(super) at_nul: AtNul,
     treatment: Treatment,
@@ -51,14 +49,13 @@ impl Blueprint {
             })
         };
         let mut objects: Vec<Object> = listing.query_map([], object)?.collect::<Result<_, _>>()?;
-        let stored_tables = objects.iter().filter(|it| it.is_stored_table()).map(|it| it.name.clone()).collect();
         match treatment {
             Treatment::Merge => {}
             Treatment::Refill => require_removable_rows(store, &objects)?,
             Treatment::Replace => objects.retain(|object| !search_indexes::is_part(&object.name)),
         }
         let indexes = SearchIndex::all(store, treatment)?;
-        Ok(Self { objects, stored_tables, indexes, at_nul: store.settle_trigram()?, treatment })
+        Ok(Self { objects, indexes, at_nul: store.settle_trigram()?, treatment })
     }
 
     /// The tables whose rows are copied. The search indexes are built apart.

@@ -17,6 +17,7 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
 use super::crew::{Job, unchanged_if_interrupted};
+use super::soundness::require_sound_pages;
 use super::space;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::maintain::holders::require_no_holders;
@@ -123,7 +124,7 @@ impl<'a> Rebuild<'a> {
 
         progress.stage("Copying the rows", Some(rows));
         let copy: Job<'_> = Box::new(|| copy::tables(workshop, blueprint, omit));
-        workshop.run(progress, vec![copy, Box::new(|| verify::pages(workshop, blueprint))])?;
+        workshop.run(progress, vec![copy, Box::new(|| require_sound_pages(&workshop.read_store()?, || Ok(())))])?;
 
         let kept = rows.saturating_sub(omit.messages.len() as u64);
         let refills = blueprint.indexes.iter().filter(|index| index.is_refilled()).count() as u64;

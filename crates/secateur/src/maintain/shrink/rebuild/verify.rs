@@ -1,4 +1,4 @@
-//! Checking that the store was sound, and that the draft holds its rows exactly.
+//! Checking that the draft holds the store's rows exactly.
 
 use std::sync::Arc;
 
@@ -7,26 +7,6 @@ use super::copy::{Blueprint, column_list, define_filters, select_kept};
 use super::workshop::Workshop;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::schema::quoted;
-
-/// A copy of a damaged store would look healthy, and so hide what was lost.
-pub(super) fn pages(workshop: &Workshop, blueprint: &Blueprint) -> Result<()> {
-    let store = workshop.read_store()?;
-    store.conn.execute_batch("PRAGMA ignore_check_constraints = ON")?;
-    // Table by table, since a check of the whole file also tokenizes all text. `sqlite_schema` covers the free list.
-    for table in blueprint.stored_tables.iter().map(String::as_str).chain(["sqlite_schema"]) {
-        let finding: String =
-            store.conn.query_row(&format!("PRAGMA quick_check({})", quoted(table)), [], |row| row.get(0))?;
-        if finding != "ok" {
-            let finding = finding.lines().find(|line| !line.starts_with("***")).unwrap_or_default();
-            return Err(Error::new(
-                ErrorKind::Damaged,
-                format!("the table {table:?} is damaged ({finding}); nothing was changed"),
-            )
-            .with_hint("`secateur sessions check` lists the damage; keep a copy of the file"));
-        }
-    }
-    Ok(())
-}
 
 /// Compares every kept row of every table, value by value.
 pub(super) fn rows(workshop: &Workshop, blueprint: &Blueprint, omit: &Arc<Omit>) -> Result<()> {

@@ -1,0 +1,26 @@
+//! Refusing a damaged store. A copy of one would look healthy and hide what was lost, and edits would spread the damage.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::ReadOnlyStore;
+use crate::store::schema::quoted;
+
+/// Checks every page. `between_tables` runs while no lock is held.
+pub(super) fn require_sound_pages(store: &ReadOnlyStore, mut between_tables: impl FnMut() -> Result<()>) -> Result<()> {
+    let mut listing = store.conn.prepare("SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0")?;
+    let tables: Vec<String> = listing.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    // Table by table, since a check of the whole file also tokenizes all text. `sqlite_schema` covers the free list.
+    for table in tables.iter().map(String::as_str).chain(["sqlite_schema"]) {
+        let finding: String =
+            store.conn.query_row(&format!("PRAGMA quick_check({})", quoted(table)), [], |row| row.get(0))?;
+        if finding != "ok" {
+            let finding = finding.lines().find(|line| !line.starts_with("***")).unwrap_or_default();
+            return Err(Error::new(
+                ErrorKind::Damaged,
+                format!("the table {table:?} is damaged ({finding}); nothing was changed"),
+            )
+            .with_hint("`secateur sessions check` lists the damage; keep a copy of the file"));
+        }
+        between_tables()?;
+    }
+    Ok(())
+}
