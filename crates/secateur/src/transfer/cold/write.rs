@@ -1,0 +1,275 @@
+//! Changing a cold file: records are appended and synced, then the header is pointed at a new index.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::ops::Deref;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use super::index::{Entries, Entry, Root};
+use super::record::{Appender, Digest, HEADER_BYTES, Kind, Link, write_header};
+use super::session::{Frozen, FrozenSession, Manifest, encode_row};
+use super::{ColdFile, path_for};
+use crate::error::{ErrorKind, InFile, Result};
+use crate::store::cell::Cell;
+use crate::store::open::Access;
+use crate::store::{folder_of, sync_folder};
+use crate::transfer::draft::Draft;
+use crate::transfer::tables::{MESSAGES, Table};
+
+const BLOCK_BYTES: usize = 2 << 20;
+
+/// A cold file held for writing. What is not committed when it is dropped is taken back.
+pub(in crate::transfer) struct ColdWriter {
+    cold: ColdFile,
+    entries: Entries,
+    /// The entries that were removed or replaced since the last commit.
+    given_up: Vec<Entry>,
+    committed_end: u64,
+    appender: Appender,
+    /// The shared values, each with whether it has been seen to be sound. Read when first needed.
+    values: Option<HashMap<Digest, (Link, bool)>>,
+}
+
+/// A session on its way into the file.
+pub(in crate::transfer) struct SessionWriter<'a> {
+    writer: &'a mut ColdWriter,
+    manifest: Manifest,
+    positions: HashMap<Digest, u32>,
+    /// The unwritten rows of the head, and those of the messages.
+    blocks: [Vec<u8>; 2],
+}
+
+impl ColdWriter {
+    /// Opens the store's cold file if it has one, and finishes what a killed writer left undone.
+    pub(in crate::transfer) fn open(store: &Path) -> Result<Option<Self>> {
+        let path = path_for(store);
+        Draft::clear_beside(&path);
+        ColdFile::open_for(&path, Access::Write)?.map(|cold| Self::resume(cold).in_file(&path)).transpose()
+    }
+
+    pub(in crate::transfer) fn open_or_create(store: &Path) -> Result<Self> {
+        let path = path_for(store);
+        loop {
+            if let Some(writer) = Self::open(store)? {
+                return Ok(writer);
+            }
+            let draft = Draft::beside(&path)?;
+            let file = create_like(&draft, &fs::metadata(store).in_file(store)?).in_file(&path)?;
+            seal(&file, &mut Appender::at(HEADER_BYTES)?, &Entries::new(), &mut Root::default()).in_file(&path)?;
+            match draft.publish("cold", &path, false) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
+    fn resume(cold: ColdFile) -> Result<Self> {
+        let entries = cold.entries("")?.into_iter().map(|entry| (entry.session.id.clone(), entry)).collect();
+        let mut end = cold.file.metadata()?.len().max(HEADER_BYTES);
+        if let Some((link, root)) = cold.root.as_ref().filter(|_| cold.salvage.get().is_none()) {
+            end = link.end();
+            cold.file.set_len(end)?;
+            erase(&cold.file, &root.erase, end)?;
+        }
+        Ok(Self { cold, entries, given_up: Vec::new(), committed_end: end, appender: Appender::at(end)?, values: None })
+    }
+
+    pub(in crate::transfer) fn has_uncommitted(&self) -> bool {
+        self.appender.end > self.committed_end
+    }
+
+    pub(in crate::transfer) fn get(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(id)
+    }
+
+    pub(in crate::transfer) fn begin(&mut self, tables: &[Table]) -> SessionWriter<'_> {
+        let manifest = Manifest { tables: tables.to_vec(), ..Manifest::default() };
+        SessionWriter { writer: self, manifest, positions: HashMap::new(), blocks: Default::default() }
+    }
+
+    /// Removes sessions and overwrites every record that no other session needs.
+    pub(in crate::transfer) fn remove(&mut self, ids: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        self.given_up.extend(ids.into_iter().filter_map(|id| self.entries.remove(id.as_ref())));
+        if self.given_up.is_empty() { Ok(()) } else { self.commit() }
+    }
+
+    /// Makes what was added and removed durable, all at once.
+    pub(in crate::transfer) fn commit(&mut self) -> Result<()> {
+        let path = self.path.clone();
+        self.try_commit().in_file(&path)
+    }
+
+    fn try_commit(&mut self) -> Result<()> {
+        let mut root = Root { remains: self.has_remains(), ..Root::default() };
+        if let Some((link, old)) = &self.cold.root {
+            root.erase.extend(old.pages.iter().map(|(_, page)| *page).chain([*link]));
+        }
+        root.erase.extend(self.cold.salvage.get().iter().flat_map(|(_, salvage)| &salvage.pages));
+        let mut is_wasteful = false;
+        if !self.given_up.is_empty() {
+            let (kept, all_known) = self.records_of(self.entries.values());
+            let (spent, all_erased) = self.records_of(&self.given_up);
+            root.erase.extend(spent.difference(&kept));
+            let kept_bytes: u64 = kept.iter().map(|link| u64::from(link.len)).sum();
+            is_wasteful = all_known && !root.remains && (!all_erased || kept_bytes < self.appender.end / 4 * 3);
+        }
+        let link = root.write(&self.entries, &self.cold.file, &mut self.appender)?;
+        self.cold.file.sync_all()?;
+        // From here on the header may name the new index, so nothing before its end may be cut off.
+        self.committed_end = link.end();
+        write_header(&self.cold.file, link)?;
+        self.cold.file.sync_all()?;
+        erase(&self.cold.file, &root.erase, link.at)?;
+        (self.cold.root, self.cold.salvage, self.values) = (Some((link, root)), Default::default(), None);
+        self.given_up.clear();
+        if is_wasteful && let Err(error) = self.compact() {
+            tracing::warn!("{} keeps its size for now: {error}", self.path.display());
+        }
+        forget_cached_pages(&self.cold.file);
+        Ok(())
+    }
+
+    /// The records of these sessions, and whether every manifest could be read.
+    fn records_of<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> (HashSet<Link>, bool) {
+        let (mut records, mut all_known) = (HashSet::new(), true);
+        for entry in entries {
+            records.insert(entry.manifest);
+            match Frozen::read(&self.file, entry.manifest) {
+                Ok(frozen) => records.extend(frozen.manifest.parts()),
+                Err(_) => all_known = false,
+            }
+        }
+        (records, all_known)
+    }
+
+    /// Copies the records in use to a new file, which then takes the name of this one.
+    fn compact(&mut self) -> Result<()> {
+        let target = self.path.canonicalize()?;
+        let draft = Draft::beside(&target)?;
+        let file = create_like(&draft, &self.file.metadata()?)?;
+        file.lock()?;
+        let (mut appender, mut moved, mut entries) =
+            (Appender::at(HEADER_BYTES)?, HashMap::new(), self.entries.clone());
+        for entry in entries.values_mut() {
+            let mut manifest = Frozen::read(&self.file, entry.manifest)?.manifest;
+            for link in manifest.head.iter_mut().chain(&mut manifest.messages).chain(&mut manifest.values) {
+                if !moved.contains_key(link) {
+                    moved.insert(*link, appender.add_packed(&file, &link.read_packed(&self.file)?)?);
+                }
+                *link = moved[link];
+            }
+            entry.manifest = appender.add_json(&file, Kind::Session, &manifest)?;
+        }
+        let mut root = Root::default();
+        let link = seal(&file, &mut appender, &entries, &mut root)?;
+        file.sync_all()?;
+        fs::rename(draft.path("cold"), &target)?;
+        (self.cold.file, self.cold.root) = (file, Some((link, root)));
+        (self.entries, self.committed_end, self.appender) = (entries, link.end(), appender);
+        sync_folder(&target)
+    }
+
+    /// The record of a large value. One that is already in the file is used only after it has been read.
+    fn share(&mut self, digest: Digest, value: &[u8]) -> Result<Link> {
+        let file = &self.cold.file;
+        let values = self.values.get_or_insert_with(|| {
+            let sessions = self.entries.values().filter_map(|entry| Frozen::read(file, entry.manifest).ok());
+            sessions.flat_map(|frozen| frozen.manifest.values).map(|link| (link.digest, (link, false))).collect()
+        });
+        let link = match values.get(&digest) {
+            Some(&(link, is_sound)) if is_sound || link.read(file, Kind::Value).is_ok() => link,
+            _ => self.appender.add(file, Kind::Value, value).in_file(&self.cold.path)?,
+        };
+        values.insert(digest, (link, true));
+        Ok(link)
+    }
+}
+
+impl SessionWriter<'_> {
+    pub(in crate::transfer) fn add_row(&mut self, table: usize, cells: &[Cell]) -> Result<()> {
+        let side = usize::from(table == MESSAGES);
+        encode_row(&mut self.blocks[side], table, cells, |value| {
+            let digest = Digest::of(value);
+            if !self.positions.contains_key(&digest) {
+                self.positions.insert(digest, self.manifest.values.len() as u32);
+                self.manifest.values.push(self.writer.share(digest, value)?);
+            }
+            Ok(self.positions[&digest])
+        })?;
+        if self.blocks[side].len() >= BLOCK_BYTES { self.write_block(side) } else { Ok(()) }
+    }
+
+    fn write_block(&mut self, side: usize) -> Result<()> {
+        let (block, cold) = (std::mem::take(&mut self.blocks[side]), &self.writer.cold);
+        if !block.is_empty() {
+            let link = self.writer.appender.add(&cold.file, Kind::Rows, &block).in_file(&cold.path)?;
+            [&mut self.manifest.head, &mut self.manifest.messages][side].push(link);
+        }
+        Ok(())
+    }
+
+    /// Adds the session, in place of any other with its id.
+    pub(in crate::transfer) fn finish(mut self, session: FrozenSession) -> Result<()> {
+        (0..self.blocks.len()).try_for_each(|side| self.write_block(side))?;
+        self.manifest.session = session.clone();
+        let writer = self.writer;
+        let manifest =
+            writer.appender.add_json(&writer.cold.file, Kind::Session, &self.manifest).in_file(&writer.cold.path)?;
+        writer.given_up.extend(writer.entries.insert(session.id.clone(), Entry { session, manifest }));
+        Ok(())
+    }
+}
+
+impl Deref for ColdWriter {
+    type Target = ColdFile;
+
+    fn deref(&self) -> &ColdFile {
+        &self.cold
+    }
+}
+
+impl Drop for ColdWriter {
+    fn drop(&mut self) {
+        let is_empty = self.root.as_ref().is_some_and(|(_, root)| root.pages.is_empty() && !root.remains);
+        let tidied = match is_empty && !self.path.is_symlink() {
+            true => fs::remove_file(&self.path).and_then(|()| File::open(folder_of(&self.path))?.sync_all()),
+            false => self.file.set_len(self.committed_end),
+        };
+        if let Err(error) = tidied {
+            tracing::warn!("{} could not be tidied: {error}", self.path.display());
+        }
+    }
+}
+
+/// A new file with the owner and the permissions of another, or else one that only we can read.
+fn create_like(draft: &Draft, model: &fs::Metadata) -> Result<File> {
+    let file = draft.create("cold")?;
+    if fchown(&file, Some(model.uid()), Some(model.gid())).is_ok() {
+        file.set_permissions(Permissions::from_mode(model.mode() & 0o666 | 0o600))?;
+    }
+    Ok(file)
+}
+
+/// Finishes a file that nobody reads yet.
+fn seal(file: &File, appender: &mut Appender, entries: &Entries, root: &mut Root) -> Result<Link> {
+    let link = root.write(entries, file, appender)?;
+    write_header(file, link).map(|()| link)
+}
+
+fn erase(file: &File, records: &[Link], end: u64) -> Result<()> {
+    let zeros = [0; 1 << 16];
+    for link in records {
+        let end = link.end().min(end);
+        for at in (link.at.max(HEADER_BYTES)..end).step_by(zeros.len()) {
+            file.write_all_at(&zeros[..zeros.len().min((end - at) as usize)], at)?;
+        }
+    }
+    Ok(file.sync_all()?)
+}
+
+/// So that reading a session back tests the disk and not the kernel's memory of it. This is only advice.
+fn forget_cached_pages(_file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
+}

@@ -1,0 +1,239 @@
+//! Everything that a store holds of one session, as tables of raw values, whatever columns the file has.
+
+use rusqlite::types::ToSql;
+use rusqlite::{Connection, OptionalExtension, params_from_iter};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
+use crate::store::schema::{quoted, quoted_list};
+
+/// Positions in the result of [`layout`].
+pub(super) const SESSIONS: usize = 0;
+pub(super) const MESSAGES: usize = 1;
+pub(super) const PROMPTS: &str = "system_prompts";
+
+/// Hermes derives these two from the others, and fills them in when they are NULL.
+pub(super) const DISPLAY_COLUMNS: [&str; 2] = ["display_identity", "display_order"];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Table {
+    pub(super) name: String,
+    /// The column that holds the session's id; for the prompts, their hash.
+    pub(super) key: String,
+    pub(super) columns: Vec<Column>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Column {
+    pub(super) name: String,
+    #[serde(rename = "type")]
+    declared: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    default: Option<i64>,
+    #[serde(skip)]
+    pub(super) not_null: bool,
+    /// The default as the store spells it. It is never read from a file of ours.
+    #[serde(skip)]
+    pub(super) default_sql: String,
+}
+
+/// One row, by column name.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Record(pub(super) Vec<(String, Cell)>);
+
+impl Column {
+    /// A definition with the same affinity and default. None of the declared text gets into it.
+    pub(super) fn definition(&self) -> String {
+        let declared = self.declared.to_uppercase();
+        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+        let affinity = match () {
+            () if has(&["INT"]) => "INTEGER",
+            () if has(&["CHAR", "CLOB", "TEXT"]) => "TEXT",
+            () if has(&["BLOB", "ANY"]) || declared.is_empty() => "BLOB",
+            () if has(&["REAL", "FLOA", "DOUB"]) => "REAL",
+            () => "NUMERIC",
+        };
+        let default = self.default.map(|number| format!(" DEFAULT {number}")).unwrap_or_default();
+        format!("{} {affinity}{default}", quoted(&self.name))
+    }
+}
+
+impl Table {
+    pub(super) fn read(conn: &Connection, name: &str, key: &str) -> Result<Self> {
+        let mut info = conn.prepare_cached(
+            "SELECT name, type, dflt_value, \"notnull\" FROM pragma_table_info(?1, 'main') ORDER BY cid",
+        )?;
+        let columns = info.query_map([name], |row| {
+            let default_sql = row.get::<_, Option<String>>(2)?.unwrap_or_else(|| "NULL".into());
+            let default = default_sql.parse().ok();
+            Ok(Column { name: row.get(0)?, declared: row.get(1)?, default, not_null: row.get(3)?, default_sql })
+        })?;
+        Ok(Self { name: name.to_owned(), key: key.to_owned(), columns: columns.collect::<Result<_, _>>()? })
+    }
+
+    pub(super) fn position(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|known| known.name == column)
+    }
+
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.position(column).is_some()
+    }
+
+    pub(super) fn get<'a>(&self, cells: &'a [Cell], column: &str) -> &'a Cell {
+        self.position(column).and_then(|at| cells.get(at)).unwrap_or(&Cell::Null)
+    }
+
+    pub(super) fn record(&self, cells: Vec<Cell>) -> Record {
+        Record(self.columns.iter().map(|column| column.name.clone()).zip(cells).collect())
+    }
+
+    pub(super) fn add_column(&mut self, conn: &Connection, column: &Column) -> Result<()> {
+        conn.execute(&format!("ALTER TABLE {} ADD COLUMN {}", quoted(&self.name), column.definition()), [])?;
+        *self = Self::read(conn, &self.name, &self.key)?;
+        Ok(())
+    }
+
+    /// Visits the session's rows one at a time; messages come in the order of their ids.
+    pub(super) fn each_row(
+        &self,
+        store: &ReadOnlyStore,
+        session_id: &dyn ToSql,
+        visit: impl FnMut(Vec<Cell>) -> Result<()>,
+    ) -> Result<()> {
+        let condition = match self.name.as_str() {
+            "messages" => "rowid IN (SELECT rowid FROM messages WHERE session_id = ?1) ORDER BY rowid".to_owned(),
+            PROMPTS => {
+                let tools = if store.schema()?.has_session_column("tool_names") { "tool_names" } else { "NULL" };
+                let named = |column| format!("(SELECT {column} FROM sessions WHERE id = ?1)");
+                format!("hash IN ({}, {})", named("system_prompt_hash"), named(tools))
+            }
+            _ => format!("{} = ?1", quoted(&self.key)),
+        };
+        self.each_row_where(&store.conn, &condition, session_id, visit)
+    }
+
+    pub(super) fn each_row_where(
+        &self,
+        conn: &Connection,
+        condition: &str,
+        parameter: &dyn ToSql,
+        mut visit: impl FnMut(Vec<Cell>) -> Result<()>,
+    ) -> Result<()> {
+        let names = quoted_list(self.columns.iter().map(|column| &column.name));
+        let mut select =
+            conn.prepare_cached(&format!("SELECT {names} FROM {} WHERE {condition}", quoted(&self.name)))?;
+        let mut rows = select.query([parameter])?;
+        while let Some(row) = rows.next()? {
+            visit((0..self.columns.len()).map(|at| row.get(at)).collect::<Result<_, _>>()?)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn rows(&self, store: &ReadOnlyStore, session_id: &dyn ToSql) -> Result<Vec<Record>> {
+        let mut rows = Vec::new();
+        self.each_row(store, session_id, |cells| {
+            rows.push(self.record(cells));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// The values that this table can take. A NULL where none is allowed leaves the column to its default.
+    fn accepted<'a>(&self, record: &'a Record) -> (Vec<&'a String>, Vec<&'a Cell>) {
+        let takes = |(name, cell): &&(String, Cell)| {
+            self.position(name).is_some_and(|at| !(cell.is_null() && self.columns[at].not_null))
+        };
+        record.0.iter().filter(takes).map(|(name, cell)| (name, cell)).unzip()
+    }
+
+    /// The columns for which the record has a value and this table has no place.
+    pub(super) fn lacks<'a>(&self, record: &'a Record) -> impl Iterator<Item = &'a str> {
+        let lost = record.0.iter().filter(|(name, cell)| !cell.is_null() && !self.has(name));
+        lost.map(|(name, _)| name.as_str()).filter(|name| !DISPLAY_COLUMNS.contains(name))
+    }
+
+    pub(super) fn insert(&self, conn: &Connection, record: &Record) -> Result<()> {
+        if self.insert_with("INSERT", conn, record)? { Ok(()) } else { Err(self.discards_rows()) }
+    }
+
+    pub(super) fn discards_rows(&self) -> Error {
+        Error::new(ErrorKind::Unsupported, format!("a trigger on {:?} discards rows", self.name))
+            .with_hint("remove the trigger with the program that made it")
+    }
+
+    /// Inserts a row of a table that we do not know. If its number has been used again since, it gets a new one.
+    pub(super) fn insert_under_free_key(&self, conn: &Connection, mut record: Record) -> Result<()> {
+        if self.insert_with("INSERT OR IGNORE", conn, &record)? {
+            return Ok(());
+        }
+        let numbered =
+            "SELECT max(name) FROM pragma_table_info(?1) WHERE pk HAVING count(*) = 1 AND max(type) LIKE 'INTEGER'";
+        if let Some(key) = conn.query_row(numbered, [&self.name], |row| row.get::<_, String>(0)).optional()? {
+            record.take(&key);
+        }
+        self.insert(conn, &record)
+    }
+
+    /// Inserts a row unless one with its key is there.
+    pub(super) fn insert_unless_present(&self, conn: &Connection, record: &Record) -> Result<()> {
+        self.insert_with("INSERT OR IGNORE", conn, record).map(drop)
+    }
+
+    fn insert_with(&self, verb: &str, conn: &Connection, record: &Record) -> Result<bool> {
+        let (names, cells) = self.accepted(record);
+        let (names, marks) = (quoted_list(names), vec!["?"; cells.len()].join(", "));
+        let sql = format!("{verb} INTO {} ({names}) VALUES ({marks})", quoted(&self.name));
+        Ok(conn.prepare_cached(&sql)?.execute(params_from_iter(cells))? > 0)
+    }
+}
+
+impl Record {
+    pub(super) fn get(&self, column: &str) -> &Cell {
+        self.0.iter().find(|(name, _)| name == column).map_or(&Cell::Null, |(_, cell)| cell)
+    }
+
+    pub(super) fn text(&self, column: &str) -> Option<String> {
+        self.get(column).text().map(String::from)
+    }
+
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.0.iter().any(|(name, _)| name == column)
+    }
+
+    pub(super) fn set(&mut self, column: &str, value: impl Into<Cell>) {
+        match self.0.iter_mut().find(|(name, _)| name == column) {
+            Some((_, cell)) => *cell = value.into(),
+            None => self.0.push((column.to_owned(), value.into())),
+        }
+    }
+
+    pub(super) fn take(&mut self, column: &str) -> Cell {
+        self.0.iter().position(|(name, _)| name == column).map_or(Cell::Null, |at| self.0.remove(at).1)
+    }
+}
+
+/// `sessions`, `messages`, the prompts if they have a table, and every table whose rows go when a session is deleted.
+pub(super) fn layout(store: &ReadOnlyStore) -> Result<Vec<Table>> {
+    let mut keys = vec![("sessions".to_owned(), "id".to_owned()), ("messages".into(), "session_id".into())];
+    let schema = store.schema()?;
+    if schema.has_table(PROMPTS) && schema.has_session_column("system_prompt_hash") {
+        keys.push((PROMPTS.into(), "hash".into()));
+    }
+    let mut dependants = store.conn.prepare_cached(
+        "SELECT owner.name, link.\"from\" FROM sqlite_schema AS owner, pragma_foreign_key_list(owner.name) AS link
+         WHERE owner.type = 'table' AND link.\"table\" LIKE 'sessions' AND link.on_delete = 'CASCADE'
+           AND owner.name NOT IN ('sessions', 'messages')
+         UNION
+         SELECT owner.name, 'session_id' FROM sqlite_schema AS owner, sqlite_schema AS hook
+         WHERE owner.type = 'table' AND owner.sql LIKE 'CREATE TABLE%' AND owner.name NOT IN ('sessions', 'messages')
+           AND hook.type = 'trigger' AND hook.tbl_name IN ('sessions', 'messages')
+           AND replace(hook.sql, '\"', '') LIKE '%DELETE FROM ' || owner.name || '%'
+           AND 'session_id' IN (SELECT name FROM pragma_table_info(owner.name))",
+    )?;
+    for key in dependants.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))? {
+        keys.push(key?);
+    }
+    keys.iter().map(|(name, key)| Table::read(&store.conn, name, key)).collect()
+}
