@@ -21,6 +21,7 @@ pub(crate) struct Lines {
     path: PathBuf,
     reader: Box<dyn BufRead>,
     number: u64,
+    longest: u64,
     bytes_left: u64,
     line: Vec<u8>,
 }
@@ -38,18 +39,28 @@ impl Lines {
             ),
             false => (Box::new(plain), u64::MAX),
         };
-        Ok(Self { path: path.to_owned(), reader, number: 0, bytes_left, line: Vec::new() })
+        Ok(Self { path: path.to_owned(), reader, number: 0, longest: MAX_LINE_BYTES, bytes_left, line: Vec::new() })
+    }
+
+    /// Sets another limit than [`MAX_LINE_BYTES`].
+    pub(crate) fn with_longest(self, longest: u64) -> Self {
+        Self { longest, ..self }
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<&str>> {
+        self.next_numbered()?.map(|(_, line)| line).transpose()
+    }
+
+    /// The next line with its number. Reading can go on after a line that is not UTF-8, but after no other error.
+    pub(crate) fn next_numbered(&mut self) -> Result<Option<(u64, Result<&str>)>> {
         loop {
             self.line.clear();
             self.number += 1;
-            let read = self.reader.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut self.line);
+            let read = self.reader.by_ref().take(self.longest + 1).read_until(b'\n', &mut self.line);
             let length = read.map_err(|error| self.locate(unreadable(error)))? as u64;
-            if length > MAX_LINE_BYTES.min(self.bytes_left) {
-                let message = match length > MAX_LINE_BYTES {
-                    true => format!("the line is longer than {} MiB", MAX_LINE_BYTES >> 20),
+            if length > self.longest.min(self.bytes_left) {
+                let message = match length > self.longest {
+                    true => format!("the line is longer than {} MiB", self.longest >> 20),
                     false => format!("the file unpacks to over 1 GiB and over {MAX_EXPANSION} times its size"),
                 };
                 return Err(
@@ -64,8 +75,15 @@ impl Lines {
                 break;
             }
         }
+        let mut line = without_bom(&self.line);
+        // A file that is cut off may end in the middle of a character.
+        if let Err(error) = str::from_utf8(line)
+            && error.error_len().is_none()
+        {
+            line = &line[..error.valid_up_to()];
+        }
         let not_utf8 = |_| self.locate(Error::invalid("the text is not UTF-8").with_hint("save the file as UTF-8"));
-        str::from_utf8(without_bom(&self.line).trim_ascii()).map(Some).map_err(not_utf8)
+        Ok(Some((self.number, str::from_utf8(line.trim_ascii()).map_err(not_utf8))))
     }
 
     /// Puts the file and the current line in front of an error.

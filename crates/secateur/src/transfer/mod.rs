@@ -2,9 +2,12 @@
 
 mod cold;
 mod draft;
+mod export;
 mod freeze;
 mod frozen;
+mod import;
 mod place;
+mod shape;
 mod steps;
 mod tables;
 mod thaw;
@@ -15,8 +18,10 @@ use serde::Serialize;
 use crate::catalog::Filter;
 use crate::error::{Error, ErrorKind};
 pub use cold::FrozenSession;
+pub use export::{ExportFormat, ExportOptions, ExportPlan, ExportReport};
 pub use freeze::{FreezeOptions, FreezePlan, FreezeReport, Staying, freeze};
 pub use frozen::Located;
+pub use import::{Format as ImportFormat, ImportReport, ImportedFile, import};
 pub use thaw::{ThawPlan, ThawReport};
 
 /// The sessions that a transfer is about.

@@ -1,0 +1,82 @@
+//! Where an export goes: one file, or a folder of them. Nothing appears there until all of it is written.
+
+use std::fs::DirBuilder;
+use std::io::BufWriter;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::plan::name_of;
+use super::{ExportFormat, ExportOptions, ExportPlan, ExportReport, Exporter};
+use crate::error::{InFile, Result};
+use crate::progress::Progress;
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
+use crate::transfer::draft::{Draft, require_free};
+
+impl ReadOnlyStore {
+    /// Writes the planned sessions to a file that only its owner can read.
+    ///
+    /// If `out` is a folder or ends in `/`, the file is made in it. Markdown goes to a folder, one file a session,
+    /// unless `out` ends in `.md`.
+    pub fn export(
+        &self,
+        plan: &ExportPlan,
+        options: &ExportOptions,
+        out: &Path,
+        progress: &dyn Progress,
+    ) -> Result<ExportReport> {
+        let is_markdown = options.format == ExportFormat::Markdown;
+        let is_folder = out.is_dir()
+            || out.as_os_str().as_encoded_bytes().ends_with(b"/")
+            || is_markdown && !out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
+        let files =
+            if is_folder { files_in(out, plan, options.format) } else { vec![(out.to_owned(), plan.groups.concat())] };
+        if is_folder && !out.is_dir() {
+            require_free(out, self.path(), false)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(out).in_file(out)?;
+        }
+        files.iter().try_for_each(|(path, _)| require_free(path, self.path(), options.overwrite))?;
+
+        let mut exporter = Exporter::start(self, plan, options, progress)?;
+        let (draft, mut written) =
+            (Draft::beside(&if is_folder { out.join("export") } else { out.to_owned() })?, Vec::new());
+        for (at, (path, ids)) in files.iter().enumerate() {
+            let mut file = BufWriter::with_capacity(1 << 16, draft.create(&at.to_string()).in_file(path)?);
+            exporter
+                .write_file(ids, &mut file)
+                .map_err(|error| error.at(format_args!("{} was not written", path.display())))?;
+            written.extend((!exporter.headings.is_empty() || files.len() == 1).then_some((at, path)));
+        }
+        for (at, path) in written {
+            draft.publish(&at.to_string(), path, options.overwrite)?;
+            exporter.report.files.push(path.clone());
+        }
+        Ok(exporter.report)
+    }
+}
+
+fn files_in(folder: &Path, plan: &ExportPlan, format: ExportFormat) -> Vec<(PathBuf, Vec<Cell>)> {
+    let ending = match format {
+        ExportFormat::Jsonl => "jsonl",
+        ExportFormat::Markdown => "md",
+        ExportFormat::Html => "html",
+        ExportFormat::Openai => "openai.jsonl",
+    };
+    let named =
+        |group: &Vec<Cell>| (folder.join(format!("{}.{ending}", file_stem(&group[group.len() - 1]))), group.clone());
+    match format == ExportFormat::Markdown || plan.sessions.len() == 1 {
+        true => plan.groups.iter().map(named).collect(),
+        false => vec![(folder.join(format!("hermes_sessions.{ending}")), plan.groups.concat())],
+    }
+}
+
+/// The id itself if it is harmless on any file system. Otherwise what is harmless of it, and a digest to tell it apart.
+fn file_stem(id: &Cell) -> String {
+    let name = name_of(id);
+    let harmless = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c.to_ascii_lowercase() } else { '_' };
+    let stem: String = name.chars().map(harmless).skip_while(|&c| c == '-').take(80).collect();
+    match stem == name && !name.is_empty() {
+        true => stem,
+        false => format!("{stem}.{}", &blake3::hash(id.bytes().unwrap_or(name.as_bytes())).to_hex()[..10]),
+    }
+}

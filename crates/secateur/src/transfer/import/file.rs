@@ -1,0 +1,239 @@
+//! Going through one input file: telling its format, and handing each session in it to the store.
+
+use std::path::Path;
+
+use super::land::Landed;
+use super::source::{self, Event, Json};
+use super::{Format, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::{Progress, step};
+use crate::store::Store;
+use crate::transfer::Failure;
+
+pub(super) struct Importer<'a> {
+    pub(super) path: &'a Path,
+    pub(super) store: Option<Store>,
+    pub(super) progress: &'a dyn Progress,
+    pub(super) report: ImportReport,
+}
+
+/// What the values of a file are.
+enum Reader {
+    /// Whole sessions, each of which stands or falls alone.
+    Sessions,
+    /// The messages of one session, each with its line.
+    Messages(Vec<(u64, String)>),
+    ClaudeCode(Box<claude_code::Log>),
+    Codex(codex::Log),
+}
+
+/// The import of one file.
+struct FileImport<'a, 'b> {
+    importer: &'a mut Importer<'b>,
+    found: ImportedFile,
+    left_out: LeftOut,
+    sessions_seen: u64,
+    /// A failure of the store, which ends the whole import.
+    fatal: bool,
+}
+
+fn unknown_format() -> Error {
+    Error::invalid("this is none of the formats that can be imported")
+        .with_hint("give a Hermes jsonl export, OpenAI or Anthropic messages as JSON, or a log of Claude Code or Codex")
+}
+
+impl Reader {
+    fn for_first(value: Json<'_>) -> Result<Self> {
+        let Some(object) = value.object() else {
+            return value.text.starts_with('[').then_some(Self::Sessions).ok_or_else(unknown_format);
+        };
+        Ok(match () {
+            () if object.has("messages") || object.has("sessions") || hermes::is_session(&object) => Self::Sessions,
+            () if object.has("role") => Self::Messages(Vec::new()),
+            () if object.has("payload") || object.has("id") && object.has("instructions") => {
+                Self::Codex(Default::default())
+            }
+            () if object.has("type") => Self::ClaudeCode(Default::default()),
+            () => return Err(unknown_format()),
+        })
+    }
+}
+
+impl Importer<'_> {
+    pub(super) fn import_file(&mut self, path: &Path) -> Result<()> {
+        self.progress.stage(&format!("Importing {}", path.display()), None);
+        let found = ImportedFile { path: path.to_owned(), ..ImportedFile::default() };
+        let mut file =
+            FileImport { importer: self, found, left_out: LeftOut::default(), sessions_seen: 0, fatal: false };
+        match file.read(path) {
+            Err(error) if file.fatal || error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => file.fail(None, error),
+            Ok(()) => {}
+        }
+        let found = ImportedFile { left_out: file.left_out.0, ..file.found };
+        self.report.files.push(found);
+        Ok(())
+    }
+}
+
+impl FileImport<'_, '_> {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let (mut reader, mut bad_start) = (None, None);
+        source::each_value(path, |event| match (event, &mut reader) {
+            (Event::Value(value), reader) => {
+                let reader = match reader {
+                    Some(reader) => reader,
+                    None => reader.insert(Reader::for_first(value).map_err(|error| self.locate(value.locate(error)))?),
+                };
+                // A bad first line costs an export only that session, but a log is one session.
+                bad_start.take().map_or(Ok(()), |error| self.pass_over(reader, error))?;
+                self.take(reader, value)
+            }
+            (Event::CutOff(error), Some(Reader::Messages(_) | Reader::ClaudeCode(_) | Reader::Codex(_))) => {
+                self.found.cut_off = Some(error.to_string());
+                Ok(())
+            }
+            (Event::Bad(error) | Event::CutOff(error), Some(reader)) => self.pass_over(reader, error),
+            (Event::Bad(error) | Event::CutOff(error), None) => bad_start.replace(error).map_or(Ok(()), Err),
+        })?;
+        bad_start.map_or(Ok(()), Err)?;
+        self.finish(reader)
+    }
+
+    fn pass_over(&mut self, reader: &Reader, error: Error) -> Result<()> {
+        if !matches!(reader, Reader::Sessions) {
+            return Err(error);
+        }
+        self.fail(None, error);
+        Ok(())
+    }
+
+    fn take(&mut self, reader: &mut Reader, value: Json<'_>) -> Result<()> {
+        step(self.importer.progress, 0)?;
+        let left_out = &mut self.left_out;
+        let added = match reader {
+            Reader::Sessions => return self.take_sessions(value, 2),
+            Reader::Messages(messages) => {
+                messages.push((value.line(), value.text.to_owned()));
+                Ok(())
+            }
+            Reader::ClaudeCode(log) => {
+                value.parse().and_then(|it| log.add(&it, left_out).map_err(|error| value.locate(error)))
+            }
+            Reader::Codex(log) => {
+                value.parse().and_then(|it| log.add(&it, left_out).map_err(|error| value.locate(error)))
+            }
+        };
+        added.map_err(|error| self.locate(error))
+    }
+
+    /// A value is a session, a list of messages, or up to `depth` levels of lists of those.
+    fn take_sessions(&mut self, value: Json<'_>, depth: u8) -> Result<()> {
+        let object = value.object();
+        let list = |key| object.as_ref()?.get(key)?.items();
+        let is_message = |item: &Json<'_>| item.object().is_some_and(|item| item.has("role"));
+        let read = match (&object, value.items().or_else(|| list("segments")).or_else(|| list("sessions"))) {
+            (None, Some(items)) if items.iter().any(is_message) => request::read(None, &items, &mut self.left_out),
+            (_, Some(items)) if depth > 0 => {
+                return items.into_iter().try_for_each(|it| self.take_sessions(it, depth - 1));
+            }
+            (Some(object), _) if hermes::is_session(object) => {
+                hermes::read(value, object).map(|it| Some((Format::Hermes, it)))
+            }
+            _ => match list("messages") {
+                Some(items) => request::read(object.as_ref(), &items, &mut self.left_out),
+                None => Err(value.locate(unknown_format())),
+            },
+        };
+        match read {
+            Ok(Some((format, incoming))) => return self.land(format, &incoming, Some(value)),
+            Ok(None) => self.left_out.add("conversations without messages"),
+            Err(error) => self.fail(object.and_then(|object| object.text("id")), self.locate(error)),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, reader: Option<Reader>) -> Result<()> {
+        let left_out = &mut self.left_out;
+        let sessions = match reader {
+            Some(Reader::Messages(lines)) => {
+                let items: Vec<_> = lines.iter().map(|(line, text)| Json::new(text, *line)).collect();
+                request::read(None, &items, left_out).map(Vec::from_iter)
+            }
+            Some(Reader::ClaudeCode(log)) => {
+                log.finish(left_out).map(|all| all.into_iter().map(|it| (Format::ClaudeCode, it)).collect())
+            }
+            Some(Reader::Codex(log)) => {
+                log.finish(left_out).map(|one| Vec::from_iter(one.map(|it| (Format::Codex, it))))
+            }
+            Some(Reader::Sessions) | None => Ok(Vec::new()),
+        };
+        for (format, incoming) in sessions.map_err(|error| self.locate(error))? {
+            self.land(format, &incoming, None)?;
+        }
+        match self.sessions_seen {
+            0 => Err(Error::invalid("the file holds no messages")
+                .with_hint(unknown_format().hint().unwrap_or_default())
+                .at(self.found.path.display())),
+            _ => Ok(()),
+        }
+    }
+
+    fn land(&mut self, format: Format, incoming: &Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
+        self.found.format.get_or_insert(format);
+        self.sessions_seen += 1;
+        let (importer, id) = (&mut *self.importer, incoming.id());
+        let store = match &mut importer.store {
+            Some(store) => store,
+            None => importer.store.insert(Store::open_or_create(importer.path).inspect_err(|_| self.fatal = true)?),
+        };
+        match incoming.land(store, importer.progress) {
+            Ok(Landed::AlreadyThere) => importer.report.already_there.push(id),
+            Ok(Landed::New(title, left_out)) => {
+                importer.report.retitled.extend(title.map(|title| (id.clone(), title)));
+                importer.report.rows += incoming.count as u64;
+                importer.report.sessions.push(id);
+                left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded)
+                    && error.to_string().starts_with("line ") =>
+            {
+                self.fail(Some(id), self.locate(error));
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::DiskFull | ErrorKind::Busy | ErrorKind::ReadOnly | ErrorKind::Interrupted
+                ) =>
+            {
+                self.fatal = true;
+                return Err(error.at(format_args!(
+                    "{}: session {id:?} and those after it were not imported",
+                    importer.path.display()
+                )));
+            }
+            Err(error) => self.fail(
+                Some(id),
+                self.locate(match value {
+                    Some(value) => value.locate(error),
+                    None => error,
+                }),
+            ),
+        }
+        Ok(())
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.at(self.found.path.display())
+    }
+
+    fn fail(&mut self, session_id: Option<String>, error: Error) {
+        self.sessions_seen += 1;
+        let mut failure = Failure { session_id, ..Failure::general(&error) };
+        failure
+            .hint
+            .get_or_insert_with(|| "mend the file and import it again; what is already in the store is skipped".into());
+        self.importer.report.failures.push(failure);
+    }
+}

@@ -1,0 +1,69 @@
+//! A session of Hermes's export, or of ours.
+
+use super::Incoming;
+use super::source::{Json, Object};
+use crate::error::{Error, Result};
+use crate::store::cell::Cell;
+use crate::transfer::shape::{self, EXTRAS_KEY, Extras};
+use crate::transfer::tables::{DISPLAY_COLUMNS, PROMPTS, Record};
+
+/// Keys that an export works out from the rest.
+const DERIVED: [&str; 5] = ["messages", "timings", "last_active", "preview", "lineage_session_ids"];
+
+pub(super) fn is_session(object: &Object<'_>) -> bool {
+    object.has("id") && (object.has("started_at") || object.has("source"))
+}
+
+pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>) -> Result<Incoming<'a>> {
+    let (mut incoming, messages) = own_row(object).map_err(|error| value.locate(error))?;
+    incoming.count = messages.len();
+    incoming.row = Box::new(move |at, _| {
+        message(messages[at]).map_err(|error| messages[at].locate(error.at(format_args!("message {}", at + 1))))
+    });
+    Ok(incoming)
+}
+
+fn own_row<'a>(object: &Object<'a>) -> Result<(Incoming<'a>, Vec<Json<'a>>)> {
+    let messages = match object.get("messages").filter(|messages| messages.text != "null") {
+        Some(messages) => messages.items().ok_or_else(|| Error::invalid("\"messages\" must be a list"))?,
+        None => Vec::new(),
+    };
+    let (mut session, extras) = columns(object, &DERIVED)?;
+    let mut dependants = Vec::from_iter(shape::split_off_prompt(&mut session).map(|row| (PROMPTS.to_owned(), row)));
+    extras.apply(&mut session)?;
+    if !matches!(session.get("id"), Cell::Text(id) if !id.is_empty()) {
+        return Err(Error::invalid("the session's \"id\" must be text, and not empty"));
+    }
+    for (table, rows) in &extras.tables {
+        for row in rows {
+            let cells = row.iter().map(|(name, value)| Ok((name.clone(), shape::from_exact(name, value)?)));
+            dependants.push((table.clone(), Record(cells.collect::<Result<_>>()?)));
+        }
+    }
+    let has_counters = extras.v.is_some() && !extras.orphan;
+    Ok((Incoming { dependants, columns: extras.columns, has_counters, ..Incoming::of(session) }, messages))
+}
+
+fn message(value: Json<'_>) -> Result<Record> {
+    let object = value.object().ok_or_else(|| Error::invalid("a message must be a JSON object"))?;
+    let (mut row, extras) = columns(&object, &["id", "session_id", DISPLAY_COLUMNS[0], DISPLAY_COLUMNS[1]])?;
+    if !extras.exact.contains_key("role") && !object.get("role").is_some_and(|role| role.text.starts_with('"')) {
+        return Err(Error::invalid("the message has no \"role\""));
+    }
+    if let Some(time) = object.text("timestamp") {
+        let error = || {
+            Error::invalid(format!("the timestamp {time:?} is neither Unix seconds nor an ISO 8601 time with a zone"))
+        };
+        row.set("timestamp", Cell::Real(super::chat::seconds(&time).ok_or_else(error)?));
+    }
+    extras.apply(&mut row)?;
+    row.take("id");
+    Ok(row)
+}
+
+fn columns(object: &Object<'_>, skipped: &[&str]) -> Result<(Record, Extras)> {
+    let extras = object.get(EXTRAS_KEY).map(|extras| Extras::parse(extras.text)).transpose()?;
+    let kept = object.0.iter().filter(|(name, _)| name != EXTRAS_KEY && !skipped.contains(&name.as_str()));
+    let cells = kept.map(|(name, value)| Ok((name.clone(), shape::from_plain(name, value.text)?)));
+    Ok((Record(cells.collect::<Result<_>>()?), extras.unwrap_or_default()))
+}

@@ -1,0 +1,121 @@
+//! Reading sessions from the files of Hermes and of other agents. The format is told by a file's content.
+
+mod anthropic;
+mod chat;
+mod claude_code;
+mod codex;
+mod file;
+mod hermes;
+mod land;
+mod request;
+mod source;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::Failure;
+use super::tables::{Column, Record};
+use crate::error::Result;
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::store::schema::Schema;
+pub(super) use source::MAX_VALUE_BYTES;
+
+/// A kind of file that can be imported.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Format {
+    /// The `jsonl` export of Hermes or Secateur.
+    Hermes,
+    /// OpenAI chat messages.
+    Openai,
+    /// Anthropic messages.
+    Anthropic,
+    /// A session log of Claude Code.
+    ClaudeCode,
+    /// A session log of Codex.
+    Codex,
+}
+
+/// What an import did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ImportReport {
+    /// The ids of the sessions that were added.
+    pub sessions: Vec<String>,
+    /// Their rows of `messages`.
+    pub rows: u64,
+    /// The ids of the sessions that the store or its cold file had already.
+    pub already_there: Vec<String>,
+    /// The new titles of sessions whose own was taken, by id.
+    pub retitled: BTreeMap<String, String>,
+    /// Each file, in the order given.
+    pub files: Vec<ImportedFile>,
+    /// The files and sessions that could not be imported.
+    pub failures: Vec<Failure>,
+}
+
+/// What was found in one file.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ImportedFile {
+    /// The file, as it was named.
+    pub path: PathBuf,
+    /// `None` if it is of no known kind.
+    pub format: Option<Format>,
+    /// How many of each kind of thing it holds that did not go into the store.
+    pub left_out: BTreeMap<String, u64>,
+    /// Set if it is a log whose last line is cut off. The lines before that were read.
+    pub cut_off: Option<String>,
+}
+
+/// A session as it was read, before it is written.
+struct Incoming<'a> {
+    session: Record,
+    dependants: Vec<(String, Record)>,
+    columns: BTreeMap<String, Vec<Column>>,
+    /// Its counters are as the store that it comes from had them, and need not be worked out.
+    has_counters: bool,
+    ends_with_last_message: bool,
+    count: usize,
+    /// Makes each of the `count` messages when it is needed, so that they are never all in memory twice.
+    row: Box<MakeRow<'a>>,
+}
+
+type MakeRow<'a> = dyn Fn(usize, &Schema) -> Result<Record> + 'a;
+
+impl Incoming<'_> {
+    /// A session with no messages.
+    fn of(session: Record) -> Self {
+        let (dependants, columns, row) = (Vec::new(), BTreeMap::new(), Box::new(|_, _: &_| Ok(Record::default())));
+        Self { session, dependants, columns, has_counters: false, ends_with_last_message: false, count: 0, row }
+    }
+
+    fn id(&self) -> String {
+        self.session.text("id").unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+struct LeftOut(BTreeMap<String, u64>);
+
+impl LeftOut {
+    fn add(&mut self, things: impl Into<String>) {
+        *self.0.entry(things.into()).or_default() += 1;
+    }
+}
+
+/// Imports every session of these files into the store, which is created when the first session has been read.
+///
+/// Each session is one transaction. One that is malformed, or differs from the store's session with its id, is named
+/// in the report while the others go on. An error is returned only if the store itself fails.
+pub fn import(store: impl AsRef<Path>, files: &[impl AsRef<Path>], progress: &dyn Progress) -> Result<ImportReport> {
+    let path = store.as_ref();
+    let store = path.exists().then(|| Store::open(path)).transpose()?;
+    let mut importer = file::Importer { path, store, progress, report: ImportReport::default() };
+    files.iter().try_for_each(|file| importer.import_file(file.as_ref()))?;
+    Ok(importer.report)
+}

@@ -1,0 +1,160 @@
+//! The JSON values of an input file, one a line or spread over many, as text with its place in the file.
+
+use std::path::Path;
+
+use serde_json::value::RawValue;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::json;
+use crate::lines::Lines;
+use crate::transfer::shape::parseable;
+
+/// One session of an export is one line.
+pub(in crate::transfer) const MAX_VALUE_BYTES: u64 = 2 << 30;
+
+/// A JSON value. Python's `NaN` and lone surrogates may be in it.
+#[derive(Clone, Copy)]
+pub(super) struct Json<'a> {
+    pub(super) text: &'a str,
+    /// The text that it is a part of, and the line on which that starts.
+    whole: &'a str,
+    first_line: u64,
+}
+
+pub(super) enum Event<'a> {
+    Value(Json<'a>),
+    /// A line that cannot be read. The error names the file and the line.
+    Bad(Error),
+    /// The last line ends in the middle of a value.
+    CutOff(Error),
+}
+
+impl<'a> Json<'a> {
+    pub(super) fn new(text: &'a str, line: u64) -> Self {
+        Self { text, whole: text, first_line: line }
+    }
+
+    pub(super) fn line(self) -> u64 {
+        let offset = self.text.as_ptr().addr() - self.whole.as_ptr().addr();
+        self.first_line + memchr::memchr_iter(b'\n', &self.whole.as_bytes()[..offset]).count() as u64
+    }
+
+    pub(super) fn locate(self, error: Error) -> Error {
+        error.at(format_args!("line {}", self.line()))
+    }
+
+    /// The part of this text that lies where `raw` lies in its `mended` copy.
+    fn part(self, mended: &str, raw: &RawValue) -> Self {
+        let rest = self.text.get(raw.get().as_ptr().addr() - mended.as_ptr().addr()..).unwrap_or_default();
+        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| rest.starts_with(word));
+        Self { text: rest.get(..word.unwrap_or(raw.get()).len()).unwrap_or(rest), ..self }
+    }
+
+    pub(super) fn items(self) -> Option<Vec<Self>> {
+        let mended = parseable(self.text.starts_with('[').then_some(self.text)?);
+        let items: Vec<&RawValue> = serde_json::from_str(&mended).ok()?;
+        Some(items.into_iter().map(|raw| self.part(&mended, raw)).collect())
+    }
+
+    pub(super) fn object(self) -> Option<Object<'a>> {
+        let mended = parseable(self.text.starts_with('{').then_some(self.text)?);
+        let members: std::collections::BTreeMap<String, &RawValue> = serde_json::from_str(&mended).ok()?;
+        Some(Object(members.into_iter().map(|(key, raw)| (key, self.part(&mended, raw))).collect()))
+    }
+
+    pub(super) fn parse(self) -> Result<serde_json::Value> {
+        json::parse(self.text).map_err(|error| self.locate(invalid_json(&error)))
+    }
+}
+
+pub(super) struct Object<'a>(pub(super) Vec<(String, Json<'a>)>);
+
+impl<'a> Object<'a> {
+    pub(super) fn get(&self, key: &str) -> Option<Json<'a>> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| *value)
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<String> {
+        serde_json::from_str(&json::mend(self.get(key)?.text)).ok()
+    }
+}
+
+fn invalid_json(error: &serde_json::Error) -> Error {
+    let text = error.to_string();
+    match text.split(" at line ").next().unwrap_or_default() {
+        "recursion limit exceeded" => {
+            Error::new(ErrorKind::LimitExceeded, "the JSON is nested more than 127 levels deep")
+        }
+        cause => Error::invalid(format!("invalid JSON at column {}: {cause}", error.column())),
+    }
+    .with_hint("mend or remove that line, and import the file again")
+}
+
+/// Visits the values of a file. Returns early if `visit` fails, or if the file cannot be read on.
+pub(super) fn each_value(path: &Path, mut visit: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
+    let mut lines = Lines::open(path)?.with_longest(MAX_VALUE_BYTES);
+    let in_file = |line: u64, error: Error| error.at(format_args!("{}, line {line}", path.display()));
+    let (mut unfinished, mut is_first) = (None, true);
+    loop {
+        let next = lines.next_numbered();
+        if let Some(error) = unfinished.take() {
+            visit(if matches!(next, Ok(None)) { Event::CutOff(error) } else { Event::Bad(error) })?;
+        }
+        let (number, line) = match next {
+            Ok(Some((number, Ok(line)))) => (number, line),
+            Ok(Some((_, Err(error)))) => {
+                visit(Event::Bad(error))?;
+                continue;
+            }
+            Ok(None) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        if std::mem::take(&mut is_first) && opens_a_document(line) {
+            let document = join_rest(line.to_owned(), number, &mut lines)?;
+            return match each_in(Json::new(&document, number), &mut visit)? {
+                Some(error) => Err(in_file(number + error.line() as u64 - 1, invalid_json(&error))),
+                None => Ok(()),
+            };
+        }
+        match each_in(Json::new(line, number), &mut visit)? {
+            Some(error) if error.is_eof() => unfinished = Some(in_file(number, invalid_json(&error))),
+            Some(error) => visit(Event::Bad(in_file(number, invalid_json(&error))))?,
+            None => {}
+        }
+    }
+}
+
+/// Whether a file with this first line has its values spread over several lines.
+fn opens_a_document(line: &str) -> bool {
+    line.ends_with(['{', '[', ',']) || line.starts_with('[') && !line.ends_with(']')
+}
+
+/// Blank lines are kept, so that line numbers hold.
+fn join_rest(mut document: String, mut last: u64, lines: &mut Lines) -> Result<String> {
+    while let Some((number, line)) = lines.next_numbered()? {
+        document.extend(std::iter::repeat_n('\n', (number - last) as usize));
+        document.push_str(line?);
+        last = number;
+        if document.len() as u64 > MAX_VALUE_BYTES {
+            let error = Error::new(ErrorKind::LimitExceeded, "the JSON document is longer than 2 GiB");
+            return Err(lines.locate(error.with_hint("put each session or record on one line")));
+        }
+    }
+    Ok(document)
+}
+
+/// Visits the values that follow one another in a text, and returns what stopped that, if anything did.
+fn each_in(text: Json<'_>, visit: &mut impl FnMut(Event<'_>) -> Result<()>) -> Result<Option<serde_json::Error>> {
+    let mended = parseable(text.text);
+    for raw in serde_json::Deserializer::from_str(&mended).into_iter::<&RawValue>() {
+        match raw {
+            Ok(raw) => visit(Event::Value(text.part(&mended, raw)))?,
+            Err(error) => return Ok(Some(error)),
+        }
+    }
+    Ok(None)
+}
