@@ -1,5 +1,6 @@
 //! Moving sessions out of a store and back: cold storage, export, import and backup.
 
+mod backup;
 mod cold;
 mod draft;
 mod export;
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 use crate::catalog::Filter;
 use crate::error::{Error, ErrorKind};
+pub use backup::BackupReport;
 pub use cold::FrozenSession;
 pub use export::{ExportFormat, ExportOptions, ExportPlan, ExportReport};
 pub use freeze::{FreezeOptions, FreezePlan, FreezeReport, Staying, freeze};
