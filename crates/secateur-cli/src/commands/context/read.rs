@@ -34,7 +34,7 @@ pub(crate) struct RecallArgs {
 impl ShowArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
-        let messages = store.messages(&store.resolve_session(&self.session)?)?;
+        let messages = store.with_session(&self.session, |store, id| store.messages(id))?;
         let lines = messages.iter().map(Message::to_json).map(RawValue::from_string).collect::<Result<Vec<_>, _>>()?;
         global.ui().print(&lines, |out| lines.iter().try_for_each(|line| writeln!(out, "{}", text::json(line.get()))))
     }
@@ -43,7 +43,7 @@ impl ShowArgs {
 impl RecallArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
-        let body = store.recall(&store.resolve_session(&self.session)?, self.handle)?;
+        let body = store.recall_anywhere(&store.locate(&self.session)?.id, self.handle)?;
         let mut stdout = io::stdout().lock();
         if global.ui().json || stdout.is_terminal() {
             let content = String::from_utf8_lossy(&body);

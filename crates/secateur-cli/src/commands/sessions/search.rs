@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use clap::builder::styling::Style;
-use secateur::Search;
+use secateur::{Hit, Search};
+use serde::Serialize;
 
 use crate::commands::Global;
 use crate::ui::{self, text};
@@ -29,23 +30,43 @@ pub(crate) struct Args {
     /// Ask the index alone: quick on any store, but blind to the depths of long tool results
     #[arg(long)]
     indexed_only: bool,
+    /// Look in the frozen sessions too, and show their hits first
+    #[arg(long)]
+    frozen: bool,
+}
+
+#[derive(Serialize)]
+struct Found {
+    #[serde(flatten)]
+    hit: Hit,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    frozen: bool,
 }
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
         let mut search = Search::new(self.query.join(" "));
-        search.session_id = self.session.map(|session| store.resolve_session(&session)).transpose()?;
+        let session = self.session.map(|session| store.locate(&session)).transpose()?;
+        let in_cold_file = session.as_ref().map_or(self.frozen, |session| session.frozen);
+        search.session_id = session.map(|session| session.id);
         search.roles = self.role.iter().map(|role| role.trim().to_lowercase()).collect();
         (search.limit, search.indexed_only) = (self.limit, self.indexed_only);
-        let hits = store.search(&search)?;
+        let cold = if in_cold_file { store.search_frozen(&search)? } else { Vec::new() };
+        search.limit -= cold.len();
+        let warm = if in_cold_file && search.session_id.is_some() { Vec::new() } else { store.search(&search)? };
+        let found = |hits: Vec<Hit>, frozen| hits.into_iter().map(move |hit| Found { hit, frozen });
+        let hits: Vec<_> = found(cold, true).chain(found(warm, false)).collect();
         if hits.is_empty() {
             ui::note("no message matches");
+            if !self.frozen && search.session_id.is_none() && store.cold_path().exists() {
+                ui::hint("--frozen looks in the frozen sessions too");
+            }
         }
         let bold = Style::new().bold();
         global.ui().print(&hits, |out| {
-            hits.iter().try_for_each(|hit| {
-                let state = if hit.live { "" } else { "  archived" };
+            hits.iter().try_for_each(|Found { hit, frozen }| {
+                let state = [if hit.live { "" } else { "  archived" }, if *frozen { "  frozen" } else { "" }].concat();
                 let handle = hit.handle.map(|handle| format!("  {handle}")).unwrap_or_default();
                 let (session, role, time) =
                     (text::line(&hit.session_id), text::line(&hit.role), text::time(hit.timestamp));
