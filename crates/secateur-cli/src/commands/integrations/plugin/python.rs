@@ -1,0 +1,66 @@
+//! Finding Hermes's own Python, and asking it whether the plugin would load.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+
+use crate::failure::failed;
+
+/// Where Hermes's installer puts it, below the root of the profiles.
+const INSTALLER_PYTHON: &str = "hermes-agent/venv/bin/python";
+
+#[derive(Debug)]
+pub(super) struct Probe {
+    pub(super) python: Option<PathBuf>,
+    pub(super) failure: Option<String>,
+}
+
+impl Probe {
+    pub(super) fn run(named: Option<PathBuf>, config: &Path) -> Result<Self> {
+        let python = named.or_else(|| find(config));
+        let failure = python.as_deref().map(ask).transpose()?.flatten();
+        Ok(Self { python, failure })
+    }
+}
+
+fn find(config: &Path) -> Option<PathBuf> {
+    let mut folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    folders.extend(std::env::current_exe().ok().and_then(|us| Some(us.parent()?.to_owned())));
+    let hermes = folders.iter().map(|folder| folder.join("hermes")).find(|hermes| hermes.is_file());
+    let installed =
+        || config.ancestors().take(4).map(|root| root.join(INSTALLER_PYTHON)).find(|python| python.is_file());
+    hermes.and_then(|hermes| interpreter_of(&hermes)).or_else(installed)
+}
+
+/// The Python on a script's first line or, where that names a shell, the one of the script's virtual environment.
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut first_line = String::new();
+    BufReader::new(File::open(script).ok()?.take(4096)).read_line(&mut first_line).ok()?;
+    let mut words = first_line.strip_prefix("#!")?.split_whitespace().map(PathBuf::from);
+    let named = words.find(|word| word.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")));
+    let beside = script.canonicalize().ok()?.with_file_name("python");
+    named.or_else(|| beside.parent()?.with_file_name("pyvenv.cfg").exists().then_some(beside))
+}
+
+/// Why this Python cannot load the plugin, if it cannot.
+fn ask(python: &Path) -> Result<Option<String>> {
+    // Importing Hermes creates files in its home, and `-m` imports from the working folder.
+    let scratch = tempfile::tempdir()?;
+    let is_bare_name = python.components().count() == 1;
+    let mut command = Command::new(if is_bare_name { python.to_owned() } else { std::path::absolute(python)? });
+    command.args(["-m", "secateur.hermes"]).current_dir(scratch.path()).env("HERMES_HOME", scratch.path());
+    let output = command.stdin(Stdio::null()).output().map_err(|error| {
+        failed(format!("cannot run {}: {error}", python.display()), "name Hermes's own Python with --python")
+    })?;
+    let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or("it gave no answer").to_owned();
+    Ok(match serde_json::from_str::<Vec<String>>(&last_line(&output.stdout)) {
+        Ok(problems) => problems.into_iter().next(),
+        Err(_) => Some(match last_line(&output.stderr) {
+            error if error.contains("No module named 'secateur'") => "the package is not installed there".into(),
+            error => error,
+        }),
+    })
+}

@@ -1,0 +1,86 @@
+//! The server's hold on its store: opened on demand, and given up without forgetting the sessions in use.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use secateur::{Message, MessageId, Policy, PruneReport, ReadOnlyStore, Result, Session, Store};
+
+/// So many transcripts stay in memory, so that a prune reads only what has changed.
+const KEPT_SESSIONS: usize = 32;
+
+pub(super) struct Connection {
+    path: PathBuf,
+    reader: Option<ReadOnlyStore>,
+    writer: Option<Store>,
+    /// The most recently pruned first.
+    sessions: VecDeque<Session>,
+}
+
+impl Connection {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, reader: None, writer: None, sessions: VecDeque::new() }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn release(&mut self) {
+        (self.reader, self.writer) = (None, None);
+    }
+
+    pub(super) fn create_if_missing(&mut self) -> Result<()> {
+        self.release();
+        self.writer = Some(Store::open_or_create(&self.path)?);
+        Ok(())
+    }
+
+    pub(super) fn reader(&mut self) -> Result<&ReadOnlyStore> {
+        if let Some(store) = &self.writer {
+            return Ok(store);
+        }
+        let store = self.reader.take().map_or_else(|| ReadOnlyStore::open(&self.path), Ok)?;
+        Ok(self.reader.insert(store))
+    }
+
+    /// The store, for a caller whose own leases are those of `lease_holder`.
+    pub(super) fn writer(&mut self, lease_holder: Option<&str>) -> Result<&mut Store> {
+        self.reader = None;
+        let mut store = self.writer.take().map_or_else(|| Store::open(&self.path), Ok)?;
+        store.set_lease_holder(lease_holder);
+        Ok(self.writer.insert(store))
+    }
+
+    pub(super) fn append(&mut self, session_id: &str, messages: &[Message]) -> Result<Vec<MessageId>> {
+        let Some(mut session) = self.take_session(session_id) else {
+            return self.writer(None)?.append_batch(session_id, messages);
+        };
+        let ids = session.append_batch(self.writer(None)?, messages)?;
+        self.keep(session);
+        Ok(ids)
+    }
+
+    pub(super) fn prune(
+        &mut self,
+        session_id: &str,
+        policy: &Policy,
+        current_tokens: Option<u64>,
+        lease_holder: Option<&str>,
+    ) -> Result<PruneReport> {
+        let kept = self.take_session(session_id);
+        let store = self.writer(lease_holder)?;
+        let mut session = kept.map_or_else(|| store.session(session_id), Ok)?;
+        let report = session.prune(store, policy, current_tokens)?;
+        self.keep(session);
+        Ok(report)
+    }
+
+    fn take_session(&mut self, session_id: &str) -> Option<Session> {
+        self.sessions.remove(self.sessions.iter().position(|session| session.id() == session_id)?)
+    }
+
+    fn keep(&mut self, session: Session) {
+        self.sessions.push_front(session);
+        self.sessions.truncate(KEPT_SESSIONS);
+    }
+}

@@ -1,0 +1,39 @@
+//! Splitting input into lines without ever holding more than a limit.
+
+use std::io::{self, BufRead, Read};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Line {
+    Whole(Vec<u8>),
+    /// It was read to its end and dropped.
+    TooLong,
+}
+
+pub(super) fn bounded(mut input: impl BufRead, max_bytes: usize) -> impl Iterator<Item = io::Result<Line>> {
+    std::iter::from_fn(move || next_line(&mut input, max_bytes).transpose())
+}
+
+fn next_line(input: &mut impl BufRead, max_bytes: usize) -> io::Result<Option<Line>> {
+    let mut line = Vec::new();
+    if input.take(max_bytes as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    if line.pop_if(|last| *last == b'\n').is_some() || line.len() <= max_bytes {
+        return Ok(Some(Line::Whole(line)));
+    }
+    drop(line);
+    input.skip_until(b'\n')?;
+    Ok(Some(Line::TooLong))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_past_the_limit_is_dropped_and_the_next_is_read() {
+        let lines: Vec<_> = bounded(&b"abc\nabcd\n\nabcdefgh\nxyz"[..], 3).map(Result::unwrap).collect();
+        let whole = |text: &str| Line::Whole(text.into());
+        assert_eq!(lines, [whole("abc"), Line::TooLong, whole(""), Line::TooLong, whole("xyz")]);
+    }
+}

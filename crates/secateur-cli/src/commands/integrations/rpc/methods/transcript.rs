@@ -1,0 +1,132 @@
+//! Methods that add, read, find and withdraw messages.
+
+use std::collections::BTreeMap;
+
+use secateur::{Compaction, ConfigPatch, Message, MessageId, Search};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Connection, Method, Outcome, parse_messages, spell_message};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Append<'a> {
+    session_id: String,
+    #[serde(borrow)]
+    messages: Vec<&'a RawValue>,
+    /// On a retry: the Unix time at which the attempt was sent that got no reply.
+    first_sent_at: Option<f64>,
+}
+
+impl Method for Append<'_> {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let messages = parse_messages("messages", &self.messages)?;
+        if let Some(since) = self.first_sent_at
+            && let Some(ids) = written_since(&connection.reader()?.messages(&self.session_id)?, &messages, since)
+        {
+            return Ok(json!({"ids": ids}));
+        }
+        Ok(json!({"ids": connection.append(&self.session_id, &messages)?}))
+    }
+}
+
+/// The rows that an earlier attempt left. A message with a timestamp of its own is known by that.
+fn written_since(live: &[Message], batch: &[Message], since: f64) -> Option<Vec<MessageId>> {
+    let time = |message: &Message| message.get("timestamp").and_then(Value::as_f64);
+    let is_repeat = |(stored, sent): (&Message, &Message)| {
+        stored == sent && (time(sent).is_some() || time(stored).is_some_and(|written| written >= since))
+    };
+    let mut runs = live.windows(batch.len().max(1)).filter(|_| !batch.is_empty());
+    runs.rfind(|run| run.iter().zip(batch).all(is_repeat))?.iter().map(Message::id).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Messages {
+    session_id: String,
+    last: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    messages: Vec<Box<RawValue>>,
+    ids: Vec<Option<MessageId>>,
+}
+
+impl Method for Messages {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let live = connection.reader()?.messages(&self.session_id)?;
+        let wanted = &live[self.last.map_or(0, |last| live.len().saturating_sub(last))..];
+        let messages = wanted.iter().map(spell_message).collect::<Outcome<_>>()?;
+        Ok(Listing { messages, ids: wanted.iter().map(Message::id).collect() })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rewind {
+    session_id: String,
+    message_id: MessageId,
+    lease_holder: Option<String>,
+}
+
+impl Method for Rewind {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let store = connection.writer(self.lease_holder.as_deref())?;
+        Ok(json!({"withdrawn": store.rewind(&self.session_id, self.message_id)?}))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pop {
+    session_id: String,
+    lease_holder: Option<String>,
+}
+
+impl Method for Pop {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let popped = connection.writer(self.lease_holder.as_deref())?.pop(&self.session_id)?;
+        Ok(BTreeMap::from([("message", popped.as_ref().map(spell_message).transpose()?)]))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ArchiveAndCompact<'a> {
+    session_id: String,
+    #[serde(borrow)]
+    messages: Vec<&'a RawValue>,
+    #[serde(borrow, default)]
+    held: Vec<&'a RawValue>,
+    watermark: Option<MessageId>,
+    covered_ids: Option<Vec<MessageId>>,
+    #[serde(default)]
+    tail_count: usize,
+    #[serde(default)]
+    carried_ids: Vec<MessageId>,
+    #[serde(default)]
+    model_config_patch: ConfigPatch,
+    lock_holder: Option<String>,
+    lease_holder: Option<String>,
+}
+
+impl Method for ArchiveAndCompact<'_> {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let messages = parse_messages("messages", &self.messages)?;
+        let mut how = Compaction::default();
+        how.held = parse_messages("held", &self.held)?;
+        (how.watermark, how.covered_ids) = (self.watermark, self.covered_ids);
+        (how.tail_count, how.carried_ids) = (self.tail_count, self.carried_ids);
+        (how.lock_holder, how.patch) = (self.lock_holder, self.model_config_patch);
+        let store = connection.writer(self.lease_holder.as_deref())?;
+        Ok(json!({"live_rows": store.archive_and_compact(&self.session_id, &messages, &how)?}))
+    }
+}
+
+impl Method for Search {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Ok(json!({"hits": connection.reader()?.search(&self)?}))
+    }
+}
