@@ -1,0 +1,58 @@
+"""A session store for LLM agents in which a change costs what it changes and no word is ever lost.
+
+The store is a Hermes Agent `state.db`. This package links no SQLite: each `Store` talks to a `secateur rpc` child.
+"""
+
+from ._errors import (
+    AlreadyExistsError,
+    BusyError,
+    ChildDiedError,
+    InvalidInputError,
+    LeasedError,
+    LimitExceededError,
+    NotFoundError,
+    PruneRowStaleError,
+    PruneRowUnresolvedError,
+    SecateurError,
+    SessionClosedError,
+)
+from ._store import Store
+from ._types import (
+    CachePrices,
+    Edit,
+    Hit,
+    Message,
+    Page,
+    Policy,
+    PrunePlan,
+    PruneReport,
+    RestoreReport,
+    SessionEntry,
+    SessionInfo,
+)
+
+__all__ = [
+    "AlreadyExistsError",
+    "BusyError",
+    "CachePrices",
+    "ChildDiedError",
+    "Edit",
+    "Hit",
+    "InvalidInputError",
+    "LeasedError",
+    "LimitExceededError",
+    "Message",
+    "NotFoundError",
+    "Page",
+    "Policy",
+    "PrunePlan",
+    "PruneReport",
+    "PruneRowStaleError",
+    "PruneRowUnresolvedError",
+    "RestoreReport",
+    "SecateurError",
+    "SessionClosedError",
+    "SessionEntry",
+    "SessionInfo",
+    "Store",
+]

@@ -1,0 +1,27 @@
+"""Finding the `secateur` program that was installed with this package."""
+
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from ._errors import SecateurError
+
+
+def find_binary() -> Path:
+    """The program that `SECATEUR_BIN` names, or else the wheel's own. `PATH` may hold another version, or none."""
+    named = os.environ.get("SECATEUR_BIN")
+    for path in [Path(named)] if named else _installed():
+        if path.is_file() and os.access(path, os.X_OK):
+            return path.resolve()
+    if named:
+        raise SecateurError(f"SECATEUR_BIN names {named}, which is no program", "correct it or unset it")
+    raise SecateurError("the secateur program is missing", "install the wheel again, or set SECATEUR_BIN")
+
+
+def _installed() -> Iterator[Path]:
+    site = Path(__file__).parents[1]
+    # `pip install --target` puts it here, whatever the record says.
+    yield site / "bin" / "secateur"
+    for distribution in metadata.distributions(name="secateur"):
+        yield from (Path(str(file.locate())) for file in distribution.files or () if file.name == "secateur")

@@ -1,0 +1,44 @@
+"""The `recall` tool as a model sees it, whichever framework offers it."""
+
+import json
+from typing import Any
+
+from ._errors import SecateurError
+from ._store import Store
+from ._types import Policy
+
+NAME = "recall"
+DESCRIPTION = (
+    "Read the full text of an earlier tool result that was shortened to a one-line stub ending in `recall:` and 16 "
+    "hex digits. A long text comes in pages: while next_offset is not null, call again with it as the offset."
+)
+
+_MAX_ANSWER_CHARS = 8000
+_MIN_ANSWER_CHARS = 200
+_ENVELOPE_CHARS = len(json.dumps({"content": "", "next_offset": 10**9, "total_chars": 10**9}))
+
+
+def parameters() -> dict[str, Any]:
+    """The JSON schema, new each time since frameworks edit it."""
+    handle = {"type": "string", "description": "The end of the stub, such as recall:3fa94c07d1e2b856."}
+    offset = {"type": "integer", "description": "The character to start at: 0, or the last next_offset."}
+    return {"type": "object", "properties": {"handle": handle, "offset": offset}, "required": ["handle"]}
+
+
+def answer(store: Store, session_id: str, arguments: object, policy: Policy) -> str:
+    """A page or an error, as JSON. It stays under the policy's size floor, or it would be pruned in its turn."""
+    given = arguments if isinstance(arguments, dict) else {}
+    handle, offset = given.get("handle"), str(given.get("offset") or 0)
+    if not isinstance(handle, str) or not (offset.isdecimal() and len(offset) < 19):
+        return refusal("give `handle` as text, and `offset` as a whole number from 0")
+    floor = None if policy.get("strategy") == "cost" else policy.get("min_result_chars")
+    max_chars = min(max(floor or _MAX_ANSWER_CHARS, _MIN_ANSWER_CHARS), _MAX_ANSWER_CHARS) - _ENVELOPE_CHARS
+    try:
+        page = store.recall_page(session_id, handle, offset=int(offset), max_chars=max_chars)
+    except SecateurError as error:
+        return refusal(str(error))
+    return json.dumps(page, ensure_ascii=False)
+
+
+def refusal(why: str) -> str:
+    return json.dumps({"error": why})

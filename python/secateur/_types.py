@@ -1,0 +1,123 @@
+"""The shapes of settings and results. All are plain dicts, with the fields of the RPC protocol."""
+
+from typing import Any, Literal, TypedDict
+
+Message = dict[str, Any]
+"""An OpenAI chat message: a `role`, and any other keys, which come back as they were given."""
+
+
+class CachePrices(TypedDict, total=False):
+    """What a provider charges for a prompt token, as a multiple of its plain input price."""
+
+    read: float
+    """A token that is in the cache. By default 0.1."""
+    write: float
+    """Any other token. By default 1.25."""
+
+
+class Policy(TypedDict, total=False):
+    """When to prune and what to spare. The defaults are Hermes's, with the prune on."""
+
+    strategy: Literal["threshold", "cost"]
+    """`cost` weighs `prices`, and ignores the three settings that follow. By default `threshold`."""
+    prune_tokens: int
+    """The prompt size from which to prune; 0 turns the prune off. By default 48000."""
+    min_result_chars: int
+    """Only longer results are summarised. By default 8000."""
+    min_reclaim_tokens: int
+    """A prune that would save less is skipped. By default 4096."""
+    protect_first_n: int
+    """Leading messages that stay as they are. By default 3."""
+    protect_last_n: int
+    """Trailing messages that are not summarised. By default 20."""
+    context_window: int | None
+    """The model's window, less what is reserved for its output."""
+    compaction_threshold: int | None
+    """The prompt size at which the host compacts; from there on the re-arm mark is ignored."""
+    prices: CachePrices
+
+
+class Edit(TypedDict):
+    """The new body for the message at a position, and the handle in it."""
+
+    index: int
+    content: Any
+    handle: str
+
+
+class PrunePlan(TypedDict):
+    """What a prune would change, or the `reason` why nothing."""
+
+    edits: list[Edit]
+    reason: str | None
+    tokens_before: int
+    tokens_after: int
+    rearm_tokens: int | None
+
+
+class PruneReport(TypedDict):
+    """How many results became stubs and at which positions, or the `reason` why none."""
+
+    edits: int
+    edited: list[int]
+    tokens_before: int
+    tokens_after: int
+    commit: Literal["in-place", "full"] | None
+    reason: str | None
+
+
+class RestoreReport(TypedDict):
+    """How many bodies are live again, and the handles whose originals are gone."""
+
+    restored: int
+    missing: list[str]
+
+
+class Page(TypedDict):
+    """A part of a long body. `next_offset` is None on the last."""
+
+    content: str
+    next_offset: int | None
+    total_chars: int
+
+
+class Hit(TypedDict):
+    """A message that answers a search. The `handle` of a tool result recalls its whole body."""
+
+    session_id: str
+    message_id: int
+    role: str
+    snippet: str
+    timestamp: float | None
+    live: bool
+    handle: str | None
+
+
+class _Session(TypedDict):
+    id: str
+    source: str
+    model: str | None
+    title: str | None
+    parent_id: str | None
+    started_at: float | None
+    ended_at: float | None
+    end_reason: str | None
+    message_count: int
+
+
+class SessionInfo(_Session):
+    """A session's own row. Times are Unix seconds."""
+
+    tool_call_count: int
+    model_config: dict[str, Any]
+
+
+class SessionEntry(_Session):
+    """A session in a list."""
+
+    preview: str
+    workspace: str | None
+    last_active: float | None
+    ended: bool
+    archived: bool
+    pinned: bool
