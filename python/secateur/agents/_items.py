@@ -1,0 +1,141 @@
+"""Responses API items as chat messages, so that they can be searched, pruned and read by Hermes, and back exactly.
+
+An item's text goes where a chat message has it. The rest is kept as JSON text under `NOTE_KEY`, where its key order,
+numbers and surrogates cannot change: `[version, path to the text, item with null at that path]`.
+"""
+
+import json
+import math
+import re
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+from .._errors import SecateurError
+from .._store import scrub
+from .._types import Message
+
+NOTE_KEY = "openai_agents_item"
+_NOTE_VERSION = 1
+_STUB = re.compile(r"\[.{,200}recall:[0-9a-f]{16}")
+
+Item = dict[str, Any]
+_Path = list[str | int]
+
+
+def to_message(item: Item) -> Message:
+    message, path = _shape(item)
+    text = _at(item, path) if path else None
+    exact = _is_plain(text)
+    if path == ["arguments"]:
+        message["tool_calls"][0]["function"]["arguments"] = text
+    else:
+        message["content"] = text if exact or isinstance(text, str) else None
+    if exact and list(item) == ["content", "role"] and from_message(message) == [item]:
+        return message
+    rest = _put(item, path, None) if path and exact else item
+    return message | {NOTE_KEY: json.dumps([_NOTE_VERSION, path, rest], separators=(",", ":"))}
+
+
+def _shape(item: Item) -> tuple[Message, _Path]:
+    """The message without its text, and where the item has that."""
+    kind, role, call_id = str(item.get("type", "message")), item.get("role"), item.get("call_id")
+    if kind == "message" and role and isinstance(role, str):
+        match item.get("content"):
+            case [{"text": str()}]:
+                return {"role": role}, ["content", 0, "text"]
+            case str() | list():
+                return {"role": role}, ["content"]
+        return {"role": role}, []
+    if isinstance(call_id, str) and kind.endswith("_output"):
+        # Only these take a stub's text in place of whatever they held.
+        takes_stub = str | list if kind in ("function_call_output", "custom_tool_call_output") else str
+        return {"role": "tool", "tool_call_id": call_id}, ["output"] if isinstance(
+            item.get("output"), takes_stub
+        ) else []
+    if isinstance(call_id, str) and kind.endswith("_call"):
+        call = {"id": call_id, "type": "function", "function": {"name": item.get("name", kind), "arguments": "{}"}}
+        path: _Path = ["arguments"] if isinstance(item.get("arguments"), str) else []
+        return {"role": "assistant", "content": None, "tool_calls": [call]}, path
+    return {"role": "assistant"}, []
+
+
+def from_message(message: Message) -> list[Item]:
+    """The item that was stored, with its stub if it was pruned. Another writer's message may make several."""
+    if NOTE_KEY not in message:
+        return _from_chat(message)
+    version, *note = json.loads(message[NOTE_KEY])
+    if version != _NOTE_VERSION:
+        raise SecateurError(f"an item was stored in format {version}, which this release cannot read", "upgrade it")
+    path, item = note
+    if not path:
+        return [item]
+    kept = _at(item, path)
+    text = message["tool_calls"][0]["function"]["arguments"] if path == ["arguments"] else message["content"]
+    if kept is not None and text in (None, kept, scrub(kept)):
+        return [item]
+    if path == ["output"] and isinstance(text, list) and has_stub(text):
+        text = [_as_input(part) for part in text]
+    return [_put(item, path, text)]
+
+
+def has_stub(output: Any) -> bool:
+    """Whether a tool's output is a stub, or has one in place of an image."""
+    texts = [part.get("text") for part in output if isinstance(part, dict)] if isinstance(output, list) else [output]
+    return any(isinstance(text, str) and _STUB.fullmatch(text) for text in texts)
+
+
+def _from_chat(message: Message) -> list[Item]:
+    role, content = message["role"], message.get("content")
+    if role == "assistant" and isinstance(content, list):
+        content = "\n".join(part.get("text", "") for part in content if isinstance(part, dict))
+    elif isinstance(content, list):
+        content = [_as_input(part) for part in content]
+    if role == "tool":
+        return [{"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": content or ""}]
+    calls = [
+        {"type": "function_call", "call_id": call.get("id")}
+        | {key: call.get("function", {}).get(key, "") for key in ("name", "arguments")}
+        for call in message.get("tool_calls") or ()
+    ]
+    says_something = role in ("user", "assistant", "system", "developer") and (content or not calls)
+    return [{"content": "" if content is None else content, "role": role}, *calls] if says_something else calls
+
+
+def _as_input(part: Any) -> Any:
+    match part:
+        case {"type": "text", "text": text}:
+            return {"type": "input_text", "text": text}
+        case {"type": "image_url", "image_url": {"url": url}}:
+            return {"type": "input_image", "image_url": url, "detail": "auto"}
+    return part
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a column gives the value back unchanged."""
+    match value:
+        case str():
+            return bool(scrub(value) == value)
+        case list():
+            return all(map(_is_plain, value))
+        case dict():
+            return all(map(_is_plain, [*value, *value.values()]))
+        case float():
+            return math.isfinite(value)
+        case int():
+            return abs(value) < 2**63
+    return value is None
+
+
+def _at(item: Item, path: _Path) -> Any:
+    start: Any = item
+    return reduce(getitem, path, start)
+
+
+def _put(within: Any, path: _Path, value: Any) -> Any:
+    """A copy with the value at the path."""
+    if not path:
+        return value
+    copy = within.copy()
+    copy[path[0]] = _put(within[path[0]], path[1:], value)
+    return copy
