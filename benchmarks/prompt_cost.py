@@ -151,7 +151,7 @@ def main() -> None:
     arguments = parser.parse_args()
     runs = [read_run(path) for path in arguments.files]
     for number, (name, flags) in enumerate(POLICIES.items()):
-        row = scores(arguments.binary, runs, flags)
+        row = scores(arguments.binary.absolute(), runs, flags)
         if number == 0:
             print(f"| Policy | {' | '.join(row)} |\n|---|{'--:|' * len(row)}")
         print(f"| {name} | {' | '.join(f'{score / 1e6:.2f}' for score in row.values())} |", flush=True)

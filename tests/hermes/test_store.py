@@ -116,7 +116,8 @@ def test_we_prune_and_restore_a_store_that_hermes_wrote(hermes, tmp_path):
         db.create_session("s", "cli")
         db.append_message("s", "user", [{"type": "text", "text": "数据库 on this screenshot"}, image])
         for m in map(json.loads, gzip.open(path)):
-            body = [{"type": "text", "text": m["content"]}, image] if 600 < len(m["content"] or "") < 900 else m["content"]
+            has_image = 600 < len(m["content"] or "") < 900
+            body = [{"type": "text", "text": m["content"]}, image] if has_image else m["content"]
             db.append_message("s", m["role"], body, tool_calls=m.get("tool_calls"), tool_call_id=m.get("tool_call_id"))
     """
     hermes.on_store(db, code, path=str(TRANSCRIPT), image=image)

@@ -74,7 +74,7 @@ def test_the_cost_policy_beats_the_best_tuned_hermes_by_a_score_recomputed_from_
         ("codex-git-sync-ce4b384e68dd-0", 119, ["exit 1", "FAILED: internal/syncer/syncer.go:445:88: undefined: cfg"]),
         ("codex-git-sync-ce4b384e68dd-0", 232, ["integration_test.go", "FAILED", "Failed to find expected lines"]),
         ("codex-git-sync-5f82375c7a8a-0", 282, ["exit 1", "FAILED: --- FAIL: TestSSHConnPostRPCStreamBodyCanBeCalled"]),
-        ("codex-git-sync-9736a82de6e6-0", 144, ["golangci-lint", "exit 5", "FAILED", "terminated due to an error"]),
+        ("codex-git-sync-9736a82de6e6-0", 144, ["/lint/go", "exit 5", "FAILED", "terminated due to an error"]),
         ("claude-entire-cli-38ecf75f2f1d-0", 185, ["finalization_test.go", "FAILED: String to replace not found"]),
         ("claude-entire-cli-bccb77bb88fa-1", 399, ["not run", "the user said no", "Can we check if there"]),
     ],

@@ -86,7 +86,10 @@ fn a_failure_is_kept_when_a_pipe_hides_the_exit_code_but_not_read_into_a_file() 
 #[test]
 fn a_long_path_does_not_crowd_out_the_error() {
     let result = format!("Exit code 1\nsed: {}/main.go: No such file or directory", "/some-folder".repeat(20));
-    assert!(stub("Bash", json!({"command": "sed"}), &result).ends_with("sed: .../main.go: No such file or directory"));
+    assert!(
+        stub("Bash", json!({"command": "sed"}), &result)
+            .ends_with("sed: .../some-folder/main.go: No such file or directory")
+    );
 }
 
 #[test]

@@ -37,11 +37,11 @@ pub(super) fn clip_start(text: &str, chars: usize) -> String {
     reversed(&clip(&reversed(text), chars))
 }
 
-/// An error that fits in `chars` characters. If it is too long, long paths first lose their folders.
-pub(super) fn clip_error(error: &str, chars: usize) -> String {
-    static FOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[ '"])/([^ /:'"]+/){4,}"#));
-    let fits = error.chars().nth(chars).is_none();
-    if fits { error.to_owned() } else { clip(&FOLDERS.replace_all(error, "$1.../"), chars) }
+/// As [`clip`], but long paths first lose all but their last folder.
+pub(super) fn abridge(text: &str, chars: usize) -> String {
+    static FOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[ '"])~?(?:/[^ /:'"]+){3,}(/[^ /:'"]+/)"#));
+    let fits = text.chars().nth(chars).is_none();
+    if fits { text.to_owned() } else { clip(&FOLDERS.replace_all(text, "$1...$2"), chars) }
 }
 
 /// A count with thousands commas.

@@ -10,7 +10,7 @@ use crate::json;
 use crate::message::handle::STUB_CHARS;
 use crate::message::{Handle, content};
 use action::{Action, Measure};
-use line::{clip, clip_error, clip_start, grouped, one_line};
+use line::{abridge, clip, clip_start, grouped, one_line};
 use outcome::{Ending, Outcome};
 
 const NAME_CHARS: usize = 40;
@@ -82,7 +82,7 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
         error if error.is_empty() || room < reserved + 8 => String::new(),
         error => {
             let wanted = ERROR_CHARS.max(room.saturating_sub(length(&subject) + 2));
-            format!(": {}", clip_error(&error, wanted.min(room - reserved - 2)))
+            format!(": {}", abridge(&error, wanted.min(room - reserved - 2)))
         }
     };
     room -= length(&error);
@@ -94,7 +94,7 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
             notes += &note;
         }
     }
-    let subject = if action.is_path { clip_start(&subject, room) } else { clip(&subject, room) };
+    let subject = if action.is_path { clip_start(&subject, room) } else { abridge(&subject, room) };
     let said = format!("{opening}{subject}{}", action.after);
     let stub = format!("{}{size}{notes}{verdict}{error}", said.trim_end());
     format!("{}{closing}", clip(&stub, STUB_CHARS - 1 - length(&closing)))
