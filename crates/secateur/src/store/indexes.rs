@@ -5,13 +5,15 @@ pub(crate) const CREATE_INDEXES: &str = include_str!("sql/search_indexes.sql");
 
 pub(crate) const WORD_INDEX: &str = "messages_fts";
 pub(crate) const TRIGRAM_INDEX: &str = "messages_fts_trigram";
+/// The word index holds this much of a tool result.
+pub(crate) const INDEXED_RESULT_CHARS: usize = 8192;
 
 /// Creates the six triggers. Hermes knows them by name; each must feed exactly what its index's view gives.
 pub(crate) fn create_triggers() -> String {
     let word_values = |row: &str| {
         format!(
-            "CASE {row}.role WHEN 'tool' THEN substr(ifnull({row}.content, ''), 1, 8192) ELSE {row}.content END, \
-             {row}.tool_name, {row}.tool_calls"
+            "CASE {row}.role WHEN 'tool' THEN substr(ifnull({row}.content, ''), 1, {INDEXED_RESULT_CHARS}) \
+             ELSE {row}.content END, {row}.tool_name, {row}.tool_calls"
         )
     };
     let trigram_values = |row: &str| {

@@ -106,6 +106,12 @@ fn words_that_the_index_cannot_see_are_found_beside_those_that_it_can() {
 }
 
 #[test]
+fn a_word_that_the_index_cuts_in_two_is_no_hit_for_its_first_half() {
+    let cut = Message::tool_result("call", " ".repeat(8192 - "unit1".len()) + "unit19");
+    assert_eq!(ids(&Scratch::with(&[cut, Message::new("user", "unit1")]), &Search::new("unit1")), [2]);
+}
+
+#[test]
 fn session_role_and_limit_narrow_both_the_index_and_the_scan() {
     let messages = [Message::new("user", "word 归档"), Message::new("assistant", "word 归档")];
     let mut scratch = Scratch::with(&messages);

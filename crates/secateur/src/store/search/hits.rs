@@ -10,6 +10,7 @@ use super::query::{Fit, Query};
 use crate::json;
 use crate::message::{Handle, MessageId, content};
 use crate::prune;
+use crate::store::indexes::INDEXED_RESULT_CHARS;
 
 /// A message that answers a search.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -82,8 +83,9 @@ impl<'a> Hits<'a> {
             is_result && row.content.starts_with(b"[") && str::from_utf8(row.content).is_ok_and(prune::is_stub);
         let (body, calls) = (readable_body(row.content), unescaped(row.tool_calls));
         let texts = [&*body, &*calls, row.tool_name];
-        // An index also holds the keys and images of a list of parts.
-        let vouched = vouched && !row.content.starts_with(content::MARKER.as_bytes());
+        // An index also holds the keys and images of a list of parts, and may cut a long result inside a word.
+        let is_cut = is_result && row.content.len() > INDEXED_RESULT_CHARS;
+        let vouched = vouched && !is_cut && !row.content.starts_with(content::MARKER.as_bytes());
         let found = match if vouched { Fit::Words } else { self.query.fit(&texts) } {
             Fit::Words => &mut self.words,
             Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,
