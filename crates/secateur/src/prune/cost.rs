@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::passes::{self, SkillsInUse};
+use super::passes::{self, InUse};
 use super::plan::{Edit, Skip};
 use super::policy::Policy;
 use super::transcript::Transcript;
@@ -22,13 +22,13 @@ pub(super) fn edits(transcript: &Transcript, policy: &Policy, editable_end: usiz
     if tail_start <= head_len {
         return Err(Skip::TailOnly);
     }
-    let skills = SkillsInUse::new(messages, tail_start);
+    let in_use = InUse::new(transcript, tail_start);
     let saving = |at: usize| transcript.tokens_in(at..at + 1).saturating_sub(STUB_TOKENS);
     let bulky = transcript.bulky.range(head_len..tail_start).map(|(at, _)| at);
     let eligible: BTreeSet<usize> = bulky
         .chain(transcript.with_images.range(head_len..tail_start))
         .copied()
-        .filter(|&at| saving(at) > 0 && !skills.include(&transcript.call_of(at)))
+        .filter(|&at| saving(at) > 0 && !in_use.includes(at))
         .collect();
     if eligible.is_empty() {
         return Err(Skip::NothingEligible);

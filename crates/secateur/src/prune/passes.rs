@@ -20,11 +20,11 @@ pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
     let messages = transcript.messages();
     let open = transcript.head_len(policy)..tail_start(transcript, policy);
     let seen = open.start..transcript.unseen_start();
-    let skills = SkillsInUse::new(messages, open.end);
+    let in_use = InUse::new(transcript, open.end);
     let mut bodies: BTreeMap<usize, Value> = BTreeMap::new();
 
     let oversized = transcript.bulky_by_chars.range((policy.size_floor().saturating_add(1), 0)..);
-    for &(_, at) in oversized.filter(|&&(_, at)| open.contains(&at) && !skills.include(&transcript.call_of(at))) {
+    for &(_, at) in oversized.filter(|&&(_, at)| open.contains(&at) && !in_use.includes(at)) {
         bodies.insert(at, summary(transcript, at, None));
     }
 
@@ -66,19 +66,26 @@ pub(super) fn without_images(message: &Message) -> Value {
     stub::without_images(message.content(), message.body_handle())
 }
 
-/// The skills whose text the agent still works from: loaded lately, or named by the user in the tail.
-pub(super) struct SkillsInUse<'a> {
+/// The results that the agent still works from: its task list, and the skills that were loaded lately or that the
+/// user names in the tail.
+pub(super) struct InUse<'a> {
+    transcript: &'a Transcript,
     recent: &'a [Message],
     tail: &'a [Message],
 }
 
-impl<'a> SkillsInUse<'a> {
-    pub(super) fn new(messages: &'a [Message], tail_start: usize) -> Self {
+impl<'a> InUse<'a> {
+    pub(super) fn new(transcript: &'a Transcript, tail_start: usize) -> Self {
+        let messages = transcript.messages();
         let recent_start = tail_start.min(messages.len().saturating_sub(RECENT_SKILL_MESSAGES));
-        Self { recent: &messages[recent_start..], tail: &messages[tail_start..] }
+        Self { transcript, recent: &messages[recent_start..], tail: &messages[tail_start..] }
     }
 
-    pub(super) fn include(&self, call: &Call<'_>) -> bool {
+    pub(super) fn includes(&self, at: usize) -> bool {
+        self.transcript.task_list == Some(at) || self.includes_skill(&self.transcript.call_of(at))
+    }
+
+    fn includes_skill(&self, call: &Call<'_>) -> bool {
         let Some(skill) = call.skill() else { return false };
         let mut calls = self.recent.iter().flat_map(Message::tool_calls);
         let mut requests = self.tail.iter().filter(|message| message.role() == "user");

@@ -27,6 +27,8 @@ pub struct Transcript {
     /// The bodies that several bulky results have.
     repeated: BTreeSet<Handle>,
     pub(super) with_images: BTreeSet<usize>,
+    /// The result from which Hermes restores the agent's task list. With a stub there it would restore an older one.
+    pub(super) task_list: Option<usize>,
     pub(crate) unwritten: BTreeSet<usize>,
     compacted: bool,
     pub(crate) rearm_tokens: u64,
@@ -91,6 +93,17 @@ impl Transcript {
         self.entries.push(Entry { tokens, total: self.tokens() + tokens, turns, call });
         self.messages.push(message);
         self.classify(at);
+        if self.holds_task_list(at) {
+            self.task_list = Some(at);
+        }
+    }
+
+    fn holds_task_list(&self, at: usize) -> bool {
+        let message = &self.messages[at];
+        let mut names = [self.call_of(at).tool].into_iter().chain(message.tool_name());
+        message.is_tool_result()
+            && names.any(|tool| matches!(tool, "todo" | "todo_list"))
+            && message.text().contains("\"todos\"")
     }
 
     /// Applies a plan made for this transcript in memory alone, for a host with no store.

@@ -124,6 +124,19 @@ fn a_skill_is_protected_by_its_whole_name_or_a_recent_load() {
 }
 
 #[test]
+fn the_newest_task_list_stays_whole_since_hermes_restores_its_tasks_from_it() {
+    let update = |key: &str, task| {
+        let result = json!({key: [body(task, 9000)]}).to_string();
+        [Message::tool_call(task, "todo_list", "{}"), Message::tool_result(task, result)]
+    };
+    let messages = then_chatter([update("todos", "old"), update("todos", "new"), update("error", "failed")].concat());
+    let by_cost = with(|policy| (policy.strategy, policy.prices.read) = (secateur::Strategy::Cost, 1.25));
+    for policy in [eager(), by_cost] {
+        assert_eq!(stub_positions(&pruned(&messages, &policy)), [1, 5]);
+    }
+}
+
+#[test]
 fn only_the_three_newest_results_in_the_tail_and_all_uploads_keep_their_images() {
     let shot = |id: &str| round(id, json!([{"type": "text", "text": id}, image()]));
     let upload = vec![Message::new("user", json!([image()]))];

@@ -20,7 +20,7 @@ const SUBJECT_CHARS: usize = 32;
 
 /// The call that a result answers.
 pub(super) struct Call<'a> {
-    tool: &'a str,
+    pub(super) tool: &'a str,
     arguments: Option<&'a Value>,
 }
 
