@@ -1,6 +1,6 @@
 //! `context` and `sessions search`.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::process::Stdio;
 
 use secateur::Message;
@@ -39,14 +39,26 @@ fn a_malformed_line_is_named_and_nothing_is_written() {
     home.write("good.jsonl", TWO_LINES);
     home.write("bad.jsonl", format!("{TWO_LINES}\n{{\"role\": \"user\", \"content\": \n"));
     home.refuses(&["context", "replay", "good.jsonl", "bad.jsonl", "--db", "state.db"], "bad.jsonl, line 4");
+    home.write("list.json", "[\n{\"role\": \"user\"}\n]");
+    home.refuses(&["context", "replay", "list.json", "--db", "state.db"], "a JSON list");
     assert!(!home.db().exists());
+}
+
+#[test]
+fn a_piped_transcript_can_be_compared() {
+    let home = Home::new();
+    let mut command = home.command(&["--json", "context", "replay", "/dev/stdin", "--compare"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(TWO_LINES.as_bytes()).unwrap();
+    let run: Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!([&run["rows"], &run["compared_with"]["rows"]], [2, 2]);
 }
 
 #[test]
 fn a_transcript_saved_on_windows_replays_like_a_clean_one() {
     let home = Home::new();
     home.write("clean.jsonl", TWO_LINES);
-    home.write("windows.jsonl", format!("\u{feff}{}\r\n", TWO_LINES.replace('\n', "\r\n\r\n")));
+    home.write("windows.jsonl", format!("\u{feff}{}\r\n", TWO_LINES.replace('\n', "\r\n\r\n").replace("user", "User")));
     let run = home.json(&["context", "replay", "clean.jsonl", "windows.jsonl", "--db", "state.db"]);
     let [clean, windows] = [0, 1].map(|at| shown(&home, run["sessions"][at].as_str().unwrap()));
     assert_eq!(clean[0], json!({"role": "user", "content": "héllo"}));

@@ -109,7 +109,10 @@ impl Message {
         if let Ok(value) = serde_json::from_str(text) {
             return Self::from_value(value);
         }
-        let value = json::parse(text).map_err(|error| not_a_message(&format!("invalid JSON: {error}")))?;
+        let value = json::parse(text).map_err(|error| {
+            // The caller knows which line of its file this is.
+            not_a_message(&format!("invalid JSON: {error}").replace(" at line 1 column ", " at column "))
+        })?;
         let mut message = Self::from_value(value)?;
         for (key, raw) in RawObject::parse(text).unwrap_or_default().members() {
             if raw.starts_with(['[', '{']) && json::mend(raw) != raw {

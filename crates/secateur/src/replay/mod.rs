@@ -23,13 +23,28 @@ pub fn read_transcript(path: impl AsRef<Path>) -> Result<Vec<Message>> {
     let mut lines = Lines::open(path.as_ref())?;
     let mut messages = Vec::new();
     while let Some(line) = lines.next()? {
-        messages.push(Message::from_json(line).map_err(|error| lines.locate(error))?);
+        messages.push(message_on(line).map_err(|error| lines.locate(error))?);
     }
     if messages.is_empty() {
         let error = Error::invalid("the file holds no messages").with_hint("give one JSON message on each line");
         return Err(error.at(path.as_ref().display()));
     }
     Ok(messages)
+}
+
+/// A role typed as `Tool` would be stored faithfully and then never pruned, so it is put in its usual spelling.
+fn message_on(line: &str) -> Result<Message> {
+    if line.starts_with('[') {
+        let error = Error::invalid("this is a JSON list, not one message on each line");
+        return Err(error.with_hint("convert it with `jq -c '.[]'`"));
+    }
+    let message = Message::from_json(line)?;
+    let role = message.role().trim().to_lowercase();
+    Ok(if ["system", "user", "assistant", "tool"].contains(&role.as_str()) {
+        message.with("role", role)
+    } else {
+        message
+    })
 }
 
 /// What one replay wrote and what its prompts would cost.

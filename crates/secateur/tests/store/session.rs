@@ -115,6 +115,21 @@ fn a_continuation_is_leased_in_the_name_of_its_first_session_which_is_closed() {
 }
 
 #[test]
+fn a_replay_that_is_stopped_leaves_no_half_session() {
+    struct Cancelled;
+    impl secateur::Progress for Cancelled {
+        fn cancelled(&self) -> bool {
+            true
+        }
+    }
+    let mut scratch = Scratch::with(&[]);
+    let before = scratch.dump();
+    let error = scratch.store.replay(&history(), &eager(), secateur::Commit::InPlace, &Cancelled).unwrap_err();
+    assert!(error.kind() == ErrorKind::Interrupted && scratch.dump() == before);
+    scratch.assert_sound();
+}
+
+#[test]
 fn a_store_that_stays_locked_is_reported_as_busy() {
     let mut scratch = Scratch::with(&[]);
     let writer = scratch.sql();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use secateur::{Commit, Policy, Progress, Store, read_transcript};
+use secateur::{Commit, Message, Policy, Progress, Store, read_transcript};
 use serde::Serialize;
 
 use super::plot::{self, Curve};
@@ -80,10 +80,10 @@ impl Args {
         };
         let scratch = tempfile::tempdir().context("cannot make a folder for the scratch store")?;
         let bar = Bar::start();
-        let total = self.check_files()?;
+        let (total, piped) = self.check_files()?;
         let replay = |path: &Path, commit| {
             bar.stage(&format!("Replaying with the {} commit", name_of(commit)), Some(total));
-            self.replay(Store::open_or_create(path)?, &policy, commit, &bar)
+            self.replay(Store::open_or_create(path)?, &piped, &policy, commit, &bar)
         };
         let mut run = replay(&global.db.clone().unwrap_or_else(|| scratch.path().join("first.db")), commit)?;
         if self.compare || self.plot.is_some() {
@@ -103,16 +103,32 @@ impl Args {
         Ok(())
     }
 
-    /// Counts the messages, so that a bad line stops the run before anything is written. A pipe is read only once.
-    fn check_files(&self) -> Result<u64> {
-        let rereadable = self.files.iter().filter(|file| file.is_file() || !file.exists());
-        rereadable.map(|file| Ok(read_transcript(file)?.len() as u64)).sum()
+    /// Counts the messages, so that a bad line stops the run before anything is written. It keeps only those of
+    /// pipes, which cannot be read again.
+    fn check_files(&self) -> Result<(u64, Vec<Option<Vec<Message>>>)> {
+        let (mut total, mut piped) = (0, Vec::new());
+        for file in &self.files {
+            let messages = read_transcript(file)?;
+            total += messages.len() as u64;
+            piped.push((!file.is_file()).then_some(messages));
+        }
+        Ok((total, piped))
     }
 
-    fn replay(&self, mut store: Store, policy: &Policy, commit: Commit, bar: &Bar) -> Result<Run> {
+    fn replay(
+        &self,
+        mut store: Store,
+        piped: &[Option<Vec<Message>>],
+        policy: &Policy,
+        commit: Commit,
+        bar: &Bar,
+    ) -> Result<Run> {
         let mut run = Run { commit, ..Run::default() };
-        for file in &self.files {
-            let report = store.replay(&read_transcript(file)?, policy, commit, bar)?;
+        for (file, piped) in self.files.iter().zip(piped) {
+            let report = match piped {
+                Some(messages) => store.replay(messages, policy, commit, bar)?,
+                None => store.replay(&read_transcript(file)?, policy, commit, bar)?,
+            };
             run.growth.extend(report.growth.iter().map(|&(messages, bytes)| (run.messages + messages, bytes)));
             run.sessions.push(report.session_id);
             run.messages += report.messages;
