@@ -107,6 +107,11 @@ impl SessionEntry {
         self.end_reason.as_deref() == Some("compression")
     }
 
+    /// Whether the trigram index of the current layout covers this session.
+    pub(crate) fn has_trigrams(&self) -> bool {
+        !matches!(self.source.as_str(), "cron" | "subagent") && self.details.delegate_from.is_none()
+    }
+
     /// Whether this session carries on its parent's conversation. A fork key counts only if it names that parent.
     pub(super) fn continues(&self, parent: &Self) -> bool {
         let Details { branched_from, delegate_from, reset_from, .. } = &self.details;

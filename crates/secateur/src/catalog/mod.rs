@@ -22,5 +22,4 @@ pub use history::{HistoryEntry, ToolCall};
 pub use list::Listing;
 pub use plan::{DeletePlan, Spared};
 pub use remove::DeleteReport;
-pub(crate) use remove::remove_sessions;
 pub use stubs::StrandedStubs;

@@ -80,6 +80,12 @@ impl ReadOnlyStore {
         Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
     }
 
+    /// The sessions that `prune` would take at any age, archived or not.
+    pub(crate) fn finished(&self, family: &Family) -> Result<Members> {
+        let filter = Filter { include_archived: true, ..Filter::default() };
+        Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
+    }
+
     fn plan_request(&self, request: Request) -> Result<DeletePlan> {
         self.read(|| {
             let family = Family::of(self)?;

@@ -79,7 +79,7 @@ impl Tx<'_> {
 /// Removes sessions inside the caller's transaction, as Hermes does, and returns how many message rows went.
 ///
 /// Choosing them, checking their leases and removing their files is the caller's job. It takes one step a session.
-pub(crate) fn remove_sessions(
+fn remove_sessions(
     conn: &Connection,
     schema: &Schema,
     ids: &[impl AsRef<str>],

@@ -1,0 +1,116 @@
+//! Whether each search index is whole, and holds exactly the terms of the messages.
+
+use rusqlite::Connection;
+
+use super::{CheckReport, Finding, FindingKind};
+use crate::error::{Error, ErrorKind, Result};
+use crate::maintain::parts::{self, Design, INDEX_TABLES};
+use crate::progress::{Progress, step};
+use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::store::schema::quoted;
+use crate::store::{ReadOnlyStore, meta};
+
+pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &dyn Progress) -> Result<()> {
+    let design = Design::of(store)?;
+    let mark = |key| Ok::<_, Error>(meta(&store.conn, key)?.and_then(|mark| mark.parse::<i64>().ok()));
+    let backfill = mark("fts_rebuild_high_water")?.zip(mark("fts_rebuild_progress")?.or(Some(0)));
+    if backfill.is_some() {
+        let note = "the search indexes are half way through a migration; `secateur sessions optimize-storage` ends it";
+        report.notes.push(note.into());
+    }
+    if meta(&store.conn, "fts_cjk_stale")?.is_some() {
+        report
+            .notes
+            .push("the CJK search index is marked stale; `hermes sessions optimize-storage` rebuilds it".into());
+    }
+    for index in [WORD_INDEX, TRIGRAM_INDEX] {
+        let (present, missing) = parts::roll_call(&store.conn, design, index)?;
+        if present.is_empty() {
+            report.notes.push(format!("there is no search index {index}; Hermes builds one if its SQLite can"));
+        } else if meta(&store.conn, "fts_stale")?.is_some() {
+            let message = format!("Hermes has detached the search index {index} until it can rebuild it");
+            add(report, Finding::new(FindingKind::SearchIndex, message).about(index).repairable(true));
+        } else {
+            for part in &missing {
+                let message = format!("{part}, a part of the search index {index}, is missing from the schema");
+                add(report, Finding::new(FindingKind::Schema, message).about(index).repairable(true));
+            }
+            if missing.is_empty() && !matches_messages(store, design, index, backfill)? {
+                add(report, mismatch(index));
+            }
+        }
+        step(progress, 0)?;
+    }
+    if design == Design::Interim || backfill.is_some() {
+        let on_an_index = |found: &&mut Finding| matches!(found.object.as_deref(), Some(WORD_INDEX | TRIGRAM_INDEX));
+        report.findings.iter_mut().filter(on_an_index).for_each(|found| found.repairable = false);
+    }
+    Ok(())
+}
+
+fn add(report: &mut CheckReport, finding: Finding) {
+    if !report.findings.contains(&finding) {
+        report.findings.push(finding);
+    }
+}
+
+pub(super) fn mismatch(index: &str) -> Finding {
+    let message = format!("the search index {index} does not match the messages");
+    Finding::new(FindingKind::SearchIndex, message).about(index).repairable(true)
+}
+
+fn matches_messages(store: &ReadOnlyStore, design: Design, index: &str, backfill: Option<(i64, i64)>) -> Result<bool> {
+    let outcome = match design {
+        // The check of the pages has compared such an index with its own copy of the text.
+        Design::Inline => copy_is_current(&store.conn, index),
+        // That layout cut long results at some ids and not at others, so no view gives what was indexed.
+        _ if index == WORD_INDEX && meta(&store.conn, "fts_tool_full_content_high_water")?.is_some() => Ok(true),
+        _ => store.settle_trigram().and_then(|_| passes_in_a_copy(store, index, backfill)),
+    };
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(false),
+        Err(error) if error.kind() == ErrorKind::DiskFull => {
+            Err(error.with_hint("set SQLITE_TMPDIR to a folder with room for a copy of the search index"))
+        }
+        outcome => outcome,
+    }
+}
+
+/// Hermes 0.22 cuts a tool result before it adds it to an index of this layout, and 0.19 does not.
+fn copy_is_current(conn: &Connection, index: &str) -> Result<bool> {
+    let (whole, cut) = (parts::inline_text("m", "m.content"), parts::inline_text("m", "substr(m.content, 1, 8192)"));
+    let sql = format!(
+        "SELECT (SELECT count(*) FROM {index}_content) = count(*) AND count(*) = count(copy.id)
+                AND NOT total(copy.c0 IS NOT {whole} AND (m.role != 'tool' OR copy.c0 IS NOT {cut}))
+         FROM messages AS m LEFT JOIN {index}_content AS copy USING (id)"
+    );
+    Ok(conn.query_row(&sql, [], |row| row.get(0))?)
+}
+
+/// FTS5's strict check counts as a write. So it runs on a temporary copy of the index that reads the store's own text,
+/// which keeps no writer waiting and works where we may only read.
+fn passes_in_a_copy(store: &ReadOnlyStore, index: &str, backfill: Option<(i64, i64)>) -> Result<bool> {
+    let definition = store.schema()?.tables.get(index).cloned().unwrap_or_default();
+    let arguments = definition.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).unwrap_or_default().0;
+    let (source, others): (Vec<_>, Vec<_>) = arguments.split(',').partition(|it| content_table(it).is_some());
+    let source = quoted(source.first().and_then(|option| content_table(option)).unwrap_or("messages"));
+    let (high_water, done) = backfill.unwrap_or_default();
+    let copy = format!("copy_of_{index}");
+    store.conn.execute_batch(&format!(
+        "CREATE TEMP VIEW {copy}_text AS SELECT * FROM main.{source} WHERE id <= {done} OR id > {high_water};
+         CREATE VIRTUAL TABLE temp.{copy} USING fts5({}, content='{copy}_text')",
+        others.join(",")
+    ))?;
+    for table in INDEX_TABLES {
+        let fill = format!("DELETE FROM {copy}_{table}; INSERT INTO {copy}_{table} SELECT * FROM {index}_{table}");
+        store.conn.execute_batch(&fill)?;
+    }
+    store.conn.execute_batch(&format!("INSERT INTO {copy} ({copy}, rank) VALUES ('integrity-check', 1)"))?;
+    store.conn.execute_batch(&format!("DROP TABLE {copy}"))?;
+    Ok(true)
+}
+
+fn content_table(option: &str) -> Option<&str> {
+    let (key, value) = option.split_once('=')?;
+    key.trim().eq_ignore_ascii_case("content").then(|| value.trim().trim_matches(['\'', '"']))
+}

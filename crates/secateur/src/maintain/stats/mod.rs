@@ -1,0 +1,102 @@
+//! Explaining a store's size, and predicting what each operation would free.
+
+mod fates;
+mod forecast;
+mod packing;
+pub(super) mod report;
+mod rows;
+mod segments;
+mod side_files;
+mod survey;
+mod trees;
+
+use std::fs;
+
+use serde::Deserialize;
+
+use super::needs_storage_upgrade;
+use super::shrink::space;
+use crate::catalog::{Family, Members};
+use crate::error::{InFile, Result};
+use crate::progress::Progress;
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
+use report::Stats;
+
+const FREE_PAGES: &str = "free pages";
+const NOTICE_DAYS: f64 = 7.0;
+
+/// How much [`stats`] reads, and the settings of Hermes that it warns about. The defaults are those of Hermes 0.22.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StatsOptions {
+    /// Read no message: give the counts, the free pages and what retention deletes.
+    pub quick: bool,
+    /// `sessions.retention_days`, or `None` if `sessions.auto_prune` is off.
+    pub retention_days: Option<u64>,
+    /// `sessions.max_resume_messages`, or `None` if there is no cap.
+    pub resume_cap: Option<u64>,
+}
+
+impl Default for StatsOptions {
+    fn default() -> Self {
+        Self { quick: false, retention_days: Some(90), resume_cap: Some(20_000) }
+    }
+}
+
+/// Counts a store and, unless `options.quick` is set, reads all of it on two threads. It changes nothing.
+pub fn stats(store: &ReadOnlyStore, options: &StatsOptions, progress: &dyn Progress) -> Result<Stats> {
+    let mut stats = Stats::default();
+    let family = store.read(|| {
+        count(store, &mut stats)?;
+        measure(store, &mut stats)?;
+        let family = Family::of(store)?;
+        foresee_retention(store, &family, options, &mut stats)?;
+        Ok(family)
+    });
+    let family = family.in_file(store.path())?;
+    if !options.quick {
+        survey::complete(store, &family, options, &mut stats, progress)?;
+    }
+    Ok(stats)
+}
+
+fn count(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {
+    let mut groups = store.conn.prepare("SELECT source, archived IS NOT 0, count(*) FROM sessions GROUP BY 1, 2")?;
+    for group in groups.query_map([], |row| <(Cell, bool, u64)>::try_from(row))? {
+        match group? {
+            (_, true, sessions) => stats.archived_sessions += sessions,
+            (source, false, sessions) => {
+                stats.sessions += sessions;
+                *stats.sources.entry(source.text().unwrap_or_default().into()).or_default() += sessions;
+            }
+        }
+    }
+    // Counted apart, as Hermes keeps a small index of each kind of live row.
+    let rows = "SELECT (SELECT count(*) FROM messages),
+        (SELECT count(*) FROM messages WHERE active = 1) + (SELECT count(*) FROM messages WHERE active IS NULL)";
+    (stats.rows, stats.live_rows) = store.conn.query_row(rows, [], |row| row.try_into())?;
+    Ok(())
+}
+
+fn measure(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {
+    let (on_disk, in_use) = (fs::metadata(store.path())?.len(), space::bytes_in_use(store)?);
+    stats.file_bytes = on_disk.max(trees::database_bytes(store)?);
+    stats.parts = report::parts([("in use", in_use), (FREE_PAGES, stats.file_bytes - in_use)]);
+    stats.disk_bytes = space::bytes_on_disk(store.path())?;
+    stats.wal_bytes = stats.disk_bytes.saturating_sub(on_disk);
+    stats.reclaimable_bytes = stats.disk_bytes.saturating_sub(in_use);
+    stats.side_files = side_files::beside(store.path());
+    stats.needs_storage_upgrade = needs_storage_upgrade(store)?;
+    stats.deletes_by_default = store.tracks_activity()?;
+    Ok(())
+}
+
+fn foresee_retention(store: &ReadOnlyStore, family: &Family, options: &StatsOptions, stats: &mut Stats) -> Result<()> {
+    let Some(days) = options.retention_days.map(|days| days as f64) else { return Ok(()) };
+    let ids = |members: &Members| members.iter().map(|&at| family.sessions[at].id.clone()).collect();
+    let (past, near) = (store.idle_for(family, days)?, store.idle_for(family, days - NOTICE_DAYS)?);
+    (stats.past_retention, stats.near_retention) = (ids(&past), ids(&(&near - &past)));
+    Ok(())
+}

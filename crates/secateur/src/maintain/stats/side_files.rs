@@ -1,0 +1,38 @@
+//! The backups and rescue copies that pile up beside a store. They are measured, never opened.
+
+use std::fs;
+use std::path::Path;
+
+use super::report::SideFile;
+use crate::store::folder_of;
+
+const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
+const WORKING_FILES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
+
+pub(super) fn beside(store: &Path) -> Vec<SideFile> {
+    let own = store.file_name().unwrap_or_default().to_string_lossy();
+    let stem = store.file_stem().unwrap_or_default().to_string_lossy();
+    let is_backup = |name: &str| match name.strip_prefix(&*own) {
+        Some(rest) => !WORKING_FILES.contains(&rest) && !rest.ends_with(".lock") && !rest.ends_with("attempts.json"),
+        None => BACKUP_FOLDERS.contains(&name) || name.starts_with(&*stem) && name.contains(".db"),
+    };
+    let side_file = |entry: fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        is_backup(&name).then(|| SideFile { name, bytes: size_of(&entry) }).filter(|file| file.bytes > 0)
+    };
+    let mut files: Vec<_> = entries(folder_of(store)).filter_map(side_file).collect();
+    files.sort_by(|one, other| (other.bytes, &one.name).cmp(&(one.bytes, &other.name)));
+    files
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Links are not followed.
+fn size_of(entry: &fs::DirEntry) -> u64 {
+    match entry.metadata() {
+        Ok(found) if found.is_dir() => entries(&entry.path()).map(|inner| size_of(&inner)).sum(),
+        found => found.map_or(0, |found| found.len()),
+    }
+}
