@@ -1,11 +1,13 @@
 //! Commands that explain, list, check and tidy a store.
 
 mod archive;
+mod check;
 mod delete;
 mod filter;
 mod list;
 mod selection;
 mod show;
+mod stats;
 mod when;
 
 use anyhow::Result;
@@ -16,23 +18,29 @@ pub(crate) use filter::FilterFlags;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    Stats(stats::Args),
     List(list::Args),
     Show(show::Args),
     Archive(archive::ArchiveArgs),
     Unarchive(archive::UnarchiveArgs),
     Delete(delete::DeleteArgs),
     Prune(delete::PruneArgs),
+    Check(check::CheckArgs),
+    Repair(check::RepairArgs),
 }
 
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {
+            Self::Stats(args) => args.run(global),
             Self::List(args) => args.run(global),
             Self::Show(args) => args.run(global),
             Self::Archive(args) => args.run(global),
             Self::Unarchive(args) => args.run(global),
             Self::Delete(args) => args.run(global),
             Self::Prune(args) => args.run(global),
+            Self::Check(args) => args.run(global),
+            Self::Repair(args) => args.run(global),
         }
     }
 }
