@@ -140,6 +140,8 @@ fn prepare_all(
     let (waiting, plans) = (Mutex::new(sessions.iter()), Mutex::new(Vec::new()));
     let work = || {
         let store = workshop.read_store()?;
+        // The plan, the proof and the undo file each read the session, and most sessions fit in this cache.
+        store.conn.pragma_update(None, "cache_size", -32_000)?;
         for session in std::iter::from_fn(|| waiting.lock().unwrap_or_else(PoisonError::into_inner).next()) {
             let plan = preparation.prepare(&store, session, workshop.crew())?;
             plans.lock().unwrap_or_else(PoisonError::into_inner).push(plan);

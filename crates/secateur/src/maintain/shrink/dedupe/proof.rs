@@ -11,10 +11,12 @@ use super::DedupeOptions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
-use crate::store::cell::{Cell, bytes_of, hash_value};
+use crate::store::cell::{Cell, bytes_of};
 use crate::store::schema::quoted_list;
 
 type Digest = blake3::Hash;
+/// A timestamp's bits, or the digest of whatever stands in its place.
+type When = std::result::Result<u64, Digest>;
 
 /// A row as a reader meets it.
 struct Row {
@@ -22,7 +24,7 @@ struct Row {
     live: bool,
     visible: bool,
     page_slot: Option<i64>,
-    time: Cell,
+    when: When,
     said: Rc<Said>,
     /// Uids, each marked by whether it is a call's or a message's.
     offers: Vec<(bool, String)>,
@@ -80,7 +82,7 @@ pub(super) fn prove(
 fn live_copies_follow_their_originals(rows: &[Row], removed: &HashSet<i64>) -> bool {
     let mut replayed = HashSet::new();
     rows.iter().filter(|row| row.live).all(|row| {
-        let is_first = replayed.insert((row.said.loosely, row.when()));
+        let is_first = replayed.insert((row.said.loosely, row.when));
         !(is_first && removed.contains(&row.id))
     })
 }
@@ -102,7 +104,7 @@ impl Comparison<'_> {
         let messages = |rows: &[&Row]| -> HashSet<_> {
             rows.iter()
                 .filter(|row| counts(row))
-                .map(|row| (row.said.digest, (!self.folds).then(|| row.when())))
+                .map(|row| (row.said.digest, (!self.folds).then(|| row.when)))
                 .collect()
         };
         messages(self.before) == messages(self.after)
@@ -113,7 +115,7 @@ impl Comparison<'_> {
         let is_slotted = |rows: &[&Row]| rows.iter().all(|row| !row.visible || row.page_slot.is_some());
         [false, is_slotted(self.before)].into_iter().all(|paged| {
             let (old, new) = (page(self.before, counts, paged), page(self.after, counts, paged));
-            let wordings = |page: &[(Digest, Digest)]| page.iter().map(|(said, _)| *said).collect::<HashSet<_>>();
+            let wordings = |page: &[(Digest, When)]| page.iter().map(|(said, _)| *said).collect::<HashSet<_>>();
             let mut remaining = old.iter();
             old == new
                 || self.folds
@@ -130,17 +132,17 @@ impl Comparison<'_> {
 }
 
 /// What is shown, top to bottom: each message's wording and time.
-fn page(rows: &[&Row], counts: fn(&Row) -> bool, paged: bool) -> Vec<(Digest, Digest)> {
+fn page(rows: &[&Row], counts: fn(&Row) -> bool, paged: bool) -> Vec<(Digest, When)> {
     let (mut places, mut lines) = (HashMap::new(), BTreeMap::<i64, &Row>::new());
     for &row in rows.iter().filter(|row| counts(row)) {
         let Some(identity) = row.said.identity else { continue };
-        let first_id = *places.entry((identity, row.when())).or_insert(row.id);
+        let first_id = *places.entry((identity, row.when)).or_insert(row.id);
         let line = lines.entry(row.page_slot.filter(|_| paged).unwrap_or(first_id)).or_insert(row);
         if row.live || !line.live {
             *line = row;
         }
     }
-    lines.values().map(|row| (row.said.digest, row.when())).collect()
+    lines.values().map(|row| (row.said.digest, row.when)).collect()
 }
 
 /// The newest todo list that directly follows a turn with calls, and that turn.
@@ -154,12 +156,6 @@ fn todo_list(rows: &[&Row]) -> Option<(Digest, Digest)> {
         }
     }
     list
-}
-
-impl Row {
-    fn when(&self) -> Digest {
-        digest([self.time.as_ref()])
-    }
 }
 
 fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Result<Vec<Row>> {
@@ -198,7 +194,7 @@ fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Resul
             live,
             visible: live || value(2) == ValueRef::Integer(1),
             page_slot: value(3).as_i64().ok().filter(|_| value(4) != ValueRef::Null),
-            time: value(5).into(),
+            when: value(5).as_f64().map(f64::to_bits).map_err(|_| digest([value(5)])),
             said: sayings.entry(whole).or_insert_with(|| Said::read(result, whole, loosely()).into()).clone(),
             offers: uid(6, false).into_iter().chain(listed_uids(value(8), true)).collect(),
             wants: uid(7, true)
@@ -272,7 +268,19 @@ fn trimmed(value: ValueRef<'_>) -> ValueRef<'_> {
 }
 
 fn digest<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> Digest {
-    let mut hasher = blake3::Hasher::new();
-    values.into_iter().for_each(|value| hash_value(&mut hasher, value));
-    hasher.finalize()
+    // Hashed in one piece, which BLAKE3 does several times faster than value by value.
+    let mut bytes = Vec::with_capacity(4096);
+    for value in values {
+        match value {
+            ValueRef::Null => bytes.push(b'-'),
+            ValueRef::Integer(number) => bytes.extend([b'i'].into_iter().chain(number.to_be_bytes())),
+            ValueRef::Real(number) => bytes.extend([b'r'].into_iter().chain(number.to_be_bytes())),
+            ValueRef::Text(data) | ValueRef::Blob(data) => {
+                bytes.push(if matches!(value, ValueRef::Text(_)) { b't' } else { b'b' });
+                bytes.extend_from_slice(&data.len().to_be_bytes());
+                bytes.extend_from_slice(data);
+            }
+        }
+    }
+    blake3::hash(&bytes)
 }
