@@ -73,10 +73,12 @@ fn count(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {
             }
         }
     }
-    // Counted apart, as Hermes keeps a small index of each kind of live row.
-    let rows = "SELECT (SELECT count(*) FROM messages),
-        (SELECT count(*) FROM messages WHERE active = 1) + (SELECT count(*) FROM messages WHERE active IS NULL)";
-    (stats.rows, stats.live_rows) = store.conn.query_row(rows, [], |row| row.try_into())?;
+    let rows = |clauses: &str| {
+        store.conn.query_row(&format!("SELECT count(*) FROM messages {clauses}"), [], |row| row.get::<_, u64>(0))
+    };
+    // Hermes 0.22 keeps an index of just the live rows, which the planner overlooks.
+    let live = rows("INDEXED BY idx_messages_session_uid WHERE active = 1").or_else(|_| rows("WHERE active = 1"))?;
+    (stats.rows, stats.live_rows) = (rows("")?, live + rows("WHERE active IS NULL")?);
     Ok(())
 }
 
