@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 use super::outline::{Node, Shape};
 use super::parse_value;
 
+const LINE_ENDS: [char; 2] = ['\r', '\n'];
+
 pub(super) fn set(text: &str, path: &[&str], value: &Value) -> Option<String> {
     match Node::of(text) {
         Some(top) if top.shape == Shape::Mapping => set_in(text, &top, path, value),
-        _ if text.is_empty() || text.ends_with('\n') => {
+        _ if text.is_empty() || text.ends_with(LINE_ENDS) => {
             Some(text.to_owned() + &lines(text, "", path, value) + eol(text))
         }
         _ => Some(text.to_owned() + eol(text) + &lines(text, "", path, value)),
@@ -82,8 +84,8 @@ fn remove(text: &str, parent: &Node, children: Range<usize>) -> Option<String> {
         }
     } else {
         let first = line_start(text, start);
-        match text[end..].find('\n') {
-            Some(length) => first..end + length + 1,
+        match text[end..].find(LINE_ENDS) {
+            Some(length) => first..end + length + if text[end + length..].starts_with("\r\n") { 2 } else { 1 },
             // A last line that has no line end takes the one before it along.
             None => first.saturating_sub(eol(text).len())..text.len(),
         }
@@ -100,7 +102,7 @@ fn add_in_flow(text: &str, parent: &Node, entry: &str) -> String {
 
 /// Adds lines after the one that holds this place.
 fn add_below(text: &str, place: usize, lines: &str) -> String {
-    let end = text[place..].find(['\r', '\n']).map_or(text.len(), |length| place + length);
+    let end = text[place..].find(LINE_ENDS).map_or(text.len(), |length| place + length);
     splice(text, end..end, &format!("{}{lines}", eol(text)))
 }
 
@@ -138,11 +140,11 @@ fn splice(text: &str, old: Range<usize>, new: &str) -> String {
 }
 
 fn eol(text: &str) -> &'static str {
-    if text.contains("\r\n") { "\r\n" } else { "\n" }
+    ["\r\n", "\n", "\r"].into_iter().find(|eol| text.contains(eol)).unwrap_or("\n")
 }
 
 fn line_start(text: &str, place: usize) -> usize {
-    text[..place].rfind('\n').map_or(0, |at| at + 1)
+    text[..place].rfind(LINE_ENDS).map_or(0, |at| at + 1)
 }
 
 /// The spaces that begin the node's first line.

@@ -2,12 +2,12 @@ use serde_json::json;
 
 use super::*;
 
-/// Runs the edit on the text as given and as Windows saves it, and requires exactly these bytes.
+/// Runs the edit on the text as each system saves it, and requires exactly these bytes.
 #[track_caller]
 fn assert_edits(before: &str, after: &str, edit: impl Fn(&mut Config) -> Result<()>) {
-    let windows = |text: &str| format!("{BOM}{}", text.replace('\n', "\r\n"));
-    let on_windows = before.contains('\n').then(|| (windows(before), windows(after)));
-    for (before, after) in [(before.to_owned(), after.to_owned())].into_iter().chain(on_windows) {
+    let savings = [("", "\n"), (BOM, "\r\n"), ("", "\r")];
+    for (start, eol) in savings.into_iter().filter(|(_, eol)| *eol == "\n" || before.contains('\n')) {
+        let [before, after] = [before, after].map(|text| start.to_owned() + &text.replace('\n', eol));
         let mut config = Config { tree: parse(&before).unwrap(), text: before.clone(), ..Config::defaults() };
         edit(&mut config).unwrap_or_else(|error| panic!("{before:?}: {error}"));
         assert_eq!(config.text, after);
