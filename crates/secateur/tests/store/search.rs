@@ -25,6 +25,13 @@ fn pruned_text_is_found_once_with_a_snippet_and_its_handle() {
 }
 
 #[test]
+fn the_most_relevant_hit_comes_first_and_of_equals_the_newest() {
+    let scratch = said(&["word word word", "a word among many others", "one word", "one word"]);
+    let order: Vec<i64> = scratch.search("word").iter().map(|hit| hit.message_id.into()).collect();
+    assert_eq!(order, [1, 4, 3, 2]);
+}
+
+#[test]
 fn copies_left_by_the_full_writer_give_one_hit_and_true_repeats_give_two() {
     let mut scratch = Scratch::with(&[history(), vec![Message::new("user", "continue"); 2]].concat());
     scratch.prune();

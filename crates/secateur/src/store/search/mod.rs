@@ -3,6 +3,7 @@
 pub(crate) mod hits;
 pub(crate) mod query;
 
+use std::collections::BinaryHeap;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use rusqlite::Row;
@@ -88,12 +89,14 @@ impl ReadOnlyStore {
         if meta(&self.conn, "fts_stale")?.is_some() || !self.schema()?.index_is_attached(index) {
             return Ok(Continue(()));
         }
-        let mut ranked = self.conn.prepare_cached(&format!(
-            "SELECT rowid FROM {index} WHERE {index} MATCH ?1 AND {} ORDER BY bm25({index}), rowid DESC",
-            in_session("+rowid", session_id)
-        ))?;
-        for id in ranked.query_map((terms, session_id), |row| row.get(0))? {
-            if offer(id?, vouched)?.is_break() {
+        let within = in_session("+rowid", session_id);
+        let matching = format!("SELECT bm25({index}), rowid FROM {index} WHERE {index} MATCH ?1 AND {within}");
+        // A heap orders only as many rows as are taken. The bits of a positive float rise with it.
+        let scored = |row: &Row<'_>| Ok((row.get::<_, f64>(0)?.abs().to_bits(), row.get(1)?));
+        let mut ranked: BinaryHeap<(u64, i64)> =
+            self.conn.prepare_cached(&matching)?.query_map((terms, session_id), scored)?.collect::<Result<_, _>>()?;
+        while let Some((_, id)) = ranked.pop() {
+            if offer(id, vouched)?.is_break() {
                 return Ok(Break(()));
             }
         }
