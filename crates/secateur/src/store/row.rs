@@ -98,11 +98,6 @@ impl Row {
         Ok(Self(cells))
     }
 
-    /// Builds a row from any source of columns by name.
-    pub(crate) fn from_columns(column: impl Fn(&str) -> Cell) -> Self {
-        Self(COLUMNS.map(|(name, ..)| column(name)))
-    }
-
     pub(crate) fn get(&self, column: &str) -> &Cell {
         self.cells().find(|(name, _)| *name == column).map_or(&Cell::Null, |(_, cell)| cell)
     }

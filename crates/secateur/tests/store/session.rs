@@ -13,10 +13,10 @@ fn lease(scratch: &Scratch, table: &str, holder: &str, seconds_left: i64) {
 #[test]
 fn an_open_session_notices_what_other_writers_do() {
     let acts: [fn(&mut Store); 5] = [
-        |store| drop(store.append(SESSION, &Message::new("user", "meanwhile")).unwrap()),
-        |store| drop(store.rewind(SESSION, 16.into()).unwrap()),
-        |store| drop(store.restore(SESSION, Some(history()[2].body_handle())).unwrap()),
-        |store| drop(store.archive_and_compact(SESSION, &history(), &Compaction::default()).unwrap()),
+        |store| _ = store.append(SESSION, &Message::new("user", "meanwhile")).unwrap(),
+        |store| _ = store.rewind(SESSION, 16.into()).unwrap(),
+        |store| _ = store.restore(SESSION, Some(history()[2].body_handle())).unwrap(),
+        |store| _ = store.archive_and_compact(SESSION, &history(), &Compaction::default()).unwrap(),
         |store| {
             let original = store.messages(SESSION).unwrap().swap_remove(8);
             let changes = [(original.clone(), original.with("content", "short"))];
