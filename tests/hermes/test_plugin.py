@@ -20,7 +20,7 @@ def installed(tmp_path, monkeypatch):
 
 def enabled(hermes, tmp_path, *flags, **settings):
     home = Home(hermes, tmp_path / "home", **settings)
-    assert home.plugin("enable", *flags)["active"]
+    run([*hermes.offline, BINARY, "plugin", "enable", *flags], home=home.folder)
     return home
 
 
@@ -39,6 +39,7 @@ def assert_pruned_in_place(home, requests):
 
 def test_a_hundred_rounds_cost_one_row_for_each_message_and_edit(hermes_22, tmp_path):
     ours = enabled(hermes_22, tmp_path, "--prune-tokens", 12000)
+    assert ours.plugin("status")["active"]
     theirs = Home(hermes_22, tmp_path / "plain", proactive_prune_tokens=12000)
     with ThreadPoolExecutor() as pool:
         plain = pool.submit(theirs.chat, ["rounds", 0, 100])
