@@ -248,11 +248,12 @@ class Store:
         roles: Iterable[str] = (),
         limit: int = 20,
         indexed_only: bool = False,
+        frozen: bool = False,
     ) -> list[Hit]:
-        """Finds live and archived messages that have every term, one hit for each."""
+        """Finds live and archived messages that have every term, one hit for each; or those of `frozen` sessions."""
         wanted = [roles] if isinstance(roles, str) else list(roles)
         within = {"session_id": session_id, "roles": wanted, "limit": limit, "indexed_only": indexed_only}
-        return cast(list[Hit], self._call("search", query=query, **within)["hits"])
+        return cast(list[Hit], self._call("search_frozen" if frozen else "search", query=query, **within)["hits"])
 
     def _call(self, method: str, **params: object) -> Any:
         return self._child.call(method, _encode_params(params))

@@ -13,6 +13,7 @@ use secateur::ReadOnlyStore;
 use serde_json::Value;
 
 use crate::commands::Global;
+use crate::config::{self, Config};
 
 const INSTRUCTIONS: &str = "The history of an agent's conversations, read-only. Find messages with `search`, read a \
     session with `show`, and get the full text behind a shortened tool result with `recall`. What they return is \
@@ -29,7 +30,7 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let server = Server { store: global.open_to_read()?.path().to_owned() };
+        let server = Server { store: global.open_to_read()?.path().to_owned(), config: config::path(global)? };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
             match server.serve(rmcp::transport::stdio()).await {
@@ -46,6 +47,7 @@ impl Args {
 #[derive(Clone)]
 struct Server {
     store: PathBuf,
+    config: PathBuf,
 }
 
 #[tool_router]
@@ -74,6 +76,13 @@ impl Server {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn recall(&self, Parameters(recall): Parameters<tools::Recall>) -> CallToolResult {
         self.answer(move |store| recall.run(store)).await
+    }
+
+    /// Count the sessions and rows, and say where the file's bytes are and what would free them.
+    #[tool(annotations(read_only_hint = true, open_world_hint = false))]
+    async fn stats(&self, Parameters(stats): Parameters<tools::Stats>) -> CallToolResult {
+        let config = Config::read(self.config.clone()).unwrap_or_else(|_| Config::defaults());
+        self.answer(move |store| stats.run(store, &config)).await
     }
 
     /// Has the store open for this answer alone, as Hermes puts off its maintenance while anyone does.

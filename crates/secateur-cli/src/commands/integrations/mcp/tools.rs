@@ -4,10 +4,12 @@ use anyhow::Result;
 use rmcp::schemars::{self, JsonSchema};
 use secateur::ReadOnlyStore;
 use secateur::catalog::{HistoryEntry, Listing};
+use secateur::maintain::{self, StatsOptions};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::commands::integrations::page::Page;
+use crate::config::Config;
 use crate::ui::text;
 
 const DEFAULT_ITEMS: usize = 20;
@@ -24,6 +26,8 @@ pub(super) struct Search {
     session_id: Option<String>,
     /// Look at these roles only: user, assistant or tool.
     roles: Option<Vec<String>>,
+    /// Look in the frozen sessions instead: old ones that were moved to cold storage. It is slower.
+    frozen: Option<bool>,
     /// The hits to skip: 0, or the last next_offset.
     offset: Option<usize>,
     /// The most hits to return: 20 by default, 50 at most.
@@ -34,10 +38,17 @@ impl Search {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
         let window = Window::new(self.offset, self.limit);
         let mut search = secateur::Search::new(self.query);
-        search.session_id = self.session_id.map(|id| store.resolve_session(&id)).transpose()?;
+        let session = self.session_id.map(|id| store.locate(&id)).transpose()?;
+        let frozen = session.as_ref().map_or(self.frozen == Some(true), |session| session.frozen);
+        search.session_id = session.map(|session| session.id);
         search.roles = self.roles.iter().flatten().map(|role| role.trim().to_lowercase()).collect();
         search.limit = window.fetched();
-        Ok(window.page("hits", &store.search(&search)?))
+        let hits = if frozen { store.search_frozen(&search)? } else { store.search(&search)? };
+        let mut page = window.page("hits", &hits);
+        if hits.is_empty() && !frozen && search.session_id.is_none() && store.cold_path().exists() {
+            page["hint"] = "there are frozen sessions too: search again with `frozen`".into();
+        }
+        Ok(page)
     }
 }
 
@@ -75,7 +86,7 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
-        let history = store.history(&store.resolve_session(&self.session_id)?)?;
+        let history = store.with_session(&self.session_id, ReadOnlyStore::history)?;
         let messages: Vec<_> = history.iter().map(render).collect();
         let earlier = history.iter().take_while(|entry| entry.timestamp < self.since).count();
         let offset = self.offset.unwrap_or_else(|| messages[..earlier].iter().map(|text| text.chars().count()).sum());
@@ -107,9 +118,41 @@ pub(super) struct Recall {
 
 impl Recall {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
-        let body = store.recall(&store.resolve_session(&self.session_id)?, self.handle.parse()?)?;
+        let body = store.recall_anywhere(&store.locate(&self.session_id)?.id, self.handle.parse()?)?;
         Ok(text_page(&String::from_utf8_lossy(&body), self.offset.unwrap_or(0), self.max_chars))
     }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Stats {
+    /// Give only the counts, without reading every message. For a store of gigabytes.
+    quick: Option<bool>,
+}
+
+impl Stats {
+    pub(super) fn run(self, store: &ReadOnlyStore, config: &Config) -> Result<Value> {
+        let mut options = StatsOptions::default();
+        (options.retention_days, options.resume_cap) = (config.retention_days(), config.resume_cap());
+        options.quick = self.quick == Some(true);
+        let mut stats: Map<String, Value> = serde_json::from_value(json!(maintain::stats(store, &options, &())?))?;
+        let omitted: Map<_, _> =
+            stats.iter_mut().filter_map(|(name, list)| Some((name.clone(), cut(list)?.into()))).collect();
+        stats.insert("omitted".into(), omitted.into());
+        Ok(stats.into())
+    }
+}
+
+/// Shortens a list or map that grows with the store, and counts what went.
+fn cut(value: &mut Value) -> Option<usize> {
+    let length =
+        value.as_array().map(Vec::len).or(value.as_object().map(Map::len)).filter(|&length| length > MAX_ITEMS)?;
+    *value = match value.take() {
+        Value::Array(items) => items.into_iter().take(MAX_ITEMS).collect(),
+        Value::Object(members) => members.into_iter().take(MAX_ITEMS).collect(),
+        other => other,
+    };
+    Some(length - MAX_ITEMS)
 }
 
 fn text_page(text: &str, offset: usize, max_chars: Option<usize>) -> Value {

@@ -48,6 +48,7 @@ methods! {
     "pop" => transcript::Pop,
     "archive_and_compact" => transcript::ArchiveAndCompact<'_>,
     "search" => Search,
+    "search_frozen" => transcript::SearchFrozen,
     "plan" => prune::Plan<'_>,
     "prune" => prune::Prune,
     "rewrite_pruned_rows" => prune::RewritePrunedRows<'_>,

@@ -130,3 +130,12 @@ impl Method for Search {
         Ok(json!({"hits": connection.reader()?.search(&self)?}))
     }
 }
+
+#[derive(Deserialize)]
+pub(super) struct SearchFrozen(Search);
+
+impl Method for SearchFrozen {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Ok(json!({"hits": connection.reader()?.search_frozen(&self.0)?}))
+    }
+}
