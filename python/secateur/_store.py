@@ -43,8 +43,9 @@ class Store:
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
         self.path = Path(path).expanduser().absolute()
         self._child = Child(self.path)
-        # For each session, the params of an append that got no reply, and when they were sent.
-        self._in_doubt: dict[str, tuple[str, float]] = {}
+        # The params of an append that got no reply, and when they were sent. The key has the pid, as a fork may
+        # inherit the entry of a call that is only under way.
+        self._in_doubt: dict[tuple[int, str], tuple[str, float]] = {}
         try:
             self._call("open", create=create)
         except SecateurError:
@@ -116,19 +117,19 @@ class Store:
         was written, its ids are returned and nothing is written again.
         """
         arguments = {"session_id": session_id, "messages": [_scrubbed(message) for message in messages]}
-        params = _encode_params(arguments)
+        params, key = _encode_params(arguments), (os.getpid(), session_id)
         with self._child.lock:
-            doubted, sent_at = self._in_doubt.get(session_id, ("", 0.0))
+            doubted, sent_at = self._in_doubt.get(key, ("", 0.0))
             is_retry = doubted == params
             request = _encode_params(arguments | {"first_sent_at": sent_at}) if is_retry else params
-            self._in_doubt[session_id] = (params, sent_at if is_retry else time.time())
+            self._in_doubt[key] = (params, sent_at if is_retry else time.time())
             try:
                 ids: list[int] = self._child.call("append", request)["ids"]
             except SecateurError as error:
                 if not is_retry and not isinstance(error, ChildDiedError):
-                    del self._in_doubt[session_id]
+                    del self._in_doubt[key]
                 raise
-            del self._in_doubt[session_id]
+            del self._in_doubt[key]
         return ids
 
     def messages(self, session_id: str, *, last: int | None = None, row_ids: bool = False) -> list[Message]:
