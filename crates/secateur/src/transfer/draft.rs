@@ -113,7 +113,7 @@ fn belongs_to_store(target: &Path, store: &Path) -> bool {
             && suffix.is_some_and(|suffix| {
                 ["", "-wal", "-shm", "-journal", ".cold"].contains(&suffix.as_str())
                     || suffix.ends_with(".lock")
-                    || suffix.contains("undo")
+                    || suffix.ends_with(".undo")
             })
     };
     identity(target).is_some_and(|found| Some(found) == identity(store))

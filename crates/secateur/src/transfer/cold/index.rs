@@ -73,8 +73,10 @@ impl Salvage {
         let (mut salvage, mut unowned) = (Self::default(), HashSet::new());
         for at in markers(file)?.into_iter().filter(|at| !erased.contains(at)) {
             let found = |kind| Link::found_at(file, at, kind);
-            unowned.extend(found(Kind::Rows));
-            salvage.pages.extend(found(Kind::Page).or_else(|| found(Kind::Root)));
+            unowned.extend(found(Kind::Rows).or_else(|| found(Kind::Value)));
+            // Only a whole record is safe to erase: new ones follow the place where another was cut off.
+            let whole = |kind| found(kind).filter(|link| link.read(file, kind).is_ok());
+            salvage.pages.extend(whole(Kind::Page).or_else(|| whole(Kind::Root)));
             if let Some(manifest) = found(Kind::Session)
                 && let Ok(frozen) = Frozen::read(file, manifest)
             {

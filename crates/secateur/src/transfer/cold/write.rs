@@ -112,7 +112,9 @@ impl ColdWriter {
             let (spent, all_erased) = self.records_of(&self.given_up);
             root.erase.extend(spent.difference(&kept));
             let kept_bytes: u64 = kept.iter().map(|link| u64::from(link.len)).sum();
-            is_wasteful = all_known && !root.remains && (!all_erased || kept_bytes < self.appender.end / 4 * 3);
+            // What damage hides cannot be erased, only left behind.
+            let has_hidden = !all_erased || self.cold.salvage.get().is_some();
+            is_wasteful = all_known && !root.remains && (has_hidden || kept_bytes < self.appender.end / 4 * 3);
         }
         let link = root.write(&self.entries, &self.cold.file, &mut self.appender)?;
         self.cold.file.sync_all()?;

@@ -93,6 +93,7 @@ pub fn freeze(
         report.staying = staying;
     } else {
         let cold = ColdWriter::open_or_create(path)?;
+        cold.damage().inspect(|damage| tracing::warn!("{damage}"));
         let mut run = Run { path, cold, progress, written: Vec::new(), moved: Vec::new(), staying };
         let outcome = run.move_chains(&plan.chains, report.online, options.work_dir.as_deref());
         let tidied = run.forget_unmoved();
