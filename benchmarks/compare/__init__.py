@@ -1,0 +1,1 @@
+"""Secateur beside real Hermes and OpenAI Agents' `SQLiteSession`, on the same work."""

@@ -1,0 +1,129 @@
+"""The pieces of work on which the two sides are compared."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .lab import BINARY, ROOT, TOOLS, Lab, Sample, peer
+
+SYNCHRONOUS_FULL = 2
+
+
+@dataclass
+class Comparison:
+    name: str
+    ours: list[Sample] = field(default_factory=list)
+    theirs: list[Sample] = field(default_factory=list)
+    note: str = ""
+
+    def add(self, ours: Sample, theirs: Sample) -> None:
+        self.ours.append(ours)
+        self.theirs.append(theirs)
+
+    def ratios(self) -> list[float]:
+        return [theirs.seconds / ours.seconds for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+
+def file_size(lab: Lab) -> str:
+    return f"{(lab.home / 'state.db').stat().st_size / 1e6:,.1f} MB"
+
+
+def long_session_arguments(lab: Lab) -> list[object]:
+    size = ["--sessions", 1, "--messages", 2000 * lab.scale, "--transcripts", lab.transcripts]
+    return [*peer("python"), TOOLS / "grow_store.py", lab.new_home(), *size]
+
+
+def long_transcript(lab: Lab) -> Path:
+    lab.run(*long_session_arguments(lab), "--only-write", lab.folder / "long.jsonl.gz")
+    return lab.folder / "long.jsonl.gz"
+
+
+def long_session(lab: Lab) -> Iterator[Comparison]:
+    """Both sides report the time spent in appends and prunes, without their start-up."""
+    whole, commit, transcript = Comparison("Long session"), Comparison("One prune commit"), long_transcript(lab)
+    for _ in range(lab.rounds):
+        replay = ["context", "replay", transcript, "--prune-tokens", 12000, "--json", "--db", lab.new_home()]
+        ours = lab.run(BINARY, *replay)
+        our_report, our_size = json.loads(ours.output), file_size(lab)
+        our_commit = Sample(our_report["commit_seconds"] / our_report["commits"])
+        theirs = lab.run_patiently(*long_session_arguments(lab))
+        whole.note = f"file {our_size} against {file_size(lab)}"
+        if theirs.stopped:
+            whole.note += f" so far; our commit takes {our_commit.seconds * 1000:.3g} ms"
+        else:
+            report = json.loads(theirs.output.splitlines()[-1])
+            if (report["journal_mode"], report["synchronous"]) != ("wal", SYNCHRONOUS_FULL):
+                raise SystemExit(f"Hermes does not sync as we do: {report}")
+            theirs = replace(theirs, seconds=report["append_s"] + report["prune_commit_s"] + report["prune_noop_s"])
+            commit.add(our_commit, Sample(report["prune_commit_s"] / report["prune_commits"]))
+        whole.add(replace(ours, seconds=our_report["seconds"]), theirs)
+    yield from (comparison for comparison in (whole, commit) if comparison.ours)
+
+
+def python_append(lab: Lab) -> Iterator[Comparison]:
+    comparison, transcript = Comparison("Python append (SQLiteSession)"), long_transcript(lab)
+    size = ["--messages", 2000 * lab.scale, "--work-dir", lab.home]
+    for _ in range(lab.rounds):
+        report = json.loads(lab.run(sys.executable, ROOT / "benchmarks/python_append.py", transcript, *size).output)
+        comparison.add(*(Sample(report[side]["mean_ms"] / 1000) for side in ("secateur_session", "sqlite_session")))
+    yield comparison
+
+
+def rewrite(lab: Lab, name: str, store: Path, our_command: list[str], their_command: list[str]) -> Comparison:
+    comparison = Comparison(name)
+    for _ in range(lab.rounds):
+        lab.new_home(store)
+        before = file_size(lab)
+        ours, our_size = lab.run(BINARY, "sessions", *our_command), file_size(lab)
+        lab.new_home(store)
+        comparison.add(ours, lab.run_patiently(*peer("hermes"), "sessions", *their_command))
+        comparison.note = f"{before} to {our_size}, against {file_size(lab)}"
+    return comparison
+
+
+def dedupe(lab: Lab) -> Iterator[Comparison]:
+    store = lab.store("0.22-wal", 13 * lab.scale)
+    comparison = rewrite(lab, "dedupe (Hermes's optimize)", store, ["dedupe", "--yes"], ["optimize"])
+    yield comparison
+    lab.new_home(store)
+    full_reports = [lab.run(BINARY, "sessions", "stats") for _ in range(lab.rounds)]
+    yield Comparison("Full stats (Hermes's optimize)", full_reports, comparison.theirs)
+
+
+def optimize_storage(lab: Lab) -> Iterator[Comparison]:
+    command = ["optimize-storage", "--yes"]
+    yield rewrite(lab, "optimize-storage", lab.store("0.19", 2 * lab.scale), command, command)
+
+
+def quick_commands(lab: Lab) -> Iterator[Comparison]:
+    lab.new_home(lab.store("0.22-wal", 13 * lab.scale))
+    for command in ["sessions stats --quick", "sessions list", "config get compression.protect_last_n"]:
+        comparison, words = Comparison(command.removeprefix("sessions ").split(" compression")[0]), command.split()
+        for _ in range(1 + 3 * lab.rounds):
+            theirs = lab.run(*peer("hermes"), *(word for word in words if word != "--quick"))
+            comparison.add(lab.run(BINARY, *words), theirs)
+        # Hermes's first start in a home also sets the home up.
+        yield replace(comparison, ours=comparison.ours[1:], theirs=comparison.theirs[1:])
+
+
+def search(lab: Lab) -> Iterator[Comparison]:
+    store = lab.new_home(lab.store("0.22-wal", 13 * lab.scale))
+    names = {"indexed": "Search that the index answers", "deep": "Deep scan of tool text"}
+    comparisons = {kind: Comparison(name) for kind, name in names.items()}
+    for _ in range(lab.rounds):
+        timer = [*peer("python"), Path(__file__).with_name("search_timer.py"), store]
+        for kind, (ours, theirs) in json.loads(lab.run(*timer).output).items():
+            comparisons[kind].add(Sample(ours), Sample(theirs))
+    yield from comparisons.values()
+
+
+WORKLOADS: dict[str, Callable[[Lab], Iterator[Comparison]]] = {
+    "long-session": long_session,
+    "python-append": python_append,
+    "dedupe": dedupe,
+    "optimize-storage": optimize_storage,
+    "quick-commands": quick_commands,
+    "search": search,
+}

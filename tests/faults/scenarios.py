@@ -1,0 +1,114 @@
+"""Every writing command, with what must be true at any moment of its run."""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from support import query, secateur
+
+OPEN, ENDED = "20261001_000001_000000", "20261001_000001_000001"
+APPENDS = 12
+
+
+def all_or_nothing(old, now, new):
+    return now in (old, new)
+
+
+def each_part_whole(old, now, new):
+    """Each session and each file is as it was or as it will be."""
+    return all(now.get(part) in (old.get(part), new.get(part)) for part in old | now | new)
+
+
+def row_by_row(old, now, new):
+    return now.keys() == old.keys() and all(old[p] & new[p] <= now[p] <= old[p] | new[p] for p in old)
+
+
+def only_adds_sessions(old, now, new):
+    return old.items() <= now.items()
+
+
+def only_appends(old, now, new):
+    return all(rows(old[part]) <= rows(now[part]) for part in old)
+
+
+def rows(part):
+    return {entry for entry in part if entry[0] == "message"}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    arguments: list
+    holds: Callable = all_or_nothing
+    prepare: Callable = lambda db: None
+    old_layout: bool = False
+    beside_holder: bool = False
+    # A rerun adds its rows once more, so it cannot end in the very state of one clean run.
+    repeats: bool = False
+    stdin: str = ""
+
+
+def deduplicated(db):
+    report = secateur(db, "sessions", "dedupe")
+    (db.parent / report["undo_file"]).rename(db.parent / "given.undo")
+
+
+def pruned(db):
+    assert secateur(db, *PRUNE)["edits"]
+
+
+def frozen(db):
+    assert secateur(db, "sessions", "freeze", "--all")["sessions"]
+
+
+def exported_and_deleted(db):
+    secateur(db, "sessions", "export", db.parent / "given.jsonl")
+    for (session,) in query(db, "SELECT id FROM sessions WHERE ended_at NOTNULL"):
+        secateur(db, "sessions", "delete", session)
+
+
+def out_of_step(db):
+    with closing(sqlite3.connect(db)) as connection, connection:
+        connection.execute("UPDATE sessions SET message_count = 1")
+
+
+def with_transcript(db):
+    lines = [json.dumps({"role": ["user", "assistant"][at % 2], "content": f"turn {at}"}) for at in range(6)]
+    (db.parent / "given.jsonl").write_text("\n".join(lines))
+
+
+def append_request(number):
+    params = {"session_id": OPEN, "messages": [{"role": "user", "content": f"acknowledged {number}"}]}
+    return json.dumps({"jsonrpc": "2.0", "id": number, "method": "append", "params": params}) + "\n"
+
+
+PRUNE = ["context", "prune", OPEN, "--prune-tokens", "1", "--min-result-chars", "200", "--min-reclaim-tokens", "0"]
+PRUNE += ["--protect-last-n", "2", "--policy", "threshold"]
+SCENARIOS = {
+    "append": Scenario(["rpc"], only_appends, repeats=True, stdin="".join(map(append_request, range(APPENDS)))),
+    "replay": Scenario(["context", "replay", "given.jsonl"], only_adds_sessions, with_transcript, repeats=True),
+    "context prune": Scenario(PRUNE),
+    "restore": Scenario(["context", "restore", OPEN], prepare=pruned),
+    "dedupe": Scenario(["sessions", "dedupe"]),
+    "dedupe old layout": Scenario(["sessions", "dedupe"], old_layout=True),
+    "dedupe online": Scenario(["sessions", "dedupe", "--online"], row_by_row),
+    "undo": Scenario(["sessions", "undo", "given.undo"], prepare=deduplicated),
+    "undo beside a holder": Scenario(["sessions", "undo", "given.undo"], row_by_row, deduplicated, beside_holder=True),
+    "optimize": Scenario(["sessions", "optimize"]),
+    "optimize forced": Scenario(["sessions", "optimize", "--force"], beside_holder=True),
+    "optimize-storage": Scenario(["sessions", "optimize-storage"], old_layout=True),
+    "optimize-storage in place": Scenario(["sessions", "optimize-storage", "--no-vacuum"], old_layout=True),
+    "archive": Scenario(["sessions", "archive", "--model", "replay"], each_part_whole),
+    "delete": Scenario(["sessions", "delete", ENDED]),
+    "delete frozen": Scenario(["sessions", "delete", ENDED], prepare=frozen),
+    "sessions prune": Scenario(["sessions", "prune", "--model", "replay"], each_part_whole),
+    "repair": Scenario(["sessions", "repair"], prepare=out_of_step),
+    "freeze": Scenario(["sessions", "freeze", "--all"], each_part_whole),
+    "freeze online": Scenario(["sessions", "freeze", "--all", "--online"], each_part_whole),
+    "thaw": Scenario(["sessions", "thaw", "--all"], each_part_whole, frozen),
+    "import": Scenario(["sessions", "import", "given.jsonl"], each_part_whole, exported_and_deleted),
+    "export": Scenario(["sessions", "export", "out.jsonl", "--force"]),
+    "backup": Scenario(["sessions", "backup", "out.db", "--force"]),
+    "config": Scenario(["config", "set", "compression.proactive_prune_tokens", "48000"]),
+}
