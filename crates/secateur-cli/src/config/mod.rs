@@ -3,12 +3,14 @@
 mod edit;
 pub(crate) mod keys;
 mod outline;
+mod place;
+pub(crate) mod prune_flags;
 mod settings;
 #[cfg(test)]
 mod tests;
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -18,6 +20,7 @@ use serde_saphyr::NonFiniteFloatPolicy;
 use crate::commands::Global;
 use crate::failure::failed;
 use crate::home;
+use place::Place;
 
 const BOM: &str = "\u{feff}";
 const MAX_BYTES: u64 = 16 << 20;
@@ -136,14 +139,16 @@ impl Config {
         if self.text == self.on_disk {
             return Ok(());
         }
+        let cannot_replace = |error: io::Error| {
+            let message = format!("{} cannot be replaced: {}; nothing was written", self.path.display(), error.kind());
+            failed(message, "check that the file and its folder are not read-only, and that the disk has room")
+        };
+        let place = Place::lock(&self.path).map_err(cannot_replace)?;
         if read_text(&self.path)? != self.on_disk {
             let message = format!("{} was changed by another program; nothing was written", self.path.display());
             return Err(failed(message, "run the command again"));
         }
-        replace(&self.path, &self.text).map_err(|error| {
-            let message = format!("{} cannot be replaced: {}; nothing was written", self.path.display(), error.kind());
-            failed(message, "check that the file and its folder are not read-only, and that the disk has room")
-        })?;
+        place.replace(&self.text).map_err(cannot_replace)?;
         self.on_disk.clone_from(&self.text);
         Ok(())
     }
@@ -196,26 +201,4 @@ fn without(mut tree: Value, path: &[&str]) -> Value {
         section.insert((*name).to_owned(), rest);
     }
     tree
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = target.parent().unwrap_or(&target);
-    fs::create_dir_all(folder)?;
-    let mut draft = tempfile::Builder::new().prefix(".secateur-config-").tempfile_in(folder)?;
-    if let Ok(old) = fs::metadata(&target) {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        if old.permissions().readonly() {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        // Under sudo the file would otherwise pass to root, and Hermes could no longer read it.
-        if draft.as_file().metadata()?.uid() != old.uid() {
-            fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
-        }
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&target)?;
-    fs::File::open(folder)?.sync_all()
 }

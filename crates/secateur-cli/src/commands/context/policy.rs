@@ -1,7 +1,8 @@
 //! The flags that say when to prune and what to spare.
 
-use clap::ValueEnum;
 use secateur::{Policy, Strategy};
+
+use crate::config::prune_flags::{StrategyFlag, price};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Prune settings")]
@@ -30,18 +31,6 @@ pub(super) struct PolicyFlags {
     /// The price of any other prompt token [default: 1.25]
     #[arg(long, value_name = "PRICE", value_parser = price)]
     cache_write_price: Option<f64>,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum StrategyFlag {
-    /// Hermes's rule: once the prompt passes --prune-tokens
-    Threshold,
-    /// When the saving outweighs the prompt cache that is forfeited
-    Cost,
-}
-
-fn price(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|price| (0.0..=1000.0).contains(price)).ok_or("give a number from 0 to 1000, such as 0.1")
 }
 
 impl PolicyFlags {

@@ -45,6 +45,14 @@ fn set_and_unset_keep_every_other_byte_of_a_file_saved_on_windows() {
 }
 
 #[test]
+fn the_draft_of_a_killed_run_is_cleared_by_the_next() {
+    let home = Home::new();
+    home.write(".secateur-config-draft", "compression:\n  proac");
+    home.run(&["config", "set", TOKENS, "1"]);
+    assert_eq!((get(&home, TOKENS).as_str(), fs::read_dir(home.path()).unwrap().count()), ("1\n", 1));
+}
+
+#[test]
 fn a_linked_config_stays_a_link_and_keeps_its_mode() {
     let home = Home::new();
     let target = home.path().join("dotfiles.yaml");

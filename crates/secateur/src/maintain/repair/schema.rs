@@ -16,9 +16,14 @@ const PAGES_PER_STEP: i32 = 4096;
 
 /// Copies the store page for page, which needs no readable schema. Hermes names its own such copies alike.
 pub(super) fn back_up(path: &Path, progress: &dyn Progress) -> Result<PathBuf> {
+    // Nobody else has the store open, so a draft of this name was left by a killed run.
+    let name = format!(".secateur-backup-{}", path.file_name().unwrap_or_default().display());
+    if folder_of(path).join(&name).exists() {
+        std::fs::remove_file(folder_of(path).join(&name)).in_file(path)?;
+    }
     space::require_room(folder_of(path), space::bytes_on_disk(path)?)?;
     progress.stage("Backing up the store", None);
-    let draft = tempfile::Builder::new().prefix(".secateur-backup-").tempfile_in(folder_of(path)).in_file(path)?;
+    let draft = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder_of(path)).in_file(path)?;
     copy_pages(&connect(path, Access::Read)?, connect(draft.path(), Access::Write)?, progress)?;
     let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
     let backup = beside(path, &format!(".malformed-backup-{time}_{}", &random_hex()[..4]));
@@ -28,6 +33,7 @@ pub(super) fn back_up(path: &Path, progress: &dyn Progress) -> Result<PathBuf> {
 }
 
 fn copy_pages(store: &Connection, mut copy: Connection, progress: &dyn Progress) -> Result<()> {
+    copy.execute_batch("PRAGMA journal_mode = OFF")?;
     let backup = Backup::new(store, &mut copy)?;
     loop {
         match backup.step(PAGES_PER_STEP)? {
