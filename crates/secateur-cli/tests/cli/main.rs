@@ -7,3 +7,4 @@ mod integrations;
 mod shrink;
 mod support;
 mod transfer;
+mod trust;

@@ -1,0 +1,1 @@
+//! Damaged, unfamiliar, oversized and hostile input, through every command.
