@@ -1,5 +1,6 @@
 //! Commands that serve agents: the Hermes plugin, JSON-RPC and MCP.
 
+mod lines;
 mod mcp;
 mod page;
 mod plugin;

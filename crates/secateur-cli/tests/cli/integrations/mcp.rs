@@ -20,7 +20,8 @@ fn a_missing_store_is_named_and_an_input_that_ends_at_once_is_no_failure() {
 fn malformed_unknown_and_oversized_requests_get_errors_and_the_server_lives_on() {
     let home = Home::new();
     home.add_session("s", &[]);
-    let mut server = home.command(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut server =
+        home.command(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut input, mut output) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
     let mut ask = move |line: String| -> Value {
         writeln!(input, "{line}").unwrap();
@@ -33,6 +34,8 @@ fn malformed_unknown_and_oversized_requests_get_errors_and_the_server_lives_on()
 
     let oversized = json!({"name": "search", "arguments": {"query": "x".repeat(17 << 20)}});
     for line in [
+        "hello".to_owned(),
+        r#"{"jsonrpc": "2.0", "id": 1, "method": "\ud800"}"#.to_owned(),
         r#"{"jsonrpc": "2.0", "id": 1}"#.to_owned(),
         request("nonsense", json!({})),
         request("tools/call", json!({"name": "delete"})),

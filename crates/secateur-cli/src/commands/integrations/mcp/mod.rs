@@ -1,5 +1,6 @@
 //! `secateur mcp`: a read-only MCP server on stdio.
 
+mod input;
 mod tools;
 
 use std::path::PathBuf;
@@ -33,12 +34,12 @@ impl Args {
         let server = Server { store: global.open_to_read()?.path().to_owned(), config: config::path(global)? };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
-            match server.serve(rmcp::transport::stdio()).await {
+            match server.serve((input::stdin(), tokio::io::stdout())).await {
                 Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
                 running => Ok(running?.waiting().await.map(drop)?),
             }
         });
-        // A read of stdin, or a search that nobody waits for, must not keep the process alive.
+        // A search that nobody waits for must not keep the process alive.
         runtime.shutdown_background();
         served
     }

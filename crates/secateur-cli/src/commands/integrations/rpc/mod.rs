@@ -2,7 +2,6 @@
 
 mod connection;
 mod fault;
-mod lines;
 mod methods;
 mod protocol;
 
@@ -12,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::lines;
 use crate::commands::Global;
 use connection::Connection;
 

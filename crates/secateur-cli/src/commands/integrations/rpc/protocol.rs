@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::fault::{Fault, Outcome};
-use super::lines::Line;
+use crate::commands::integrations::lines::Line;
 
 const MAX_BATCH: usize = 1000;
 
@@ -27,8 +27,7 @@ fn even_if_null<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawV
 
 /// The reply to a line, if it gets one. `call` takes a method's name and its params, and gives the result as JSON.
 pub(super) fn answer(line: &Line, mut call: impl FnMut(&str, &str) -> Outcome<String>) -> Option<String> {
-    let Line::Whole(bytes) = line else { return Some(refusal(Fault::oversized())) };
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    let Some(bytes) = line.trimmed() else { return Some(refusal(Fault::oversized())) };
     let reply = match bytes.first()? {
         b'[' => serde_json::from_slice(bytes).map(|batch: Vec<_>| answer_batch(&batch, &mut call)),
         _ => serde_json::from_slice(bytes).map(|request| answer_one(request, &mut call)),

@@ -9,6 +9,14 @@ pub(super) enum Line {
     TooLong,
 }
 
+impl Line {
+    /// Without a BOM and the blanks around it; `None` if it was too long.
+    pub(super) fn trimmed(&self) -> Option<&[u8]> {
+        let Self::Whole(bytes) = self else { return None };
+        Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii())
+    }
+}
+
 pub(super) fn bounded(mut input: impl BufRead, max_bytes: usize) -> impl Iterator<Item = io::Result<Line>> {
     std::iter::from_fn(move || next_line(&mut input, max_bytes).transpose())
 }

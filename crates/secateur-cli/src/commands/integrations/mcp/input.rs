@@ -1,0 +1,29 @@
+//! The server's input. `rmcp` drops a line that is not JSON in silence, which would leave its sender waiting.
+
+use std::io;
+
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::runtime::Handle;
+
+use crate::commands::integrations::lines;
+
+/// Above the 16 MiB from which `rmcp` refuses a request itself, as its reply can name the request's id.
+const MAX_LINE_BYTES: usize = 64 << 20;
+const NO_REQUEST: &[u8] = b"{}";
+
+/// Stdin, with each unreadable line replaced by JSON that `rmcp` answers with an error.
+pub(super) fn stdin() -> DuplexStream {
+    let ((reader, mut writer), runtime) = (tokio::io::duplex(1 << 16), Handle::current());
+    std::thread::spawn(move || {
+        lines::bounded(io::stdin().lock(), MAX_LINE_BYTES).try_for_each(|line| {
+            let line = line?;
+            let json = line.trimmed().filter(|json| json.is_empty() || is_json(json)).unwrap_or(NO_REQUEST);
+            runtime.block_on(writer.write_all(&[json, b"\n"].concat()))
+        })
+    });
+    reader
+}
+
+fn is_json(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(bytes).is_ok()
+}
