@@ -41,7 +41,7 @@ fn one_bad_row_breaks_no_command_and_is_never_altered() {
         "(SELECT * FROM messages WHERE session_id != 's')",
         "(SELECT id, title, started_at FROM sessions WHERE id != 's')",
     ];
-    let before = home.dump(&bad_rows);
+    let before = home.values_of(&bad_rows);
     assert_eq!(home.json(&["sessions", "show", "bad"])[0]["timestamp"], Value::Null);
     for command in [&["show", "bad"][..], &["list"]] {
         let shown = home.run(&arguments(command)).stdout;
@@ -50,7 +50,7 @@ fn one_bad_row_breaks_no_command_and_is_never_altered() {
     for command in COMMANDS {
         home.exits(i32::from(matches!(command, ["check" | "repair"])), &arguments(command));
     }
-    assert_eq!(home.dump(&bad_rows), before);
+    assert_eq!(home.values_of(&bad_rows), before);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn assert_repairs(sql: &str, kinds: &[&str]) -> (Home, Value) {
     assert_eq!(texts(&findings(&home), "kind"), kinds, "{sql}");
     let report = home.json(&["sessions", "repair"]);
     assert_eq!(texts(&report["repaired"], "kind"), kinds);
-    assert_eq!(home.dump(&KEPT), home.dump(&["kept"]));
+    assert_eq!(home.values_of(&KEPT), home.values_of(&["kept"]));
     home.execute(
         "INSERT INTO messages (session_id, role, content, timestamp, active) VALUES ('s', 'user', 'later', 1, 0);
          INSERT INTO messages_fts (messages_fts, rank) VALUES ('integrity-check', 1);
@@ -107,12 +107,12 @@ fn every_finding_is_reported_and_what_is_not_derived_is_left_alone() {
          UPDATE sessions SET model_config = '{', started_at = 'noon', message_count = 0",
     );
     let left = ["lost_original", "orphans", "broken_text", "bad_time", "bad_time", "bad_json"];
-    let (found, before) = (findings(&home), home.dump(&["messages"]));
+    let (found, before) = (findings(&home), home.values_of(&["messages"]));
     assert_eq!(texts(&found, "kind"), [&["counters"], &left[..]].concat());
     assert_eq!(found[3]["message"], "message 1 of session s: content is not UTF-8 at byte 2");
     let report: Value = serde_json::from_str(&home.exits(1, &["--json", "sessions", "repair"]).stdout).unwrap();
     assert_eq!(texts(&report["findings"], "kind"), left);
-    assert_eq!(home.dump(&["messages"]), before);
+    assert_eq!(home.values_of(&["messages"]), before);
 }
 
 #[test]

@@ -40,9 +40,9 @@ fn prune_spares_what_is_open_recent_pinned_archived_leased_or_continued() {
     let printed = home.refuses(&["sessions", "prune"], "--yes");
     assert!(printed.stderr.starts_with("note: this deletes whole sessions") && printed.stderr.contains("freeze"));
     assert_eq!(printed.stderr.matches("left alone").count(), 4);
-    let widened = home.ids(&["prune", "--include-archived", "--include-pinned", "--dry-run"]);
+    let widened = home.printed_ids(&["prune", "--include-archived", "--include-pinned", "--dry-run"]);
     assert_eq!(widened, ["pinned", "after-pin", "archived", "old"]);
-    assert_eq!(home.ids(&["prune"]), ["old"]);
+    assert_eq!(home.printed_ids(&["prune"]), ["old"]);
     assert_eq!(remaining(&home), "after-pin archived first leased open pinned reaped recent second");
 }
 
@@ -51,8 +51,8 @@ fn any_filter_lifts_the_age_and_its_text_is_taken_literally() {
     let home = Home::new();
     home.add_idle("percent", 1, "title = '100% Ärger'");
     home.add_idle("other", 1, "title = 'other'");
-    assert_eq!(home.ids(&["prune", "--title", "%", "--dry-run"]), ["percent"]);
-    assert_eq!(home.ids(&["prune", "--title", "ärger", "--dry-run"]), ["percent"]);
+    assert_eq!(home.printed_ids(&["prune", "--title", "%", "--dry-run"]), ["percent"]);
+    assert_eq!(home.printed_ids(&["prune", "--title", "ärger", "--dry-run"]), ["percent"]);
     for flags in [&["--title", ""][..], &["--before", "05/07/2026"], &["--older-than", "2d", "--newer-than", "1d"]] {
         home.exits(2, &[&["sessions", "prune", "--yes"], flags].concat());
     }
@@ -65,7 +65,7 @@ fn prune_names_a_process_that_holds_the_store() {
     home.add_idle("old", 100, "");
     let holder = home.hold();
     home.refuses(&["sessions", "prune", "--yes"], &format!("pid {}", holder.0.id()));
-    assert_eq!(home.ids(&["prune", "--force"]), ["old"]);
+    assert_eq!(home.printed_ids(&["prune", "--force"]), ["old"]);
 }
 
 #[test]
@@ -80,8 +80,8 @@ fn delete_takes_delegates_prompts_and_files_along_and_leaves_other_children() {
     let files = ["a.json", "sub.jsonl", "session_a.json", "request_dump_a_1.json", "ab.json", "../outside.json"];
     files.iter().for_each(|name| home.write(&format!("sessions/{name}"), "{}"));
 
-    assert_eq!(home.ids(&["delete", "a"]), ["a", "sub", "subsub"]);
-    assert_eq!(home.ids(&["delete", "../"]), ["../outside"]);
+    assert_eq!(home.printed_ids(&["delete", "a"]), ["a", "sub", "subsub"]);
+    assert_eq!(home.printed_ids(&["delete", "../"]), ["../outside"]);
     assert_eq!(remaining(&home), "ab");
     assert_eq!(home.scalar::<String>("SELECT group_concat(prompt) FROM system_prompts"), "stays");
     let left: Vec<_> = files.into_iter().filter(|name| home.path().join("sessions").join(name).exists()).collect();
@@ -135,8 +135,8 @@ fn never_active_takes_only_gateway_sessions_that_were_never_used() {
            CREATE TABLE gateway_routing (entry_json);
            INSERT INTO gateway_routing VALUES ('{"session_id": "unused"}'), ('{"session_id": "used"}'), ('broken')"#,
     );
-    assert_eq!(home.ids(&["prune", "--never-active"]), ["unused"]);
-    assert_eq!(home.dump(&["gateway_routing"]).len(), 2);
+    assert_eq!(home.printed_ids(&["prune", "--never-active"]), ["unused"]);
+    assert_eq!(home.values_of(&["gateway_routing"]).len(), 2);
 }
 
 #[test]
@@ -158,14 +158,14 @@ fn a_later_hermes_keeps_its_tables_columns_and_triggers_and_their_vetoes() {
         "session_admissions",
         "(SELECT * FROM messages WHERE session_id != 'old')",
     ];
-    let before = home.dump(&kept);
+    let before = home.values_of(&kept);
     home.run(&["sessions", "repair"]);
     home.refuses(&["sessions", "prune", "--yes"], "forbids deleting session \"guarded\"");
     assert_eq!(remaining(&home), "guarded hidden old");
     for command in [&["delete", "old"][..], &["archive", "--source", "cli"], &["stats"]] {
         home.json(&[&["sessions"], command].concat());
     }
-    assert_eq!(home.dump(&kept), before);
+    assert_eq!(home.values_of(&kept), before);
     home.execute("CREATE TABLE notes (message INTEGER REFERENCES messages (id))");
     home.refuses(&["sessions", "delete", "hidden", "--yes"], "\"notes\"");
 }

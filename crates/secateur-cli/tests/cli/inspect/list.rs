@@ -19,9 +19,9 @@ fn family() -> Home {
 #[test]
 fn a_conversation_is_listed_once_as_its_last_segment_in_the_place_of_its_first() {
     let home = family();
-    assert_eq!(home.ids(&["list"]), ["open", "branch", "tip"]);
-    assert_eq!(home.ids(&["list", "--all"]), ["open", "tip", "hidden", "child", "branch", "root"]);
-    assert_eq!(home.ids(&["list", "--source", "cron"]), [""; 0]);
+    assert_eq!(home.printed_ids(&["list"]), ["open", "branch", "tip"]);
+    assert_eq!(home.printed_ids(&["list", "--all"]), ["open", "tip", "hidden", "child", "branch", "root"]);
+    assert_eq!(home.printed_ids(&["list", "--source", "cron"]), [""; 0]);
     let shop = home.json(&["sessions", "list", "--workspace", "shop", "--limit", "1"]);
     assert_eq!([&shop[0]["title"], &shop[0]["preview"]], ["The talk", "words of tip"]);
     assert!(home.run(&["sessions", "list", "--limit", "2"]).stderr.contains("there are more"));
@@ -46,8 +46,8 @@ fn a_page_of_the_list_reads_no_session_beyond_it() {
         file[(page - 1) * 4096..page * 4096].fill(0xff);
     }
     home.write("state.db", file);
-    assert_eq!(home.ids(&["list", "--limit", "40"]).len(), 40);
-    assert_eq!(home.ids(&["list", "--limit", "40", "--source", "cli"]).len(), 40);
+    assert_eq!(home.printed_ids(&["list", "--limit", "40"]).len(), 40);
+    assert_eq!(home.printed_ids(&["list", "--limit", "40", "--source", "cli"]).len(), 40);
     home.refuses(&["sessions", "list", "--limit", "500"], "malformed");
 }
 
@@ -55,14 +55,14 @@ fn a_page_of_the_list_reads_no_session_beyond_it() {
 fn a_conversation_is_archived_whole_by_its_last_segment_and_can_come_back() {
     let home = family();
     home.exits(2, &["sessions", "archive"]);
-    assert_eq!(home.ids(&["archive", "--older-than", "1w"]), [""; 0]);
+    assert_eq!(home.printed_ids(&["archive", "--older-than", "1w"]), [""; 0]);
     home.refuses(&["sessions", "archive", "--cwd", "/src"], "--yes");
-    assert_eq!(home.ids(&["archive", "--cwd", "/src", "--dry-run"]), ["tip"]);
-    assert_eq!(home.ids(&["list"]).len(), 3);
-    assert_eq!(home.ids(&["archive", "--cwd", "/src"]), ["tip"]);
-    assert_eq!(home.ids(&["list"]), ["open", "branch"]);
+    assert_eq!(home.printed_ids(&["archive", "--cwd", "/src", "--dry-run"]), ["tip"]);
+    assert_eq!(home.printed_ids(&["list"]).len(), 3);
+    assert_eq!(home.printed_ids(&["archive", "--cwd", "/src"]), ["tip"]);
+    assert_eq!(home.printed_ids(&["list"]), ["open", "branch"]);
     home.run(&["sessions", "unarchive", "tip"]);
-    assert_eq!(home.ids(&["list"]), ["open", "branch", "tip"]);
+    assert_eq!(home.printed_ids(&["list"]), ["open", "branch", "tip"]);
 }
 
 #[test]

@@ -32,12 +32,12 @@ impl Home {
 
     /// The ids that a `sessions` command prints, in its order.
     #[track_caller]
-    fn ids(&self, arguments: &[&str]) -> Vec<String> {
+    fn printed_ids(&self, arguments: &[&str]) -> Vec<String> {
         texts(&self.json(&[&["sessions"], arguments].concat()), "id")
     }
 
     /// Every value of these tables, to show that nothing changed.
-    fn dump(&self, tables: &[&str]) -> Vec<String> {
+    fn values_of(&self, tables: &[&str]) -> Vec<String> {
         let connection = self.sql();
         let rows = |table: &&str| {
             let mut select = connection.prepare(&format!("SELECT * FROM {table}")).unwrap();

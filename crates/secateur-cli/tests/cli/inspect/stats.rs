@@ -71,7 +71,7 @@ fn the_gain_after_deleting_sessions_is_predicted_before_optimize() {
         }
     }
     drop(store);
-    assert_eq!(home.ids(&["prune", "--end-reason", "done"]).len(), 180);
+    assert_eq!(home.printed_ids(&["prune", "--end-reason", "done"]).len(), 180);
     assert_eq!(stats(&home).0["advice"][0]["command"], "secateur sessions optimize");
     assert_predicts(&home, &["optimize"]);
     assert!(stats(&home).1.contains("Nothing would help"));
@@ -177,7 +177,7 @@ fn orphans_are_counted_and_outlast_a_prune() {
     let home = Home::new();
     ["gone", "old"].iter().for_each(|id| home.add_idle(id, 100, ""));
     home.execute("PRAGMA foreign_keys = OFF; DELETE FROM sessions WHERE id = 'gone'");
-    assert_eq!(home.ids(&["prune"]), ["old"]);
+    assert_eq!(home.printed_ids(&["prune"]), ["old"]);
     let (report, text) = stats(&home);
     assert_eq!([&report["rows"], &report["orphan_rows"]], [1, 1]);
     assert!(text.contains("Orphans: 1 row"));
