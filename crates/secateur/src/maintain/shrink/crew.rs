@@ -1,6 +1,6 @@
 //! Running jobs on several cores, so that one failure or a Ctrl-C stops them all, even inside a long statement.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use rusqlite::Connection;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
+use crate::store::ReadOnlyStore;
 
 /// Each thread has its own page cache and index buffer, and more would only wait for the disk.
 const MAX_THREADS: usize = 4;
@@ -26,7 +27,7 @@ struct Signals {
 }
 
 impl Crew {
-    pub(super) fn threads() -> usize {
+    fn threads() -> usize {
         thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
     }
 
@@ -34,6 +35,26 @@ impl Crew {
     pub(super) fn enlist(&self, conn: &mut Connection) -> Result<()> {
         let crew = self.clone();
         Ok(conn.progress_handler(1000, Some(move || crew.cancelled()))?)
+    }
+
+    /// Does `work` for each item, on threads that each have a connection from `open`. The results come in any order.
+    pub(super) fn map<I: Sync, T: Send>(
+        &self,
+        progress: &dyn Progress,
+        items: &[I],
+        open: impl Fn() -> Result<ReadOnlyStore> + Sync,
+        work: impl Fn(&ReadOnlyStore, &I) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (next, mut shares) = (AtomicUsize::new(0), Vec::from_iter((0..Self::threads()).map(|_| Vec::new())));
+        let fill = |share: &mut Vec<T>| {
+            let store = open()?;
+            while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+                share.push(work(&store, item)?);
+            }
+            Ok(())
+        };
+        self.run(progress, shares.iter_mut().map(|share| Box::new(|| fill(share)) as Job<'_>).collect())?;
+        Ok(shares.into_iter().flatten().collect())
     }
 
     /// Starts the jobs in order and returns the first error. Steps that they count on the crew go to `progress`.

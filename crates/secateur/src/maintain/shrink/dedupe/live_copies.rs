@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::scan::{History, Role};
+use super::scan::History;
+use super::text::Role;
 use crate::store::rows::RowState;
 
 /// Each live copy, with the live row that it repeats. Both are positions.

@@ -13,17 +13,16 @@ mod scan;
 mod session;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
 
-use super::crew::{Crew, Job};
 use super::rebuild::{Omit, Rebuild};
 use super::space;
 use super::undo::Recorder;
-use crate::error::Result;
+use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
@@ -129,7 +128,6 @@ fn rewrite(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &d
     Ok(report)
 }
 
-/// Each thread takes the next session, on a connection of its own.
 fn prepare_all(
     rebuild: &Rebuild<'_>,
     preparation: &Preparation<'_>,
@@ -137,19 +135,14 @@ fn prepare_all(
 ) -> Result<Vec<SessionPlan>> {
     let (workshop, (sessions, rows)) = (rebuild.workshop(), plan::sessions_by_size(rebuild.store())?);
     progress.stage("Finding and proving the copies", Some(2 * rows));
-    let (waiting, plans) = (Mutex::new(sessions.iter()), Mutex::new(Vec::new()));
-    let work = || {
+    let open = || {
         let store = workshop.read_store()?;
         // The plan, the proof and the undo file each read the session, and most sessions fit in this cache.
         store.conn.pragma_update(None, "cache_size", -32_000)?;
-        for session in std::iter::from_fn(|| waiting.lock().unwrap_or_else(PoisonError::into_inner).next()) {
-            let plan = preparation.prepare(&store, session, workshop.crew())?;
-            plans.lock().unwrap_or_else(PoisonError::into_inner).push(plan);
-        }
-        Ok(())
+        Ok(store)
     };
-    workshop.run(progress, (0..Crew::threads()).map(|_| Box::new(work) as Job<'_>).collect())?;
-    Ok(plans.into_inner().unwrap_or_else(PoisonError::into_inner))
+    let prepare = |store: &ReadOnlyStore, session: &Cell| preparation.prepare(store, session, workshop.crew());
+    workshop.crew().map(progress, &sessions, open, prepare).in_file(rebuild.store().path())
 }
 
 impl DedupeReport {

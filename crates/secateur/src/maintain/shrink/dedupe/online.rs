@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::plan::{DedupePlan, sessions_by_size};
 use super::rule::Claim;
-use super::scan::PLACEMENT;
 use super::session::{Removal, SessionPlan};
+use super::text::PLACEMENT;
 use super::{DedupeOptions, DedupeReport, Planner, Preparation};
 use crate::error::{ErrorKind, InFile, Result};
 use crate::maintain::shrink::crew::unchanged_if_interrupted;

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::DedupeOptions;
 use super::session::{Copies, SessionPlan, Tally};
 use crate::error::{InFile, Result};
+use crate::maintain::shrink::crew::Crew;
 use crate::maintain::shrink::space;
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
@@ -53,10 +54,12 @@ pub struct SessionCopies {
 pub fn plan_dedupe(store: &ReadOnlyStore, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupePlan> {
     let (sessions, rows) = sessions_by_size(store).in_file(store.path())?;
     progress.stage("Looking for copies", Some(rows));
+    let (crew, path) = (Crew::default(), store.path());
     // One snapshot for each session, as a long read would hold up the writers of a store that has no WAL.
-    let copies =
-        |session| store.read(|| SessionPlan::read(store, session, options, progress)).map(|plan| plan.summary());
-    let sessions = sessions.iter().map(copies).collect::<Result<_>>().in_file(store.path())?;
+    let copies = |store: &ReadOnlyStore, session: &Cell| {
+        Ok(store.read(|| SessionPlan::read(store, session, options, &crew))?.summary())
+    };
+    let sessions = crew.map(progress, &sessions, || ReadOnlyStore::open(path), copies).in_file(path)?;
     DedupePlan::of(store, sessions, options)
 }
 

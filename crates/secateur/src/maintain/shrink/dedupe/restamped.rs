@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::rule::displayed;
-use super::scan::{History, Key};
+use super::scan::History;
+use super::text::Key;
 use crate::store::rows::RowState;
 
 /// The longest gap between two messages of one burst.

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::scan::{Entry, History, Key, Role, Todo, key_of};
+use super::scan::{Entry, History};
+use super::text::{Key, Role, Todo, key_of};
 use crate::store::rows::RowState;
 
 /// The rows that a bolder class has claimed, by position.

@@ -6,7 +6,8 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 use super::rule::{self, Claim};
-use super::scan::{History, Key, Role};
+use super::scan::History;
+use super::text::{Key, Role};
 use super::{DedupeOptions, live_copies, restamped};
 use crate::error::Result;
 use crate::progress::Progress;

@@ -57,7 +57,7 @@ impl Workshop {
         &self.crew
     }
 
-    pub(in crate::maintain::shrink) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
+    pub(super) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
         self.crew.run(progress, jobs).map_err(|error| match error.kind() {
             ErrorKind::DiskFull | ErrorKind::Io => {
                 error.at(format_args!("building a copy in {}", folder_of(&self.folder).display()))

@@ -1,164 +1,47 @@
-//! The proof that a session loses nothing. It reads the rows for itself, works out what Hermes would make of them with
-//! and without the removed ones, and compares. It shares no logic with the rule, so that one mistake cannot fool both.
+//! The proof's own reading of a session's rows.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use rusqlite::types::ValueRef;
 use serde_json::Value;
 
-use super::DedupeOptions;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
 use crate::store::cell::{Cell, bytes_of};
 use crate::store::schema::quoted_list;
 
-type Digest = blake3::Hash;
+pub(super) type Digest = blake3::Hash;
 /// A timestamp's bits, or the digest of whatever stands in its place.
-type When = std::result::Result<u64, Digest>;
+pub(super) type When = std::result::Result<u64, Digest>;
 
 /// A row as a reader meets it.
-struct Row {
-    id: i64,
-    live: bool,
-    visible: bool,
-    page_slot: Option<i64>,
-    when: When,
-    said: Rc<Said>,
+pub(super) struct Row {
+    pub(super) id: i64,
+    pub(super) live: bool,
+    pub(super) visible: bool,
+    pub(super) page_slot: Option<i64>,
+    pub(super) when: When,
+    pub(super) said: Rc<Said>,
     /// Uids, each marked by whether it is a call's or a message's.
-    offers: Vec<(bool, String)>,
-    wants: Vec<(bool, String)>,
+    pub(super) offers: Vec<(bool, String)>,
+    pub(super) wants: Vec<(bool, String)>,
 }
 
 /// What a row says, apart from when.
-struct Said {
-    digest: Digest,
+pub(super) struct Said {
+    pub(super) digest: Digest,
     /// The same, with the body trimmed.
-    loosely: Digest,
+    pub(super) loosely: Digest,
     /// With the timestamp, the identity under which it is displayed.
-    identity: Option<Digest>,
-    is_turn: bool,
-    makes_calls: bool,
-    is_todo_list: bool,
+    pub(super) identity: Option<Digest>,
+    pub(super) is_turn: bool,
+    pub(super) makes_calls: bool,
+    pub(super) is_todo_list: bool,
 }
 
-pub(super) fn prove(
-    store: &ReadOnlyStore,
-    session: &Cell,
-    removed: &HashSet<i64>,
-    options: &DedupeOptions,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let rows = read(store, session, progress)?;
-    let after: Vec<&Row> = rows.iter().filter(|row| !removed.contains(&row.id)).collect();
-    // Removing a live copy is meant to change the replay, so the rest is compared with what that leaves.
-    let is_live_copy = |row: &Row| options.live_copies && row.live && removed.contains(&row.id);
-    let before: Vec<&Row> = rows.iter().filter(|row| !is_live_copy(row)).collect();
-    let comparison = Comparison { before: &before, after: &after, folds: options.restamped };
-    let claims = [
-        (rows.len() - after.len() == removed.len(), "a row to remove belongs to another session"),
-        (
-            live_copies_follow_their_originals(&rows, removed) && comparison.same_replay(),
-            "the live transcript would change",
-        ),
-        (comparison.nothing_lost(|_| true), "a message would be lost"),
-        (comparison.nothing_lost(|row| row.visible), "a message could no longer be found"),
-        (comparison.same_display(|row| row.visible), "the display would change"),
-        (comparison.same_display(|row| row.visible && !row.live), "the display would change after a rewind"),
-        (before.last().map(|row| row.id) == after.last().map(|row| row.id), "its status would change"),
-        (todo_list(&before) == todo_list(&after), "its todo list would change"),
-        (comparison.uids_still_lead_somewhere(), "a uid would lead nowhere"),
-    ];
-    let Some((_, fault)) = claims.iter().find(|(holds, _)| !holds) else { return Ok(()) };
-    let session = session.text().unwrap_or_default();
-    Err(Error::new(
-        ErrorKind::ProofFailed,
-        format!("the plan for session {session:?} failed its proof: {fault}; nothing was written"),
-    )
-    .with_hint("this is a bug in Secateur; please report it with this message"))
-}
-
-fn live_copies_follow_their_originals(rows: &[Row], removed: &HashSet<i64>) -> bool {
-    let mut replayed = HashSet::new();
-    rows.iter().filter(|row| row.live).all(|row| {
-        let is_first = replayed.insert((row.said.loosely, row.when));
-        !(is_first && removed.contains(&row.id))
-    })
-}
-
-struct Comparison<'a> {
-    before: &'a [&'a Row],
-    after: &'a [&'a Row],
-    /// Whether messages that differ in their timestamp alone may be folded into one.
-    folds: bool,
-}
-
-impl Comparison<'_> {
-    fn same_replay(&self) -> bool {
-        let live_ids = |rows: &[&Row]| rows.iter().filter(|row| row.live).map(|row| row.id).collect::<Vec<_>>();
-        live_ids(self.before) == live_ids(self.after)
-    }
-
-    fn nothing_lost(&self, counts: fn(&Row) -> bool) -> bool {
-        let messages = |rows: &[&Row]| -> HashSet<_> {
-            rows.iter()
-                .filter(|row| counts(row))
-                .map(|row| (row.said.digest, (!self.folds).then(|| row.when)))
-                .collect()
-        };
-        messages(self.before) == messages(self.after)
-    }
-
-    /// On resume Hermes works out the identities. Its paged view trusts the stored slots, if every row has one.
-    fn same_display(&self, counts: fn(&Row) -> bool) -> bool {
-        let is_slotted = |rows: &[&Row]| rows.iter().all(|row| !row.visible || row.page_slot.is_some());
-        [false, is_slotted(self.before)].into_iter().all(|paged| {
-            let (old, new) = (page(self.before, counts, paged), page(self.after, counts, paged));
-            let wordings = |page: &[(Digest, When)]| page.iter().map(|(said, _)| *said).collect::<HashSet<_>>();
-            let mut remaining = old.iter();
-            old == new
-                || self.folds
-                    && new.iter().all(|shown| remaining.any(|was| was == shown))
-                    && wordings(&old) == wordings(&new)
-        })
-    }
-
-    fn uids_still_lead_somewhere(&self) -> bool {
-        let [before, after] =
-            [self.before, self.after].map(|rows| rows.iter().flat_map(|row| &row.offers).collect::<HashSet<_>>());
-        self.after.iter().flat_map(|row| &row.wants).all(|uid| after.contains(uid) || !before.contains(uid))
-    }
-}
-
-/// What is shown, top to bottom: each message's wording and time.
-fn page(rows: &[&Row], counts: fn(&Row) -> bool, paged: bool) -> Vec<(Digest, When)> {
-    let (mut places, mut lines) = (HashMap::new(), BTreeMap::<i64, &Row>::new());
-    for &row in rows.iter().filter(|row| counts(row)) {
-        let Some(identity) = row.said.identity else { continue };
-        let first_id = *places.entry((identity, row.when)).or_insert(row.id);
-        let line = lines.entry(row.page_slot.filter(|_| paged).unwrap_or(first_id)).or_insert(row);
-        if row.live || !line.live {
-            *line = row;
-        }
-    }
-    lines.values().map(|row| (row.said.digest, row.when)).collect()
-}
-
-/// The newest todo list that directly follows a turn with calls, and that turn.
-fn todo_list(rows: &[&Row]) -> Option<(Digest, Digest)> {
-    let (mut turn, mut list) = (None, None);
-    for said in rows.iter().filter(|row| row.visible).map(|row| &row.said) {
-        if said.is_turn {
-            turn = said.makes_calls.then_some(said.digest);
-        } else if said.is_todo_list {
-            list = turn.map(|turn| (turn, said.digest)).or(list);
-        }
-    }
-    list
-}
-
-fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Result<Vec<Row>> {
+pub(super) fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Result<Vec<Row>> {
     let schema = store.schema()?;
     let apart = [
         "id",
