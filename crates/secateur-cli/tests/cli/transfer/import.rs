@@ -28,8 +28,9 @@ fn however_a_chat_was_saved_it_is_one_session_that_returns_as_given() {
     let lines = Vec::from_iter(chat().as_array().unwrap().iter().map(Value::to_string)).join("\n");
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(lines.as_bytes()).unwrap();
-    let spellings: [Vec<u8>; 6] = [
+    let spellings: [Vec<u8>; 7] = [
         chat().to_string().into(),
+        lines.replace(r#""id":"c","type":"function""#, r#""type":"function","id":"c""#).replace("user", "User ").into(),
         format!("\u{feff}{:#}\n", chat()).replace('\n', "\r\n").into(),
         format!("{:#}", json!({"messages": chat()})).into(),
         format!("\n\u{feff}{}\n\n", lines.replace('\n', "\r\n\r\n")).into(),

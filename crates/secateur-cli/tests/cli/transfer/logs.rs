@@ -72,6 +72,8 @@ fn claude_code_records_of_one_message_are_joined_and_keep_their_times() {
     let report = home.json(&["sessions", "import", "log"]);
     assert_eq!(report["sessions"], json!(["cc", "cc_agent-x"]));
     assert_eq!(report["files"][0]["left_out"], json!({"\"file-history-snapshot\" records": 1, "repeated records": 1}));
+    home.write("list", format!("{:#}", json!(claude_log())));
+    assert_eq!(home.json(&["sessions", "import", "list"])["already_there"], report["sessions"]);
     let messages = home.json(&["context", "show", "cc"]);
     assert_eq!(messages[1]["tool_calls"], json!([call("a", "Bash", "{}"), call("b", "Bash", "{}")]));
     let times = "SELECT group_concat(timestamp - 1767225600, ' ') FROM messages WHERE session_id = 'cc'";

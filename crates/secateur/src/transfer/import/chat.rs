@@ -132,7 +132,9 @@ pub(super) fn incoming(mut session: Record, source: &str, messages: Vec<Stamped>
     if session.get("id").is_null() {
         let mut hasher = blake3::Hasher::new();
         hasher.update(session.get("system_prompt").bytes().unwrap_or_default());
-        messages.iter().for_each(|Stamped(message, _)| _ = hasher.update(message.to_json().as_bytes()));
+        messages.iter().for_each(|Stamped(message, _)| {
+            _ = hasher.update(super::land::in_key_order(Value::Object(message.fields.clone())).as_bytes())
+        });
         session.set("id", format!("import_{}", &hasher.finalize().to_hex()[..16]));
     }
     session.set("source", source.to_owned());

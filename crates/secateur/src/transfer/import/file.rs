@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::land::Landed;
 use super::source::{self, Event, Json};
 use super::{Format, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request};
@@ -42,10 +44,19 @@ fn unknown_format() -> Error {
         .with_hint("give a Hermes jsonl export, OpenAI or Anthropic messages as JSON, or a log of Claude Code or Codex")
 }
 
+fn each_record(value: Json<'_>, mut add: impl FnMut(&Value) -> Result<()>) -> Result<()> {
+    let records = value.items().unwrap_or_else(|| vec![value]);
+    records.into_iter().try_for_each(|record| add(&record.parse()?).map_err(|error| record.locate(error)))
+}
+
 impl Reader {
     fn for_first(value: Json<'_>) -> Result<Self> {
         let Some(object) = value.object() else {
-            return value.text.starts_with('[').then_some(Self::Sessions).ok_or_else(unknown_format);
+            // A log may have been made into one list, as by `jq --slurp`.
+            let first =
+                value.items().ok_or_else(unknown_format)?.first().copied().filter(|it| it.text.starts_with('{'));
+            let log = first.and_then(|first| Self::for_first(first).ok()).filter(|it| !matches!(it, Self::Messages(_)));
+            return Ok(log.unwrap_or(Self::Sessions));
         };
         Ok(match () {
             () if object.has("messages") || object.has("sessions") || hermes::is_session(&object) => Self::Sessions,
@@ -117,12 +128,8 @@ impl FileImport<'_, '_> {
                 messages.push((value.line(), value.text.to_owned()));
                 Ok(())
             }
-            Reader::ClaudeCode(log) => {
-                value.parse().and_then(|it| log.add(&it, left_out).map_err(|error| value.locate(error)))
-            }
-            Reader::Codex(log) => {
-                value.parse().and_then(|it| log.add(&it, left_out).map_err(|error| value.locate(error)))
-            }
+            Reader::ClaudeCode(log) => each_record(value, |record| log.add(record, left_out)),
+            Reader::Codex(log) => each_record(value, |record| log.add(record, left_out)),
         };
         added.map_err(|error| self.locate(error))
     }
@@ -134,7 +141,7 @@ impl FileImport<'_, '_> {
         let is_message = |item: &Json<'_>| item.object().is_some_and(|item| item.has("role"));
         let read = match (&object, value.items().or_else(|| list("segments")).or_else(|| list("sessions"))) {
             (None, Some(items)) if items.iter().any(is_message) => request::read(None, &items, &mut self.left_out),
-            (_, Some(items)) if depth > 0 => {
+            (_, Some(items)) if depth > 0 && items.iter().all(|item| item.text.starts_with(['{', '['])) => {
                 return items.into_iter().try_for_each(|it| self.take_sessions(it, depth - 1));
             }
             (Some(object), _) if hermes::is_session(object) => {
@@ -195,12 +202,8 @@ impl FileImport<'_, '_> {
                 importer.report.sessions.push(id);
                 left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
             }
-            Err(error)
-                if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded)
-                    && error.to_string().starts_with("line ") =>
-            {
-                self.fail(Some(id), self.locate(error));
-            }
+            // A malformed message is found only now, and has named its own line.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => self.fail(Some(id), self.locate(error)),
             Err(error)
                 if matches!(
                     error.kind(),

@@ -24,11 +24,9 @@ pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>) -> Result<Incoming<
 }
 
 fn own_row<'a>(object: &Object<'a>) -> Result<(Incoming<'a>, Vec<Json<'a>>)> {
-    let messages = match object.get("messages").filter(|messages| messages.text != "null") {
-        Some(messages) => messages.items().ok_or_else(|| Error::invalid("\"messages\" must be a list"))?,
-        None => Vec::new(),
-    };
     let (mut session, extras) = columns(object, &DERIVED)?;
+    let messages = object.get("messages").and_then(Json::items);
+    let messages = messages.ok_or_else(|| Error::invalid("the session has no list of \"messages\""))?;
     let mut dependants = Vec::from_iter(shape::split_off_prompt(&mut session).map(|row| (PROMPTS.to_owned(), row)));
     extras.apply(&mut session)?;
     if !matches!(session.get("id"), Cell::Text(id) if !id.is_empty()) {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Incoming, LeftOut};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
+use crate::message::content::MARKER;
 use crate::progress::{Progress, step};
 use crate::store::cell::{Cell, hash_value};
 use crate::store::schema::Schema;
@@ -166,14 +167,23 @@ impl Incoming<'_> {
     }
 }
 
-/// Equal for rows that are the same message, however their JSON is spaced.
+/// Equal for rows that are the same message, however their JSON is spelled.
 fn says(row: &Record) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
-    for name in ["role", "content", "tool_call_id"] {
-        hash_value(&mut hasher, row.get(name).as_ref());
+    for (name, marker) in [("role", None), ("tool_call_id", None), ("content", Some(MARKER)), ("tool_calls", Some(""))]
+    {
+        let parsed = marker.and_then(|marker| json::parse(row.get(name).text()?.strip_prefix(marker)?).ok());
+        hash_value(
+            &mut hasher,
+            parsed.map(|value| Cell::from(in_key_order(value))).as_ref().unwrap_or(row.get(name)).as_ref(),
+        );
     }
-    hasher.update(&row.get("timestamp").number().unwrap_or(f64::NAN).to_le_bytes());
-    hasher.update(json::respell(&row.text("tool_calls").unwrap_or_default()).as_bytes()).finalize()
+    hasher.update(&row.get("timestamp").number().unwrap_or(f64::NAN).to_le_bytes()).finalize()
+}
+
+pub(super) fn in_key_order(mut value: serde_json::Value) -> String {
+    value.sort_all_objects();
+    value.to_string()
 }
 
 impl LeftOut {

@@ -9,6 +9,9 @@ use crate::error::{Error, Result};
 use crate::message::{Message, content};
 use crate::store::cell::Cell;
 
+/// These are known in any letter case. Any other role is kept as it is.
+const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+
 pub(super) fn read(
     body: Option<&Object<'_>>,
     items: &[Json<'_>],
@@ -17,7 +20,9 @@ pub(super) fn read(
     let (mut chat, mut messages) = (Chat::default(), Vec::new());
     for (at, item) in items.iter().enumerate() {
         let place = |error: Error| item.locate(error.at(format_args!("message {}", at + 1)));
-        messages.push(Message::from_json(item.text).map_err(place)?);
+        let message = Message::from_json(item.text).map_err(place)?;
+        let role = message.role().trim().to_lowercase();
+        messages.push(if ROLES.contains(&role.as_str()) { message.with("role", role) } else { message });
     }
     for (key, value) in body.iter().flat_map(|body| &body.0) {
         match key.as_str() {

@@ -39,6 +39,12 @@ impl<'a> Json<'a> {
         self.first_line + memchr::memchr_iter(b'\n', &self.whole.as_bytes()[..offset]).count() as u64
     }
 
+    /// The same value, with its line counted on from an earlier one, so that no text is counted twice.
+    fn after(self, earlier: Self) -> Self {
+        let start = earlier.text.as_ptr().addr() - earlier.whole.as_ptr().addr();
+        Self { whole: &earlier.whole[start..], first_line: earlier.line(), ..self }
+    }
+
     pub(super) fn locate(self, error: Error) -> Error {
         error.at(format_args!("line {}", self.line()))
     }
@@ -53,7 +59,11 @@ impl<'a> Json<'a> {
     pub(super) fn items(self) -> Option<Vec<Self>> {
         let mended = parseable(self.text.starts_with('[').then_some(self.text)?);
         let items: Vec<&RawValue> = serde_json::from_str(&mended).ok()?;
-        Some(items.into_iter().map(|raw| self.part(&mended, raw)).collect())
+        let item = |last: &mut Self, raw| {
+            *last = self.part(&mended, raw).after(*last);
+            Some(*last)
+        };
+        Some(items.into_iter().scan(self, item).collect())
     }
 
     pub(super) fn object(self) -> Option<Object<'a>> {
@@ -149,10 +159,13 @@ fn join_rest(mut document: String, mut last: u64, lines: &mut Lines) -> Result<S
 
 /// Visits the values that follow one another in a text, and returns what stopped that, if anything did.
 fn each_in(text: Json<'_>, visit: &mut impl FnMut(Event<'_>) -> Result<()>) -> Result<Option<serde_json::Error>> {
-    let mended = parseable(text.text);
+    let (mended, mut last) = (parseable(text.text), text);
     for raw in serde_json::Deserializer::from_str(&mended).into_iter::<&RawValue>() {
         match raw {
-            Ok(raw) => visit(Event::Value(text.part(&mended, raw)))?,
+            Ok(raw) => {
+                last = text.part(&mended, raw).after(last);
+                visit(Event::Value(last))?;
+            }
             Err(error) => return Ok(Some(error)),
         }
     }
