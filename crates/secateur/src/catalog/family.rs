@@ -20,6 +20,10 @@ impl Family {
     pub(crate) fn of(store: &ReadOnlyStore) -> Result<Self> {
         let mut sessions = store.entries("", [])?;
         sessions.retain(|session| session.details.nameable);
+        Ok(Self::new(sessions))
+    }
+
+    pub(super) fn new(mut sessions: Vec<SessionEntry>) -> Self {
         let age = |session: &SessionEntry| [session.last_active, session.started_at].map(|at| at.map(f64::to_bits));
         sessions.sort_by_key(age);
         let positions = sessions.iter().enumerate().map(|(at, session)| (session.id.clone(), at)).collect();
@@ -29,7 +33,7 @@ impl Family {
                 family.children[parent].push(child);
             }
         }
-        Ok(family)
+        family
     }
 
     pub(crate) fn position(&self, session_id: &str) -> Option<usize> {

@@ -17,12 +17,23 @@ const DAY: f64 = 86_400.0;
 pub struct DeletePlan {
     /// The longest idle first.
     pub sessions: Vec<SessionEntry>,
+    /// Those that go from the cold file. One that a kill left in both places is in both lists.
+    pub frozen: Vec<SessionEntry>,
     /// Sessions that met the conditions, but stay.
     pub spared: Spared,
     /// Surviving sessions with stubs whose originals would be out of reach.
     pub stranded: Vec<StrandedStubs>,
     #[serde(skip)]
     pub(super) request: Request,
+}
+
+impl DeletePlan {
+    /// Each session that goes, once.
+    pub fn all(&self) -> Vec<SessionEntry> {
+        let only_frozen =
+            self.frozen.iter().filter(|frozen| self.sessions.iter().all(|session| session.id != frozen.id));
+        self.sessions.iter().chain(only_frozen).cloned().collect()
+    }
 }
 
 /// How many sessions met the conditions but are left alone, by reason.
@@ -42,15 +53,18 @@ pub struct Spared {
 /// What was asked for, so that it can be worked out again inside the transaction.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Request {
-    Named(String),
+    Named(Vec<String>),
     Matching(Box<Filter>),
     NeverActive(Box<Filter>),
 }
 
 impl ReadOnlyStore {
-    /// Plans to delete one session, pinned or not, with its delegates. Fails if an agent is working on any of them.
+    /// Plans to delete one session, pinned or frozen or not, with its delegates. Fails if an agent is working on one.
     pub fn plan_delete(&self, session_id: &str) -> Result<DeletePlan> {
-        self.plan_request(Request::Named(session_id.to_owned()))
+        match self.frozen_entries()? {
+            frozen if frozen.is_empty() => self.plan_request(Request::Named(vec![session_id.to_owned()])),
+            frozen => self.plan_delete_across(session_id, frozen),
+        }
     }
 
     /// Plans to delete the sessions that the filter takes, as `hermes sessions prune` does.
@@ -86,18 +100,18 @@ impl ReadOnlyStore {
         Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
     }
 
-    fn plan_request(&self, request: Request) -> Result<DeletePlan> {
+    pub(super) fn plan_request(&self, request: Request) -> Result<DeletePlan> {
         self.read(|| {
             let family = Family::of(self)?;
             let (chosen, spared) = self.choose(&family, &request)?;
             let stranded = self.stranded_by(&family, &chosen)?;
-            Ok(DeletePlan { sessions: family.entries(&chosen), spared, stranded, request })
+            Ok(DeletePlan { sessions: family.entries(&chosen), frozen: Vec::new(), spared, stranded, request })
         })
     }
 
     pub(super) fn choose(&self, family: &Family, request: &Request) -> Result<(Members, Spared)> {
         let filter = match request {
-            Request::Named(id) => return Ok((self.choose_named(family, id)?, Spared::default())),
+            Request::Named(ids) => return Ok((self.choose_named(family, ids)?, Spared::default())),
             Request::Matching(filter) | Request::NeverActive(filter) => filter,
         };
         let mut matches = self.matches(family, filter)?;
@@ -116,9 +130,9 @@ impl ReadOnlyStore {
         Ok((chosen, Spared { open: matches.open, pinned: matches.pinned, leased, continued }))
     }
 
-    fn choose_named(&self, family: &Family, session_id: &str) -> Result<Members> {
-        let named = family.position(session_id).ok_or_else(|| no_such_session(session_id))?;
-        let chosen = family.with_delegates([named].into());
+    fn choose_named(&self, family: &Family, ids: &[String]) -> Result<Members> {
+        let named = ids.iter().map(|id| family.position(id).ok_or_else(|| no_such_session(id)));
+        let chosen = family.with_delegates(named.collect::<Result<_>>()?);
         let Some(&busy) = self.leased(family, &chosen)?.first() else { return Ok(chosen) };
         let id = &family.sessions[busy].id;
         let holders = self.lease_holders(id)?.join(", ");

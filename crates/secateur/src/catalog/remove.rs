@@ -16,7 +16,7 @@ use crate::store::schema::Schema;
 use crate::store::{Store, Tx, folder_of};
 
 /// Renumbers a deleted row's copies, at a cost that grows with the session. It has no work when all of them go.
-const DISPLAY_TRIGGER: &str = "messages_display_identity_delete";
+pub(crate) const DISPLAY_TRIGGER: &str = "messages_display_identity_delete";
 
 /// What a deletion did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -37,19 +37,22 @@ impl Store {
     /// this fails with [`ErrorKind::Stale`] and deletes nothing. A session that was not in the plan is never deleted.
     pub fn delete_sessions(&mut self, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
         let ids: Vec<_> = plan.sessions.iter().map(|session| session.id.as_str()).collect();
-        if ids.is_empty() {
-            return Ok(DeleteReport::default());
-        }
-        let rows = self.write(|tx| {
+        let rows = if ids.is_empty() { 0 } else { self.delete_from_store(plan, &ids, progress)? };
+        let frozen: Vec<_> = plan.frozen.iter().map(|session| session.id.as_str()).collect();
+        let frozen_rows = if frozen.is_empty() { 0 } else { self.delete_frozen(&frozen)? };
+        let files = remove_files(&folder_of(self.path()).join("sessions"), &ids.into_iter().chain(frozen).collect());
+        Ok(DeleteReport { sessions: plan.all(), rows: rows + frozen_rows, files })
+    }
+
+    fn delete_from_store(&mut self, plan: &DeletePlan, ids: &[&str], progress: &dyn Progress) -> Result<u64> {
+        self.write(|tx| {
             tx.require_unchanged(plan)?;
             if let Request::NeverActive(_) = plan.request {
-                tx.remove_routes(&ids)?;
+                tx.remove_routes(ids)?;
             }
             progress.stage("Deleting sessions", Some(ids.len() as u64));
-            remove_sessions(&tx.conn, &*tx.schema()?, &ids, progress)
-        })?;
-        let files = remove_files(&folder_of(self.path()).join("sessions"), &ids.into_iter().collect());
-        Ok(DeleteReport { sessions: plan.sessions.clone(), rows, files })
+            remove_sessions(&tx.conn, &*tx.schema()?, ids, progress)
+        })
     }
 }
 
@@ -86,17 +89,24 @@ fn remove_sessions(
     progress: &dyn Progress,
 ) -> Result<u64> {
     schema.require_no_message_referrers()?;
+    let mut rows = 0;
+    without_display_trigger(conn, || {
+        ids.iter().map(AsRef::as_ref).try_for_each(|id| {
+            rows += remove_session(conn, schema, id).map_err(|error| vetoed(error, id))?;
+            step(progress, 1)
+        })
+    })?;
+    remove_unused_prompts(conn, schema)?;
+    Ok(rows)
+}
+
+/// For use inside a transaction, whose rollback also brings the trigger back.
+pub(crate) fn without_display_trigger(conn: &Connection, delete: impl FnOnce() -> Result<()>) -> Result<()> {
     let lookup = "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND name = ?1";
     let trigger: Option<String> = conn.query_row(lookup, [DISPLAY_TRIGGER], |row| row.get(0)).optional()?;
     conn.execute_batch(&format!("DROP TRIGGER IF EXISTS {DISPLAY_TRIGGER}"))?;
-    let mut rows = 0;
-    for id in ids.iter().map(AsRef::as_ref) {
-        rows += remove_session(conn, schema, id).map_err(|error| vetoed(error, id))?;
-        step(progress, 1)?;
-    }
-    conn.execute_batch(&trigger.unwrap_or_default())?;
-    remove_unused_prompts(conn, schema)?;
-    Ok(rows)
+    delete()?;
+    Ok(conn.execute_batch(&trigger.unwrap_or_default())?)
 }
 
 fn remove_session(conn: &Connection, schema: &Schema, id: &str) -> rusqlite::Result<u64> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::cold::{self, ColdFile, ColdWriter, Frozen, FrozenSession, Reading};
 use super::tables::MESSAGES;
 use super::{Failure, place, view};
-use crate::catalog::{Filter, SessionEntry};
+use crate::catalog::{Family, SessionEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Handle, MessageId};
 use crate::progress::{Progress, step};
@@ -47,12 +47,26 @@ impl ReadOnlyStore {
         Ok(entries.into_iter().map(|entry| entry.session).collect())
     }
 
-    /// The frozen sessions that the filter takes, the longest idle first. Damaged ones are logged and left out.
-    pub fn select_frozen(&self, filter: &Filter) -> Result<Vec<SessionEntry>> {
+    /// Every frozen session as filters and lineage see it. Of a damaged one there is only what the index says.
+    pub(crate) fn frozen_entries(&self) -> Result<Vec<SessionEntry>> {
         let (Some(cold), mut failures) = (self.cold()?, Vec::new()) else { return Ok(Vec::new()) };
         let summaries = view::of_summaries(&cold, &mut failures)?;
-        failures.iter().for_each(|failure| tracing::warn!("{}", failure.error));
-        summaries.map_or(Ok(Vec::new()), |summaries| summaries.select_sessions(filter))
+        let mut entries =
+            summaries.map(|summaries| Family::of(&summaries)).transpose()?.map_or(Vec::new(), |it| it.sessions);
+        for id in failures.into_iter().filter_map(|failure| failure.session_id) {
+            let FrozenSession { source, title, parent_id, started_at, .. } =
+                cold.entry(&id)?.map(|it| it.session).unwrap_or_default();
+            let mut entry = SessionEntry::default();
+            (entry.id, entry.source, entry.title, entry.parent_id, entry.started_at) =
+                (id, source, title, parent_id, started_at);
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+
+    /// The parent of a session in the store, while that parent is not in it.
+    pub(crate) fn absent_parent(&self, session_id: &str) -> Result<Option<String>> {
+        place::absent_parent(self, session_id)
     }
 
     /// Finds the session with this id, or else the only one whose id starts with it, in the store or the cold file.
@@ -136,7 +150,7 @@ impl ReadOnlyStore {
     }
 
     /// Reads every frozen session against its checksums, and returns what is wrong.
-    pub fn check_frozen(&self, progress: &dyn Progress) -> Result<Vec<Failure>> {
+    pub(crate) fn check_frozen(&self, progress: &dyn Progress) -> Result<Vec<Failure>> {
         let cold = match self.cold() {
             Err(error) if error.kind() == ErrorKind::Damaged => return Ok(vec![Failure::general(&error)]),
             cold => cold?,
@@ -156,9 +170,11 @@ impl ReadOnlyStore {
 }
 
 impl crate::Store {
-    /// Deletes frozen sessions for good, overwriting their text in the cold file. Ids that it lacks are passed over.
-    pub fn delete_frozen(&mut self, session_ids: &[impl AsRef<str>]) -> Result<()> {
-        ColdWriter::open(self.path())?.map_or(Ok(()), |mut cold| cold.remove(session_ids))
+    /// Deletes frozen sessions for good, overwriting their text in the cold file. Returns how many rows they had.
+    pub(crate) fn delete_frozen(&mut self, session_ids: &[&str]) -> Result<u64> {
+        let Some(mut cold) = ColdWriter::open(self.path())? else { return Ok(0) };
+        let rows = session_ids.iter().filter_map(|id| cold.get(id)).map(|entry| entry.session.rows).sum();
+        cold.remove(session_ids).map(|()| rows)
     }
 }
 

@@ -73,6 +73,7 @@ pub(super) fn insert_session(store: &ReadOnlyStore, sessions: &Table, mut row: R
         row.take("parent_session_id");
     }
     set_note(&store.conn, PARENT_KEY, &id, parent.as_deref().filter(|_| waits))?;
+    set_partial(&store.conn, &id, false)?;
     let new_title = other_title(&store.conn, row.get("title"))?;
     if new_title.is_some() {
         row.set("title", new_title.clone());

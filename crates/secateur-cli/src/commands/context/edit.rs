@@ -49,7 +49,7 @@ impl PruneArgs {
         let policy = self.policy.over(config.policy());
         let (report, stubs) = if self.dry_run {
             let store = global.open_to_read()?;
-            let plan = store.session(&store.resolve_session(&self.session)?)?.plan(&policy, None);
+            let plan = store.session(&Global::thawed_session(&store, &self.session)?)?.plan(&policy, None);
             (PruneReport::from(&plan), plan.edits)
         } else {
             let mut store = global.open_to_write()?;
@@ -82,7 +82,7 @@ impl RestoreArgs {
 
 /// The session's id, unless an agent may hold it in memory: that agent would publish its own copy over our edit.
 fn resolve_unattended(store: &ReadOnlyStore, session: &str, force: bool) -> Result<String> {
-    let id = store.resolve_session(session)?;
+    let id = Global::thawed_session(&store, session)?;
     if !force
         && store.session_info(&id)?.ended_at.is_none()
         && let Some(holder) = holders(store.path())?.first()

@@ -23,7 +23,9 @@ pub enum FindingKind {
     Counters,
     /// The display columns would make Hermes hide, repeat or misplace a message.
     Display,
-    /// The original behind a stub is not in the store.
+    /// The cold file is damaged, or a freeze or thaw was cut short.
+    ColdFile,
+    /// The original behind a stub is neither in the store nor in the cold file.
     LostOriginal,
     /// Rows belong to a session that does not exist, or a session has such a parent.
     Orphans,

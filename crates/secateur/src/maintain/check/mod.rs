@@ -37,7 +37,7 @@ const STAGES: [(&str, Stage); 5] = [
     ("the sessions", sessions::check),
 ];
 
-/// Checks the pages, the schema, both search indexes, and every row. Damage is a finding, not an error.
+/// Checks the pages, the schema, both search indexes, every row and the cold file. Damage is a finding, not an error.
 ///
 /// It works on a store that is too damaged to open. Each search index is compared with its text in a temporary copy,
 /// so SQLite's folder for temporary files needs room for the larger one.
@@ -61,6 +61,16 @@ pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckRep
         match store.read(|| stage(&store, &mut report, progress)) {
             Err(error) if error.kind() == ErrorKind::Damaged => report.findings.push(cut_short(subject, &error)),
             outcome => outcome.in_file(path)?,
+        }
+    }
+    match store.check_frozen(progress) {
+        Ok(failures) => report.findings.extend(failures.into_iter().map(|failure| Finding {
+            session_id: failure.session_id,
+            ..Finding::new(FindingKind::ColdFile, failure.error)
+        })),
+        Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+        Err(error) => {
+            report.findings.push(Finding::new(FindingKind::ColdFile, format!("the cold file was not checked: {error}")))
         }
     }
     report.findings.sort_by_key(|finding| finding.kind);

@@ -28,7 +28,10 @@ pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &
         if let Some(row) = store.misplaced_row(&session.id)? {
             found(FindingKind::Display, format!("the display order is wrong, first at message {row}"));
         }
-        for handle in store.stubs_without_original(&family, at, &Members::new())? {
+        let is_frozen = |&handle: &_| store.cold_path().exists() && store.recall_anywhere(&session.id, handle).is_ok();
+        for handle in
+            store.stubs_without_original(&family, at, &Members::new())?.into_iter().filter(|it| !is_frozen(it))
+        {
             found(FindingKind::LostOriginal, format!("the original behind the stub {handle} is not in the store"));
         }
         if let Some(parent) = session.parent_id.as_ref().filter(|_| family.parent(at).is_none()) {

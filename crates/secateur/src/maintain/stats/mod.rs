@@ -56,6 +56,7 @@ pub fn stats(store: &ReadOnlyStore, options: &StatsOptions, progress: &dyn Progr
         Ok(family)
     });
     let family = family.in_file(store.path())?;
+    count_frozen(store, &mut stats);
     if !options.quick {
         survey::complete(store, &family, options, &mut stats, progress)?;
     }
@@ -80,6 +81,13 @@ fn count(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {
     let live = rows("INDEXED BY idx_messages_session_uid WHERE active = 1").or_else(|_| rows("WHERE active = 1"))?;
     (stats.rows, stats.live_rows) = (rows("")?, live + rows("WHERE active IS NULL")?);
     Ok(())
+}
+
+/// A cold file that cannot be read does not keep the store from being explained.
+fn count_frozen(store: &ReadOnlyStore, stats: &mut Stats) {
+    let frozen = store.frozen_sessions().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+    (stats.frozen_sessions, stats.frozen_rows) = (frozen.len() as u64, frozen.iter().map(|session| session.rows).sum());
+    stats.cold_bytes = fs::metadata(store.cold_path()).map_or(0, |file| file.len());
 }
 
 fn measure(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {

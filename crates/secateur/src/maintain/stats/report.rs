@@ -32,6 +32,12 @@ pub struct Stats {
     pub disk_bytes: u64,
     /// The WAL alone.
     pub wal_bytes: u64,
+    /// The sessions in the cold file, which no other count includes.
+    pub frozen_sessions: u64,
+    /// Their rows.
+    pub frozen_rows: u64,
+    /// The cold file's size.
+    pub cold_bytes: u64,
     /// Backups and rescue copies beside the store, the largest first. Nothing here ever deletes one.
     pub side_files: Vec<SideFile>,
     /// Whether the search indexes are of an old layout, or incomplete.

@@ -7,7 +7,7 @@ use super::report::SideFile;
 use crate::store::folder_of;
 
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
-const WORKING_FILES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
+const WORKING_FILES: [&str; 5] = ["", "-wal", "-shm", "-journal", ".cold"];
 
 pub(super) fn beside(store: &Path) -> Vec<SideFile> {
     let own = store.file_name().unwrap_or_default().to_string_lossy();

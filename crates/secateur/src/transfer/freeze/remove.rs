@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension};
+use rusqlite::{Connection, ErrorCode};
 
 use super::plan::Staying;
 use super::proof::{Proof, rows_in_store};
 use super::{CHANGED, Run};
+use crate::catalog::{DISPLAY_TRIGGER, without_display_trigger};
 use crate::error::{Error, ErrorKind, Result};
 use crate::maintain::shrink::rebuild::{Omit, Rebuild};
 use crate::maintain::shrink::space;
@@ -17,9 +18,6 @@ use crate::transfer::place;
 use crate::transfer::steps::{BATCH_ROWS, Steps};
 use crate::transfer::tables::{SESSIONS, layout};
 use crate::transfer::thaw::restore::Restore;
-
-/// Renumbers a deleted row's copies, slowly. They are about to go too, and must stay as they were frozen until then.
-const DISPLAY_TRIGGER: &str = "messages_display_identity_delete";
 
 /// A rewrite fires no triggers, so it is for stores whose delete triggers are all known to need no firing.
 pub(super) fn has_unknown_delete_triggers(store: &ReadOnlyStore) -> Result<bool> {
@@ -109,7 +107,7 @@ fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof) -> Re
                 return Err(changed());
             }
             place::keeping_session_row(tx, &proof.tables[SESSIONS], &proof.id, || {
-                delete_rows(&tx.conn, &Vec::from_iter(batch.iter().map(|(id, _)| *id))).map_err(vetoed)
+                delete_rows(&tx.conn, &Vec::from_iter(batch.iter().map(|(id, _)| *id)))
             })?;
             match rest.is_empty() {
                 false => place::set_partial(&tx.conn, &proof.id, true),
@@ -123,13 +121,12 @@ fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof) -> Re
     }
 }
 
-fn delete_rows(conn: &Connection, ids: &[i64]) -> rusqlite::Result<()> {
-    let lookup = "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND name = ?1";
-    let trigger: Option<String> = conn.query_row(lookup, [DISPLAY_TRIGGER], |row| row.get(0)).optional()?;
-    conn.execute_batch(&format!("DROP TRIGGER IF EXISTS {DISPLAY_TRIGGER}"))?;
+/// The rows that are left must stay as they were frozen, so Hermes's trigger may not renumber them.
+fn delete_rows(conn: &Connection, ids: &[i64]) -> Result<()> {
     let delete = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";
-    conn.execute(delete, [serde_json::json!(ids).to_string()])?;
-    conn.execute_batch(&trigger.unwrap_or_default())
+    without_display_trigger(conn, || {
+        conn.execute(delete, [serde_json::json!(ids).to_string()]).map(drop).map_err(vetoed)
+    })
 }
 
 fn delete_session_row(tx: &Tx<'_>, proof: &Proof) -> Result<()> {

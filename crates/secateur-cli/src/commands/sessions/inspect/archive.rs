@@ -54,7 +54,11 @@ impl ArchiveArgs {
 impl UnarchiveArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let mut store = global.open_to_write()?;
-        let ids = self.sessions.iter().map(|session| store.resolve_session(session)).collect::<Result<Vec<_>, _>>()?;
+        let ids = self
+            .sessions
+            .iter()
+            .map(|session| Global::thawed_session(&store, session))
+            .collect::<Result<Vec<_>, _>>()?;
         store.set_archived(&ids, false)?;
         let count = text::counted(ids.len() as u64, "session");
         global.ui().print(&json!({"sessions": ids}), |out| writeln!(out, "Unarchived {count}."))

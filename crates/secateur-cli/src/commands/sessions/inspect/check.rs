@@ -9,7 +9,7 @@ use crate::commands::Global;
 use crate::failure::failed;
 use crate::ui::{self, Bar, text};
 
-/// Look for damage in the pages, the indexes and every row; nothing is changed
+/// Look for damage in the pages, the indexes, every row and the cold file; nothing is changed
 ///
 /// The exit status is 1 if anything is found.
 #[derive(Debug, clap::Args)]
@@ -87,6 +87,9 @@ fn next_step(findings: &[Finding]) -> String {
         }
         (Some(Finding { kind: FindingKind::Pages | FindingKind::Schema, .. }), _) => {
             "stop Hermes and keep a copy of the file; restore a backup, or try `hermes sessions recover`".into()
+        }
+        (Some(Finding { kind: FindingKind::ColdFile, .. }), _) => {
+            "keep a copy of the cold file; `secateur sessions thaw --all` brings back every undamaged session".into()
         }
         (None, 0) => "they only waste space, which `secateur sessions optimize` returns".into(),
         (_, 0) => "these are in the stored data, which is never altered; every command works around them".into(),

@@ -10,7 +10,7 @@ use crate::commands::Global;
 use crate::failure::failed;
 use crate::ui::{self, Bar, text};
 
-/// Delete one session for good, with its subagents' sessions
+/// Delete one session for good, frozen or not, with its subagents' sessions
 ///
 /// The other segments of its conversation stay, and so do its branches.
 #[derive(Debug, clap::Args)]
@@ -52,7 +52,7 @@ pub(crate) struct PruneArgs {
 impl DeleteArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
-        let plan = store.plan_delete(&store.resolve_session(&self.session)?)?;
+        let plan = store.plan_delete(&store.locate(&self.session)?.id)?;
         drop(store);
         for pinned in plan.sessions.iter().filter(|session| session.pinned) {
             ui::warn(format_args!("session {} is pinned", pinned.id));
@@ -96,12 +96,15 @@ fn carry_out(global: &Global, plan: &DeletePlan, dry_run: bool) -> Result<()> {
         ui::warn(format_args!("session {} stays, but loses the original text behind {count}", stubs.session_id));
         ui::hint(format_args!("`secateur context restore {}` first puts that text back in it", stubs.session_id));
     }
-    if dry_run || plan.sessions.is_empty() {
-        return print_selection(global, &plan.sessions, "Would delete");
+    let sessions = plan.all();
+    if dry_run || sessions.is_empty() {
+        return print_selection(global, &sessions, "Would delete");
     }
-    confirm(global, "Delete", &plan.sessions)?;
+    confirm(global, "Delete", &sessions)?;
     let report = global.open_to_write()?.delete_sessions(plan, &Bar::start())?;
     print_selection(global, &report.sessions, "Deleted")?;
-    ui::hint("the file keeps its size until `secateur sessions optimize` returns the space");
+    if !plan.sessions.is_empty() {
+        ui::hint("the file keeps its size until `secateur sessions optimize` returns the space");
+    }
     Ok(())
 }

@@ -34,7 +34,8 @@ impl Args {
         let mut listing = Listing::default();
         (listing.source, listing.workspace, listing.all) = (self.source, self.workspace, self.all);
         listing.limit = limit.saturating_add(1);
-        let mut sessions = global.open_to_read()?.list_sessions(&listing)?;
+        let store = global.open_to_read()?;
+        let mut sessions = store.list_sessions(&listing)?;
         let has_more = sessions.len() > limit;
         sessions.truncate(limit);
         global.ui().print(&sessions, |out| match sessions.is_empty() {
@@ -43,12 +44,14 @@ impl Args {
         })?;
         if has_more {
             ui::hint(format_args!("there are more; --limit {} shows further ones", limit.max(10).saturating_mul(2)));
+        } else if store.cold_path().exists() {
+            ui::hint("`secateur sessions thaw --all --dry-run` lists the frozen sessions");
         }
         Ok(())
     }
 }
 
-pub(super) fn table(sessions: &[SessionEntry]) -> String {
+pub(crate) fn table(sessions: &[SessionEntry]) -> String {
     let has_workspaces = sessions.iter().any(|session| session.workspace.is_some());
     let row = |session: &SessionEntry| {
         let marks = [(session.pinned, "[pinned] "), (session.archived, "[archived] ")];

@@ -15,6 +15,9 @@ use clap::Subcommand;
 
 use crate::commands::Global;
 pub(crate) use filter::FilterFlags;
+pub(super) use list::table;
+pub(super) use selection::confirm;
+pub(super) use when::days_ago;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {

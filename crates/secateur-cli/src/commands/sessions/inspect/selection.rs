@@ -24,7 +24,7 @@ pub(super) fn note_spared(spared: Spared) {
 }
 
 /// Shows the first of the sessions, and asks.
-pub(super) fn confirm(global: &Global, verb: &str, sessions: &[SessionEntry]) -> Result<()> {
+pub(crate) fn confirm(global: &Global, verb: &str, sessions: &[SessionEntry]) -> Result<()> {
     if !global.ui().yes {
         let (shown, rest) = sessions.split_at(sessions.len().min(SHOWN));
         writeln!(io::stderr(), "{}", table(shown))?;

@@ -32,12 +32,12 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let store = global.open_to_read()?;
-        let id = store.resolve_session(&self.session)?;
-        if let Some(parent) = store.session_info(&id)?.parent_id {
+        let (parent, history) = global
+            .open_to_read()?
+            .with_session(&self.session, |store, id| Ok((store.session_info(id)?.parent_id, store.history(id)?)))?;
+        if let Some(parent) = parent {
             ui::note(format_args!("this session goes on from {parent}"));
         }
-        let history = store.history(&id)?;
         let shown = &history[history.len().saturating_sub(self.last.unwrap_or(usize::MAX))..];
         if shown.is_empty() {
             ui::note("there is no message to show");

@@ -15,7 +15,7 @@ pub(super) fn parse(text: &str) -> Result<f64, String> {
     parse_at(text, &ZonedDateTime::now())
 }
 
-pub(super) fn days_ago(days: f64) -> f64 {
+pub(crate) fn days_ago(days: f64) -> f64 {
     seconds(Timestamp::now()) - days * DAY
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Choice, naming, sessions_and_rows};
 use crate::commands::Global;
+use crate::commands::sessions::inspect::{confirm, days_ago, table};
 use crate::failure::failed;
 use crate::ui::{self, Bar, text};
 
@@ -36,8 +37,7 @@ impl Args {
         let selection = self.choice.selection()?.unwrap_or_else(|| {
             ui::note("taking the sessions that have been idle for 90 days; filters or --all take others");
             let mut filter = Filter::default();
-            let idle_since = jiff::Timestamp::now().as_second() - 90 * 86_400;
-            (filter.active_before, filter.include_archived) = (Some(idle_since as f64), true);
+            (filter.active_before, filter.include_archived) = (Some(days_ago(90.0)), true);
             Selection::Matching(filter.into())
         });
         let store = global.open_to_read()?;
@@ -48,8 +48,7 @@ impl Args {
             return print_plan(global, &plan, cold_file);
         }
         if !plan.sessions.is_empty() {
-            let ids: Vec<_> = plan.sessions.iter().map(|session| &session.id).collect();
-            global.ui().confirm(&format!("Freeze {}?", naming(&ids)))?;
+            confirm(global, "Freeze", &plan.sessions)?;
         }
         let mut options = FreezeOptions::default();
         (options.online, options.work_dir) = (self.online, self.work_dir);
@@ -79,16 +78,7 @@ fn note_staying(staying: &[Staying]) {
 fn print_plan(global: &Global, plan: &FreezePlan, cold_file: PathBuf) -> Result<()> {
     let ids: Vec<_> = plan.sessions.iter().map(|session| &session.id).collect();
     let result = json!({"sessions": ids, "staying": plan.staying, "cold_file": cold_file.to_string_lossy()});
-    let rows = plan.sessions.iter().map(|it| {
-        vec![
-            it.id.clone(),
-            it.source.clone(),
-            it.title.clone().unwrap_or_default(),
-            text::time(it.last_active),
-            text::count(it.message_count),
-        ]
-    });
-    let table = text::table(&["ID", "Source", "Title", "Last active", "Messages"], rows, 4);
+    let table = table(&plan.sessions);
     global.ui().print(&result, |out| match ids.len() {
         0 => writeln!(out, "No sessions to freeze."),
         count => writeln!(out, "{table}\nWould freeze {}.", text::counted(count as u64, "session")),

@@ -8,7 +8,8 @@ mod thaw;
 
 use anyhow::Result;
 use clap::Subcommand;
-use secateur::transfer::{Failure, Selection};
+use secateur::ReadOnlyStore;
+use secateur::transfer::{Failure, Located, Selection};
 
 use super::inspect::FilterFlags;
 use crate::commands::Global;
@@ -36,6 +37,18 @@ impl Command {
             Self::Export(args) => args.run(global),
             Self::Import(args) => args.run(global),
             Self::Backup(args) => args.run(global),
+        }
+    }
+}
+
+impl Global {
+    /// The full id of a session that a command is to change, which it can only in the store.
+    pub(crate) fn thawed_session(store: &ReadOnlyStore, id_or_prefix: &str) -> Result<String> {
+        match store.locate(id_or_prefix)? {
+            Located { id, frozen: false, .. } => Ok(id),
+            Located { id, .. } => {
+                Err(failed(format!("session {id:?} is frozen"), "`secateur sessions thaw` brings it back"))
+            }
         }
     }
 }

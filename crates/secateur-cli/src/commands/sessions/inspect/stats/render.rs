@@ -73,7 +73,10 @@ impl Report {
 
     fn side_files(&self) -> Vec<String> {
         let (shown, rest) = self.stats.side_files.split_at(self.stats.side_files.len().min(2 * SHOWN));
-        let mut files = vec![("the write-ahead log".to_owned(), self.stats.wal_bytes)];
+        let (sessions, rows) =
+            (counted(self.stats.frozen_sessions, "frozen session"), counted(self.stats.frozen_rows, "row"));
+        let cold_file = (format!("the cold file: {sessions} with {rows}"), self.stats.cold_bytes);
+        let mut files = vec![("the write-ahead log".to_owned(), self.stats.wal_bytes), cold_file];
         files.extend(shown.iter().map(|file| (file.name.clone(), file.bytes)));
         files.push((counted(rest.len() as u64, "smaller backup"), rest.iter().map(|file| file.bytes).sum()));
         files.retain(|(_, bytes)| *bytes > 0);
