@@ -74,7 +74,7 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
             _warn_once("a prune was put off", error)
             return messages, 0
         except PruneRowUnresolvedError as error:
-            logger.info("secateur: committing this prune through Hermes's full writer: %s", error)
+            logger.info("committing this prune through Hermes's full writer: %s", error)
         except Exception as error:
             _warn_once("cannot prune in place, so Hermes's own prune takes over and copies the transcript", error)
         return self._hermes_prune(messages, current_tokens)
@@ -126,10 +126,7 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
         pruned = list(messages)
         for change in changes:
             pruned[change.index] = self._edited(messages[change.index], change)
-        logger.info(
-            "secateur: pruned %d tool results in place, %d -> %d tokens",
-            *(len(changes), plan["tokens_before"], plan["tokens_after"]),
-        )
+        logger.info("pruned %d results: %d -> %d tokens", len(changes), plan["tokens_before"], plan["tokens_after"])
         return pruned, len(changes)
 
     def _may_edit(self, message: Message) -> bool:
@@ -189,4 +186,4 @@ def _warn_once(what: str, error: Exception) -> None:
     cause = error.kind if isinstance(error, SecateurError) else type(error).__name__
     level = logging.DEBUG if (what, cause) in _warned else logging.WARNING
     _warned.add((what, cause))
-    logger.log(level, "secateur: %s: %s", what, error)
+    logger.log(level, "%s: %s", what, error)

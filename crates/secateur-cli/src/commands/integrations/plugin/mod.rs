@@ -6,12 +6,13 @@ mod status;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use secateur::Policy;
 use serde_json::Value;
 
 use crate::commands::Global;
 use crate::config::Config;
+use crate::config::prune_flags::{StrategyFlag, price};
 use crate::failure::failed;
 use crate::ui;
 use python::Probe;
@@ -59,7 +60,7 @@ pub(crate) struct EnableArgs {
     prune_tokens: Option<u32>,
     /// How to decide that it is time [default: the config's, or threshold]
     #[arg(long, value_enum, ignore_case = true)]
-    policy: Option<PolicyFlag>,
+    policy: Option<StrategyFlag>,
     /// For the cost policy: the price of a cached prompt token, as a multiple of the input price [default: 0.1]
     #[arg(long, value_name = "PRICE", value_parser = price)]
     cache_read_price: Option<f64>,
@@ -71,19 +72,6 @@ pub(crate) struct EnableArgs {
     force: bool,
     #[command(flatten)]
     python: PythonFlag,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-enum PolicyFlag {
-    /// Hermes's rule: once the prompt passes --prune-tokens
-    Threshold,
-    /// When the saving outweighs the prompt cache that is forfeited
-    Cost,
-}
-
-fn price(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|price| (0.0..=1000.0).contains(price)).ok_or("give a number from 0 to 1000, such as 0.1")
 }
 
 impl Command {
@@ -137,7 +125,7 @@ impl EnableArgs {
         settings.iter().filter(|(_, value)| !value.is_null()).try_for_each(|(key, value)| config.set(key, value))?;
 
         let was_off = status::trigger(config) == 0;
-        let needs_trigger = was_off && status::policy(config) != Some(PolicyFlag::Cost);
+        let needs_trigger = was_off && status::policy(config) != Some(StrategyFlag::Cost);
         if let Some(tokens) = self.prune_tokens.map(u64::from).or(needs_trigger.then(|| Policy::default().prune_tokens))
         {
             config.set(TRIGGER, &tokens.into())?;

@@ -7,8 +7,9 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::python::Probe;
-use super::{DISABLED, ENABLED, ENGINE, NAME, POLICY, PolicyFlag, READ_PRICE, TRIGGER, WRITE_PRICE, price};
+use super::{DISABLED, ENABLED, ENGINE, NAME, POLICY, READ_PRICE, TRIGGER, WRITE_PRICE};
 use crate::config::Config;
+use crate::config::prune_flags::{StrategyFlag, price};
 use crate::ui::text;
 
 const ENABLE: &str = "run `secateur plugin enable`";
@@ -17,7 +18,7 @@ const ENABLE: &str = "run `secateur plugin enable`";
 pub(super) struct Status {
     active: bool,
     problems: Vec<Problem>,
-    policy: Option<PolicyFlag>,
+    policy: Option<StrategyFlag>,
     prune_tokens: u64,
     config: String,
     python: Option<String>,
@@ -64,7 +65,7 @@ impl Status {
 
     pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let when = match self.policy {
-            Some(PolicyFlag::Cost) => "when that pays for the prompt cache".to_owned(),
+            Some(StrategyFlag::Cost) => "when that pays for the prompt cache".to_owned(),
             _ => format!("from {} tokens on", text::count(self.prune_tokens)),
         };
         match (self.active, self.certain_problem()) {
@@ -89,7 +90,7 @@ fn in_config(config: &Config) -> Vec<Problem> {
         return vec![Problem::new("it is not enabled", ENABLE)];
     }
     let is_bad_price = |key| setting(config, key).is_some_and(|text| price(&text).is_err());
-    let is_off = trigger(config) == 0 && policy(config) == Some(PolicyFlag::Threshold);
+    let is_off = trigger(config) == 0 && policy(config) == Some(StrategyFlag::Threshold);
     let checks = [
         (!named, format!("{ENGINE} is not {NAME}"), ENABLE),
         (!listed, format!("{ENABLED} does not list {NAME}"), ENABLE),
@@ -136,8 +137,8 @@ pub(super) fn trigger(config: &Config) -> u64 {
 }
 
 /// `None` if the config names one that does not exist.
-pub(super) fn policy(config: &Config) -> Option<PolicyFlag> {
-    setting(config, POLICY).map_or(Some(PolicyFlag::Threshold), |name| PolicyFlag::from_str(&name, true).ok())
+pub(super) fn policy(config: &Config) -> Option<StrategyFlag> {
+    setting(config, POLICY).map_or(Some(StrategyFlag::Threshold), |name| StrategyFlag::from_str(&name, true).ok())
 }
 
 /// A scalar as lower-case text, whether or not it was quoted.
