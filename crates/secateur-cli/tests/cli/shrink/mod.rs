@@ -6,3 +6,5 @@ mod model;
 mod optimize;
 mod refusals;
 mod undo;
+
+pub(crate) use optimize::make_inline;

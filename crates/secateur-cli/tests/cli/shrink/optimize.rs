@@ -11,7 +11,7 @@ use crate::support::Home;
 const SCHEMA: &str = "SELECT type, name, tbl_name, sql FROM sqlite_schema ORDER BY name";
 
 /// Gives the store search indexes that keep their own copy of the text, as Hermes 0.19 has them.
-fn make_inline(home: &Home) {
+pub(crate) fn make_inline(home: &Home) {
     for (index, options) in [("messages_fts", ""), ("messages_fts_trigram", ", tokenize='trigram'")] {
         let text = |row| format!("ifnull({row}.content, '') || ' ' || ifnull({row}.tool_calls, '')");
         let (add, remove) = (
