@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import TRANSCRIPTS, query, secateur
+from support import TRANSCRIPTS, Hermes, query, secateur
 
 PLACEMENT = {"id", "display_identity", "display_order"}
 VIEWS = """
@@ -57,6 +57,18 @@ def test_export_then_import_gives_back_every_row_and_column(hermes, grow, tmp_pa
     hermes.assert_sound(theirs)
     if hermes.release != "0.19":
         assert views_of(hermes, ours) == views_of(hermes, db)
+
+
+def test_an_export_of_0_22_goes_into_a_store_of_0_19(hermes_22, grow, tmp_path):
+    db, old, target = grow(hermes_22), Hermes("0.19"), tmp_path / "state.db"
+    add_prompt_and_usage(hermes_22, db)
+    old.on_store(target, "")
+    secateur(db, "sessions", "export", tmp_path / "all.jsonl")
+    report = secateur(target, "sessions", "import", tmp_path / "all.jsonl")
+    assert "messages.message_uid" in str(report["files"][0]["left_out"])
+    assert rows_of(target, "messages") == rows_of(db, "messages", like=target)
+    assert views_of(old, target)["extra"][-1] == "Be brief. 简短"
+    old.assert_sound(target)
 
 
 def test_we_import_what_hermes_exports(hermes, grow, tmp_path):

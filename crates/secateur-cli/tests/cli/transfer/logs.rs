@@ -69,7 +69,7 @@ fn claude_log() -> Vec<Value> {
 fn claude_code_records_of_one_message_are_joined_and_keep_their_times() {
     let home = Home::new();
     home.write("log", lines(&claude_log()));
-    let report = home.json(&["sessions", "import", "log"]);
+    let report = home.json(&["sessions", "import", "--from", "claude", "log"]);
     assert_eq!(report["sessions"], json!(["cc", "cc_agent-x"]));
     assert_eq!(report["files"][0]["left_out"], json!({"\"file-history-snapshot\" records": 1, "repeated records": 1}));
     home.write("list", format!("{:#}", json!(claude_log())));
@@ -80,6 +80,13 @@ fn claude_code_records_of_one_message_are_joined_and_keep_their_times() {
     assert_eq!(home.scalar::<String>(times), "1.5 2.5 3.5 5.5");
     let row = "SELECT concat_ws(' ', title, output_tokens, message_count, tool_call_count, ended_at - started_at) FROM sessions";
     assert_eq!(home.scalar::<String>(row), "Listing 4 4 2 4.0");
+}
+
+#[test]
+fn a_time_without_a_zone_is_not_guessed_at() {
+    let home = Home::new();
+    home.write("log", lines(&claude_log()).replace("05.5Z", "05.5"));
+    assert!(home.run(&["sessions", "import", "log"]).stderr.contains("ISO 8601 with a zone: 1"));
 }
 
 #[test]

@@ -17,9 +17,13 @@ pub(super) fn seconds(text: &str) -> Option<f64> {
     instant.ok().or_else(|| text.trim().parse().ok()).filter(|time| TIMESTAMPS.contains(time))
 }
 
-pub(super) fn time_in(record: &Value) -> Option<f64> {
-    let time = &record["timestamp"];
-    time.as_str().map_or(time.as_f64().filter(|time| TIMESTAMPS.contains(time)), seconds)
+pub(super) fn time_in(record: &Value, left_out: &mut LeftOut) -> Option<f64> {
+    let given = &record["timestamp"];
+    let time = given.as_str().map_or(given.as_f64().filter(|time| TIMESTAMPS.contains(time)), seconds);
+    if time.is_none() && !given.is_null() {
+        left_out.add("times that are neither Unix seconds nor ISO 8601 with a zone");
+    }
+    time
 }
 
 /// One message, gathered from the blocks or records that make it up.

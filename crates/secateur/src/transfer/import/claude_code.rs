@@ -69,7 +69,7 @@ impl Log {
             chat.note("model", &message["model"]);
         }
         let open = message["id"].as_str().and_then(|id| answers.get(id)?.0);
-        let open = anthropic::add(&mut chat.turns, open, message, time_in(record), left_out);
+        let open = anthropic::add(&mut chat.turns, open, message, time_in(record, left_out), left_out);
         if let Some(id) = message["id"].as_str() {
             answers.insert(id.to_owned(), (open, USAGE.map(|(_, key)| message["usage"][key].as_i64().unwrap_or(0))));
         }

@@ -12,7 +12,7 @@ pub(super) struct Log(Chat);
 
 impl Log {
     pub(super) fn add(&mut self, record: &Value, left_out: &mut LeftOut) -> Result<()> {
-        let (payload, time) = (&record["payload"], time_in(record));
+        let (payload, time) = (&record["payload"], time_in(record, left_out));
         match record["type"].as_str() {
             Some("session_meta") => self.describe(payload),
             Some("turn_context") => self.0.note("model", &payload["model"]),

@@ -36,7 +36,7 @@ pub(super) fn read(
     let is_openai = messages.iter().any(|message| message.is_tool_result() || !message.tool_calls().is_empty());
     if !is_openai && (has_prompt || messages.iter().any(|message| anthropic::has_own_blocks(message.content()))) {
         for message in messages.into_iter().map(|message| Value::Object(message.fields)) {
-            anthropic::add(&mut chat.turns, None, &message, chat::time_in(&message), left_out);
+            anthropic::add(&mut chat.turns, None, &message, chat::time_in(&message, left_out), left_out);
         }
         return Ok(chat.finish("anthropic", left_out)?.map(|incoming| (Format::Anthropic, incoming)));
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use secateur::transfer::{self, ImportReport, ImportedFile};
 use serde::Serialize;
 
-use super::{naming, note_new_titles, require_no_failures, retention_days, sessions_and_rows};
+use super::{naming, note_new_titles, require_no_failures, retention_days};
 use crate::commands::Global;
 use crate::ui::{self, Bar, text};
 
@@ -21,6 +21,9 @@ pub(crate) struct Args {
     /// The files to read
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Accepted as Hermes has it; the content decides all the same
+    #[arg(long, value_name = "AGENT", value_parser = ["claude", "codex"])]
+    from: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -39,7 +42,10 @@ impl Args {
         let days = retention_days(global).filter(|_| !report.sessions.is_empty());
         let old = days.map(|days| past_retention(global, days, &report.sessions)).transpose()?.unwrap_or_default();
         global.ui().print(&Printed { report: &report, past_retention: &old }, |out| {
-            writeln!(out, "Imported {}.", sessions_and_rows(report.sessions.len(), report.rows))?;
+            match report.sessions.as_slice() {
+                [] => writeln!(out, "No sessions were imported.")?,
+                new => writeln!(out, "Imported {} with {}.", naming(new), text::counted(report.rows, "row"))?,
+            }
             match report.already_there.as_slice() {
                 [] => Ok(()),
                 known => writeln!(out, "Already there: {}.", naming(known)),
