@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from support import BINARY, TRANSCRIPTS, copy_store, query, run, secateur
+from support import BINARY, TRANSCRIPTS, Hermes, copy_store, query, run, secateur
 
 DAY = 86_400
 
@@ -33,6 +33,22 @@ def test_freeze_then_thaw_keeps_the_history(hermes, grow, tmp_path, flags):
     rows = "SELECT * FROM messages ORDER BY id"
     assert query(db, rows) == query(before, rows)
     hermes.assert_same_history(before, db)
+
+
+def test_sessions_frozen_under_0_19_thaw_after_an_upgrade(hermes_22, grow, tmp_path):
+    db = grow(Hermes("0.19"))
+    end_all(db)
+    query(db, "UPDATE sessions SET started_at = started_at - ?", 120 * DAY)
+    never_frozen = copy_store(db, tmp_path / "never-frozen")
+    secateur(db, "sessions", "freeze", "--all")
+    hermes_22.on_store(db, "")
+    assert secateur(db, "sessions", "thaw", "--all")["pinned"]
+    shown = "result = [[m['content'] for m in db.get_messages(id, include_compacted=True)] for [id] in sessions]"
+    sessions = query(never_frozen, "SELECT id FROM sessions")
+    assert hermes_22.on_store(db, shown, sessions=sessions) == hermes_22.on_store(
+        never_frozen, shown, sessions=sessions
+    )
+    assert query(db, "SELECT count(*) FROM messages WHERE message_uid IS NULL") == [(0,)]
 
 
 def test_freezing_a_deduplicated_store_halves_it_and_the_dedupe_can_still_be_undone(hermes_22, grow):

@@ -82,7 +82,7 @@ impl RestoreArgs {
 
 /// The session's id, unless an agent may hold it in memory: that agent would publish its own copy over our edit.
 fn resolve_unattended(store: &ReadOnlyStore, session: &str, force: bool) -> Result<String> {
-    let id = Global::thawed_session(&store, session)?;
+    let id = Global::thawed_session(store, session)?;
     if !force
         && store.session_info(&id)?.ended_at.is_none()
         && let Some(holder) = holders(store.path())?.first()

@@ -137,7 +137,7 @@ fn open_locked(path: &Path, access: Access) -> Result<Option<File>> {
             Ok(found) if !found.is_file() => {
                 return Err(Error::invalid("the cold file is not a regular file").with_hint("move it away"));
             }
-            found => drop(found?),
+            found => _ = found?,
         }
         let file = OpenOptions::new().read(true).write(access == Access::Write).open(path)?;
         let inode = file.metadata()?.ino();

@@ -13,6 +13,7 @@ use super::place;
 use super::tables::{MESSAGES, SESSIONS, layout};
 use super::thaw::restore::Restore;
 use crate::error::{ErrorKind, Result};
+use crate::maintain::shrink::rebuild::Rebuild;
 use crate::maintain::shrink::space;
 use crate::maintain::{Holder, OptimizeOptions, holders, optimize};
 use crate::progress::{Progress, step};
@@ -89,7 +90,11 @@ pub fn freeze(
     };
     report.online = options.online || !report.holders.is_empty();
     if plan.chains.is_empty() {
-        drop(ColdWriter::open(path)?);
+        // A run that was killed after its last commit leaves nothing to move, but may have left work files.
+        if ColdWriter::open(path)?.is_some() && !report.online {
+            let cleared = Rebuild::lock(path, options.work_dir.as_deref(), "", progress).map(drop);
+            cleared.unwrap_or_else(|error| tracing::info!("any work files stay for now: {error}"));
+        }
         report.staying = staying;
     } else {
         let cold = ColdWriter::open_or_create(path)?;

@@ -51,15 +51,27 @@ impl Run<'_> {
         if leaving.is_empty() {
             return Ok(());
         }
-        let frozen_bytes: u64 =
-            leaving.iter().filter_map(|id| self.cold.get(id)).map(|entry| entry.session.bytes).sum();
-        let (compact_bytes, tables) = (space::bytes_in_use(store)?.saturating_sub(frozen_bytes), layout(store)?);
+        let (compact_bytes, tables) = (self.bytes_staying(store, &leaving)?, layout(store)?);
         let omit = Omit { sessions: leaving.iter().map(|id| id.clone().into_bytes()).collect(), ..Omit::default() };
-        let draft = rebuild
-            .copy(omit, compact_bytes, |copy| leftovers.iter().try_for_each(|it| it.clear(&copy.conn, &tables)))?;
-        draft.write_back(|| Ok(()))?;
+        let draft =
+            rebuild.copy(omit, compact_bytes, |copy| leftovers.iter().try_for_each(|it| it.clear(&copy.conn, &tables)));
+        draft.and_then(|draft| draft.write_back(|| Ok(()))).map_err(|error| match error.kind() {
+            ErrorKind::DiskFull => error.with_hint("free some space, or add --online or --work-dir, which need less"),
+            _ => error,
+        })?;
         self.moved = leaving;
         Ok(())
+    }
+
+    /// The store less the leaving text would still count that text's share of the indexes, so their share of the rows
+    /// caps the estimate. If that proves too low, the rewrite fails before it touches the store.
+    fn bytes_staying(&self, store: &ReadOnlyStore, leaving: &[String]) -> Result<u64> {
+        let sessions = leaving.iter().filter_map(|id| self.cold.get(id)).map(|entry| &entry.session);
+        let (rows, bytes) =
+            sessions.fold((0, 0), |(rows, bytes), session| (rows + session.rows, bytes + session.bytes));
+        let all_rows: u64 = store.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
+        let in_use = space::bytes_in_use(store)?;
+        Ok(in_use.saturating_sub(bytes).min(in_use / all_rows.max(1) * all_rows.saturating_sub(rows) * 3 / 2))
     }
 
     pub(super) fn remove_in_steps(&mut self, chains: &[Vec<String>]) -> Result<()> {

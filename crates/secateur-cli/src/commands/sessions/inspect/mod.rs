@@ -24,10 +24,10 @@ pub(crate) enum Command {
     Stats(stats::Args),
     List(list::Args),
     Show(show::Args),
-    Archive(archive::ArchiveArgs),
+    Archive(Box<archive::ArchiveArgs>),
     Unarchive(archive::UnarchiveArgs),
     Delete(delete::DeleteArgs),
-    Prune(delete::PruneArgs),
+    Prune(Box<delete::PruneArgs>),
     Check(check::CheckArgs),
     Repair(check::RepairArgs),
 }

@@ -22,9 +22,9 @@ const NAMED: usize = 5;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    Freeze(freeze::Args),
-    Thaw(thaw::Args),
-    Export(export::Args),
+    Freeze(Box<freeze::Args>),
+    Thaw(Box<thaw::Args>),
+    Export(Box<export::Args>),
     Import(import::Args),
     Backup(backup::Args),
 }
