@@ -24,7 +24,8 @@ impl ReadOnlyStore {
         sessions.extend(frozen.iter().filter(|frozen| namesake(frozen).is_none()).cloned());
 
         let family = Family::new(sessions);
-        let going = family.with_delegates([family.position(session_id).ok_or_else(|| no_such_session(session_id))?].into());
+        let going =
+            family.with_delegates([family.position(session_id).ok_or_else(|| no_such_session(session_id))?].into());
         frozen.retain(|frozen| family.position(&frozen.id).is_some_and(|at| going.contains(&at)));
         let ids = going.iter().map(|&at| family.sessions[at].id.clone()).filter(|id| in_store.position(id).is_some());
         let plan = self.plan_request(Request::Named(ids.collect()))?;
@@ -44,7 +45,9 @@ impl ReadOnlyStore {
             let kept = reach([heir].into(), |at| family.parent(at).filter(|parent| !going.contains(parent)));
             let lost = &reach([heir].into(), |at| family.parent(at)) - &kept;
             let [kept, lost] = [kept, lost].map(|line| {
-                line.iter().flat_map(|&at| self.originals_in(&family.sessions[at].id).unwrap_or_default()).collect::<HashSet<_>>()
+                line.iter()
+                    .flat_map(|&at| self.originals_in(&family.sessions[at].id).unwrap_or_default())
+                    .collect::<HashSet<_>>()
             });
             let handles = Vec::from_iter(stubs.into_iter().filter(|stub| lost.contains(stub) && !kept.contains(stub)));
             stranded.extend((!handles.is_empty()).then_some(StrandedStubs { session_id, handles }));
