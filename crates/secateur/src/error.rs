@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 use serde::Serialize;
 
 /// The result of anything in this crate that can fail.
@@ -168,7 +168,14 @@ impl std::error::Error for Error {}
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
+        if error.sqlite_error().is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE) {
+            return Self::classified(ErrorKind::DiskFull, "the disk is full: the store's -shm file cannot grow".into());
+        }
         let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::SystemIoFailure) => {
+                let hint = "check the disk's free space and health, and any limit on file size";
+                return Self::new(ErrorKind::Io, error.to_string()).with_hint(hint);
+            }
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => ErrorKind::Busy,
             Some(ErrorCode::DatabaseCorrupt) => ErrorKind::Damaged,
             Some(ErrorCode::NotADatabase) => ErrorKind::NotAStore,
@@ -203,5 +210,19 @@ pub(crate) trait InFile<T> {
 impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     fn in_file(self, path: &Path) -> Result<T> {
         self.map_err(|error| error.into().at(path.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_told_from_other_disk_errors_and_both_have_a_hint() {
+        for (code, kind) in [(ffi::SQLITE_IOERR_SHMSIZE, ErrorKind::DiskFull), (ffi::SQLITE_IOERR_WRITE, ErrorKind::Io)]
+        {
+            let error = Error::from(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None));
+            assert_eq!((error.kind(), error.hint().is_some()), (kind, true));
+        }
     }
 }
