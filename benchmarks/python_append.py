@@ -3,8 +3,11 @@
     python benchmarks/python_append.py [--messages N] [TRANSCRIPT...]
 
 Each store takes the same messages, one transaction each, in WAL mode with `synchronous = FULL`. They take turns, a
-block at a time, so that a slow moment of the disk falls on all. Ours also indexes what it stores. It needs `secateur`
-and `openai-agents` importable; set SECATEUR_BIN to a release build where the wheel is not installed.
+message at a time, so that a slow moment of the disk falls on all. Ours also indexes what it stores.
+
+`after_a_pause` times appends that each follow an idle moment, in which our child has closed the store.
+
+It needs `secateur` and `openai-agents` importable; set SECATEUR_BIN to a release build if the wheel is not installed.
 """
 
 import argparse
@@ -27,7 +30,8 @@ from secateur import Message, Store
 from secateur.agents import SecateurSession
 
 SAMPLE = Path(__file__).resolve().parents[1] / "samples" / "coding-session.jsonl.gz"
-BLOCK = 50
+PAUSED_MESSAGES = 40
+PAUSE_SECONDS = 0.2
 SYNCHRONOUS_FULL = 2
 
 
@@ -53,7 +57,7 @@ def require_full_durability(path: Path) -> None:
         raise SystemExit(f"{path.name} is written with {settings}, so the durability would not be equal")
 
 
-async def measure(messages: list[Message], folder: Path) -> dict[str, list[float]]:
+async def measure(messages: list[Message], folder: Path, pause: float) -> dict[str, list[float]]:
     theirs, ours = SQLiteSession("s", folder / "theirs.db"), SecateurSession("s", folder / "session.db")
     with Store(folder / "client.db") as store, closing(theirs), closing(ours):
         require_full_durability(folder / "theirs.db")
@@ -68,14 +72,29 @@ async def measure(messages: list[Message], folder: Path) -> dict[str, list[float
             "secateur_client": client_append,
         }
         seconds: dict[str, list[float]] = {name: [] for name in appends}
-        for start, (name, append) in itertools.product(range(0, len(messages), BLOCK), appends.items()):
-            for message in messages[start : start + BLOCK]:
+        # Every order comes up equally often, so that none is always first at the disk.
+        for message, order in zip(messages, itertools.cycle(itertools.permutations(appends)), strict=False):
+            await asyncio.sleep(pause)
+            for name in order:
                 began = time.perf_counter()
-                await append(message)
+                await appends[name](message)
                 seconds[name].append(time.perf_counter() - began)
         if await ours.get_items() != await theirs.get_items() or store.messages("s") != messages:
             raise SystemExit("the stores do not hold the same messages")
     return seconds
+
+
+def compare(messages: list[Message], work_dir: Path | None, pause: float) -> dict[str, dict[str, float]]:
+    with tempfile.TemporaryDirectory(dir=work_dir) as folder:
+        seconds = asyncio.run(measure(messages, Path(folder), pause))
+    return {
+        name: {
+            "mean_ms": round(1000 * statistics.mean(times), 3),
+            "median_ms": round(1000 * statistics.median(times), 3),
+            "ratio": round(sum(times) / sum(seconds["sqlite_session"]), 2),
+        }
+        for name, times in seconds.items()
+    }
 
 
 def main() -> None:
@@ -85,15 +104,12 @@ def main() -> None:
     parser.add_argument("--work-dir", type=Path, help="a folder on the disk to measure")
     args = parser.parse_args()
     messages = read_messages(args.transcripts, args.messages)
-    with tempfile.TemporaryDirectory(dir=args.work_dir) as folder:
-        seconds = asyncio.run(measure(messages, Path(folder)))
-    report: dict[str, object] = {"messages": len(messages), "json_bytes": len(json.dumps(messages))}
-    for name, times in seconds.items():
-        report[name] = {
-            "mean_ms": round(1000 * statistics.mean(times), 3),
-            "median_ms": round(1000 * statistics.median(times), 3),
-            "ratio": round(sum(times) / sum(seconds["sqlite_session"]), 2),
-        }
+    report = {
+        "messages": len(messages),
+        "json_bytes": len(json.dumps(messages)),
+        **compare(messages, args.work_dir, pause=0),
+        "after_a_pause": compare(messages[:PAUSED_MESSAGES], args.work_dir, pause=PAUSE_SECONDS),
+    }
     print(json.dumps(report, indent=2))
 
 
