@@ -13,12 +13,13 @@ from ._errors import ChildDiedError, InvalidInputError, LimitExceededError, Seca
 
 PROTOCOL = 1
 _EXIT_WAIT_SECONDS = 10
+_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
 
 def encode(value: object) -> str:
     """Standard JSON in ASCII, which can carry lone surrogates."""
     try:
-        return json.dumps(value, allow_nan=False, separators=(",", ":"))
+        return _ENCODER.encode(value)
     except RecursionError:
         raise LimitExceededError("the value is nested too deeply", "store the deep value as a string") from None
     except (TypeError, ValueError) as error:

@@ -2,25 +2,23 @@
 
 mod connection;
 mod fault;
+mod linger;
 mod methods;
 mod protocol;
 
 use std::io::{self, Write};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::lines;
 use crate::commands::Global;
 use connection::Connection;
+use linger::Lingering;
 
 /// Rises only if a method or field changes its meaning. Additions leave it alone.
 const PROTOCOL_VERSION: u32 = 1;
 /// JSON can spell a byte in six, so this admits any tool result of 50 MB.
 const MAX_REQUEST_BYTES: usize = 320 << 20;
-/// Hermes puts off its maintenance while anyone has the store open, so only a burst of calls shares a connection.
-const LINGER: Duration = Duration::from_millis(100);
 
 /// Serve the store as JSON-RPC 2.0 on stdin and stdout
 ///
@@ -33,27 +31,16 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let mut connection = Connection::new(global.store_path()?);
-        let (sender, requests) = mpsc::sync_channel(0);
-        std::thread::spawn(move || {
-            lines::bounded(io::stdin().lock(), MAX_REQUEST_BYTES).try_for_each(|line| sender.send(line).ok())
-        });
+        let connection = Lingering::new(Connection::new(global.store_path()?));
         let mut stdout = io::stdout().lock();
-        loop {
-            let next = match requests.recv_timeout(LINGER) {
-                Err(RecvTimeoutError::Timeout) => {
-                    connection.release();
-                    requests.recv().ok()
-                }
-                received => received.ok(),
-            };
-            let Some(line) = next else { return Ok(()) };
-            let call = |method: &str, params: &str| methods::call(&mut connection, method, params);
+        for line in lines::bounded(io::stdin().lock(), MAX_REQUEST_BYTES) {
+            let call = |method: &str, params: &str| connection.with(|store| methods::call(store, method, params));
             if let Some(mut reply) = protocol::answer(&line?, call) {
                 reply.push('\n');
                 stdout.write_all(reply.as_bytes())?;
                 stdout.flush()?;
             }
         }
+        Ok(())
     }
 }
