@@ -29,6 +29,7 @@
 #![warn(missing_docs)]
 
 pub mod catalog;
+mod disk;
 mod error;
 mod json;
 mod lines;
@@ -39,6 +40,7 @@ mod prune;
 mod replay;
 mod store;
 pub mod transfer;
+mod work;
 
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use message::{Handle, Message, MessageId};

@@ -23,5 +23,4 @@ pub use history::{HistoryEntry, ToolCall};
 pub use list::Listing;
 pub use plan::{DeletePlan, Spared};
 pub use remove::DeleteReport;
-pub(crate) use remove::{DISPLAY_TRIGGER, without_display_trigger};
 pub use stubs::StrandedStubs;

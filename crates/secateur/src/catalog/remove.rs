@@ -4,19 +4,18 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension};
+use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 
 use super::family::Family;
 use super::plan::Request;
 use super::{DeletePlan, SessionEntry};
+use crate::disk::folder_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
+use crate::store::delete::without_display_trigger;
 use crate::store::schema::Schema;
-use crate::store::{Store, Tx, folder_of};
-
-/// Renumbers a deleted row's copies, at a cost that grows with the session. It has no work when all of them go.
-pub(crate) const DISPLAY_TRIGGER: &str = "messages_display_identity_delete";
+use crate::store::{Store, Tx};
 
 /// What a deletion did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -98,15 +97,6 @@ fn remove_sessions(
     })?;
     remove_unused_prompts(conn, schema)?;
     Ok(rows)
-}
-
-/// For use inside a transaction, whose rollback also brings the trigger back.
-pub(crate) fn without_display_trigger(conn: &Connection, delete: impl FnOnce() -> Result<()>) -> Result<()> {
-    let lookup = "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND name = ?1";
-    let trigger: Option<String> = conn.query_row(lookup, [DISPLAY_TRIGGER], |row| row.get(0)).optional()?;
-    conn.execute_batch(&format!("DROP TRIGGER IF EXISTS {DISPLAY_TRIGGER}"))?;
-    delete()?;
-    Ok(conn.execute_batch(&trigger.unwrap_or_default())?)
 }
 
 fn remove_session(conn: &Connection, schema: &Schema, id: &str) -> rusqlite::Result<u64> {

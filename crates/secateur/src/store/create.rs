@@ -1,16 +1,36 @@
 //! Making a new store.
 
 use std::path::Path;
+use std::{fs, io};
 
 use rusqlite::Connection;
+use tempfile::NamedTempFile;
 
-use super::{folder_of, indexes, random_hex, set_meta, sync_folder};
+use super::open::{Access, connect};
+use super::{indexes, random_hex, set_meta};
+use crate::disk::{folder_of, sync_folder};
 use crate::error::Result;
 
 /// Builds the store under another name and publishes it whole, since Hermes sets an empty `state.db` aside as damaged.
 pub(super) fn create(path: &Path) -> Result<()> {
-    let draft = tempfile::Builder::new().prefix(".secateur-new-").tempfile_in(folder_of(path))?;
-    let conn = Connection::open(draft.path())?;
+    let prefix = format!(
+        ".secateur-new-{}-",
+        &blake3::hash(path.file_name().unwrap_or_default().as_encoded_bytes()).to_hex()[..12]
+    );
+    match publish(path, tempfile::Builder::new().prefix(&prefix).tempfile_in(folder_of(path))?) {
+        Err(_) if path.exists() => return Err(io::Error::from(io::ErrorKind::AlreadyExists).into()),
+        outcome => outcome?,
+    }
+    // Any other draft is that of a creator who was killed, or who has just lost the race and may remove it first.
+    let files = fs::read_dir(folder_of(path))?.flatten();
+    files
+        .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix))
+        .for_each(|draft| _ = fs::remove_file(draft.path()));
+    sync_folder(path)
+}
+
+fn publish(path: &Path, draft: NamedTempFile) -> Result<()> {
+    let conn = connect(draft.path(), Access::Write)?;
     conn.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; BEGIN")?;
     conn.execute_batch(include_str!("sql/tables.sql"))?;
     conn.execute_batch(indexes::CREATE_INDEXES)?;
@@ -19,8 +39,7 @@ pub(super) fn create(path: &Path) -> Result<()> {
     conn.execute_batch("COMMIT; PRAGMA journal_mode = WAL")?;
     conn.close().map_err(|(_, error)| error)?;
     draft.as_file().sync_all()?;
-    draft.persist_noclobber(path).map_err(|failure| failure.error)?;
-    sync_folder(path)
+    Ok(draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)?)
 }
 
 /// Writes what Hermes would otherwise add or migrate on its first open.

@@ -5,7 +5,10 @@ pub(crate) mod cell;
 mod commit;
 mod compact;
 mod create;
+pub(crate) mod delete;
+pub(crate) mod derived;
 mod ffi;
+pub(crate) mod index_state;
 pub(crate) mod indexes;
 pub(crate) mod leases;
 pub(crate) mod lineage;
@@ -247,20 +250,4 @@ pub(crate) fn random_hex() -> String {
     // `fastrand` seeds from the clock and the thread alone; `RandomState` adds the system's entropy.
     let word = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), fastrand::u64(..));
     format!("{:016x}{:016x}", word(), word())
-}
-
-/// The path with a suffix added to its file name, as in `state.db-wal`.
-pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Makes the creation, renaming or removal of this file durable.
-pub(crate) fn sync_folder(file: &Path) -> Result<()> {
-    Ok(std::fs::File::open(folder_of(file))?.sync_all()?)
 }

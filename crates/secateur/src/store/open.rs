@@ -6,8 +6,9 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
+use super::ReadOnlyStore;
 use super::schema::not_a_store;
-use super::{ReadOnlyStore, beside, folder_of};
+use crate::disk::{beside, folder_of};
 use crate::error::{Error, ErrorKind, Result};
 
 /// As long as Hermes waits to write a message.

@@ -77,6 +77,11 @@ pub(crate) fn new_session_id() -> String {
     format!("{}_{}", jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S"), &random_hex()[..6])
 }
 
+/// The key under which Hermes 0.22 keeps a system prompt.
+pub(crate) fn prompt_hash(prompt: &[u8]) -> String {
+    Sha256::digest(prompt).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// The number of calls in a stored `tool_calls` value.
 pub(crate) fn count_calls(tool_calls: &Cell) -> u64 {
     let calls = tool_calls.text().and_then(|text| serde_json::from_str(&json::mend(&text)).ok());
@@ -135,6 +140,14 @@ impl ReadOnlyStore {
             _ => Err(Error::invalid(format!("several sessions start with {id_or_prefix:?}, among them {ids:?}"))
                 .with_hint("give more of the id")),
         }
+    }
+
+    /// Sets both counters from the live rows, and returns the number of those. It needs a write transaction.
+    pub(crate) fn recount(&self, session_id: &str) -> Result<u64> {
+        let (messages, calls) = self.count_live(session_id)?;
+        let update = "UPDATE sessions SET message_count = ?2, tool_call_count = ?3 WHERE id = ?1";
+        self.conn.execute(update, (session_id, messages, calls))?;
+        Ok(messages)
     }
 
     /// What `message_count` and `tool_call_count` should be.
@@ -204,7 +217,7 @@ impl Tx<'_> {
         if let Some(prompt) = &session.system_prompt
             && self.schema()?.has_session_column("system_prompt_hash")
         {
-            let hash: String = Sha256::digest(prompt).iter().map(|byte| format!("{byte:02x}")).collect();
+            let hash = prompt_hash(prompt.as_bytes());
             self.conn
                 .execute("INSERT OR IGNORE INTO system_prompts (hash, prompt) VALUES (?1, ?2)", [&hash, prompt])?;
             self.conn.execute("UPDATE sessions SET system_prompt_hash = ?2 WHERE id = ?1", [&id, &hash])?;
@@ -232,13 +245,5 @@ impl Tx<'_> {
         }
         let mut update = self.conn.prepare_cached("UPDATE sessions SET model_config = ?2 WHERE id = ?1")?;
         Ok(update.execute((session_id, config.to_stored())).map(drop)?)
-    }
-
-    /// Sets both counters from the live rows, and returns the number of those.
-    pub(crate) fn recount(&self, session_id: &str) -> Result<u64> {
-        let (messages, calls) = self.count_live(session_id)?;
-        let update = "UPDATE sessions SET message_count = ?2, tool_call_count = ?3 WHERE id = ?1";
-        self.conn.execute(update, (session_id, messages, calls))?;
-        Ok(messages)
     }
 }

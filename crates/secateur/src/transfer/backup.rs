@@ -8,13 +8,15 @@ use rusqlite::types::ValueRef;
 use serde::Serialize;
 
 use super::cold::ColdFile;
-use super::draft::{Draft, require_free};
+use super::target::require_free;
 use super::{Failure, frozen};
+use crate::disk::Draft;
+use crate::disk::holders::require_no_holders;
+use crate::disk::{beside, folder_of};
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::maintain::holders::require_no_holders;
-use crate::maintain::shrink::space;
 use crate::progress::{Progress, step};
-use crate::store::{ReadOnlyStore, Store, beside, folder_of};
+use crate::store::{ReadOnlyStore, Store};
+use crate::work::space;
 
 const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 

@@ -2,7 +2,6 @@
 
 mod backup;
 mod cold;
-mod draft;
 mod export;
 mod freeze;
 mod frozen;
@@ -11,6 +10,7 @@ mod place;
 mod shape;
 mod steps;
 mod tables;
+mod target;
 mod thaw;
 mod view;
 

@@ -10,7 +10,6 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::tables::{Column, Record};
 use crate::error::{Error, ErrorKind, Result};
@@ -18,6 +17,7 @@ use crate::json;
 use crate::message::content::MARKER;
 use crate::store::cell::Cell;
 use crate::store::row::TIMESTAMPS;
+use crate::store::sessions::prompt_hash;
 
 /// The key of a session or a message under which its [`Extras`] are.
 pub(super) const EXTRAS_KEY: &str = "secateur";
@@ -151,7 +151,7 @@ pub(super) fn from_exact(column: &str, value: &Value) -> Result<Cell> {
 /// this takes it out, and returns the row for that table.
 pub(super) fn split_off_prompt(session: &mut Record) -> Option<Record> {
     let prompt = session.get("system_prompt").bytes().filter(|_| !session.get("system_prompt_hash").is_null())?;
-    let hash: String = Sha256::digest(prompt).iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = prompt_hash(prompt);
     let prompt = session.take("system_prompt");
     session.set("system_prompt_hash", hash.clone());
     Some(Record(vec![("hash".into(), hash.into()), ("prompt".into(), prompt)]))

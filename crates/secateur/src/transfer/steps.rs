@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::tables::Record;
 use crate::error::Result;
 use crate::maintain::holders;
-use crate::maintain::shrink::pace::Pace;
 use crate::progress::{Progress, step};
 use crate::store::{Store, Tx};
+use crate::work::pace::Pace;
 
 pub(super) const BATCH_ROWS: usize = 250;
 const BATCH_BYTES: usize = 1 << 20;

@@ -3,31 +3,31 @@
 use rusqlite::Connection;
 
 use super::{CheckReport, Finding, FindingKind};
-use crate::error::{Error, ErrorKind, Result};
-use crate::maintain::parts::{self, Design, INDEX_TABLES};
+use crate::error::{ErrorKind, Result};
 use crate::progress::{Progress, step};
+use crate::store::ReadOnlyStore;
+use crate::store::derived::{self, Design, INDEX_TABLES};
+use crate::store::index_state::{CUT_FROM_KEY, content_table, strict_check};
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::store::schema::quoted;
-use crate::store::{ReadOnlyStore, meta};
 
 pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &dyn Progress) -> Result<()> {
     let design = Design::of(store)?;
-    let mark = |key| Ok::<_, Error>(meta(&store.conn, key)?.and_then(|mark| mark.parse::<i64>().ok()));
-    let backfill = mark("fts_rebuild_high_water")?.zip(mark("fts_rebuild_progress")?.or(Some(0)));
+    let backfill = store.backfill()?;
     if backfill.is_some() {
         let note = "the search indexes are half way through a migration; `secateur sessions optimize-storage` ends it";
         report.notes.push(note.into());
     }
-    if meta(&store.conn, "fts_cjk_stale")?.is_some() {
+    if store.has_meta("fts_cjk_stale")? {
         report
             .notes
             .push("the CJK search index is marked stale; `hermes sessions optimize-storage` rebuilds it".into());
     }
     for index in [WORD_INDEX, TRIGRAM_INDEX] {
-        let (present, missing) = parts::roll_call(&store.conn, design, index)?;
+        let (present, missing) = derived::roll_call(&store.conn, design, index)?;
         if present.is_empty() {
             report.notes.push(format!("there is no search index {index}; Hermes builds one if its SQLite can"));
-        } else if meta(&store.conn, "fts_stale")?.is_some() {
+        } else if store.has_meta("fts_stale")? {
             let message = format!("Hermes has detached the search index {index} until it can rebuild it");
             add(report, Finding::new(FindingKind::SearchIndex, message).about(index).repairable(true));
         } else {
@@ -64,7 +64,7 @@ fn matches_messages(store: &ReadOnlyStore, design: Design, index: &str, backfill
         // The check of the pages has compared such an index with its own copy of the text.
         Design::Inline => copy_is_current(&store.conn, index),
         // That layout cut long results at some ids and not at others, so no view gives what was indexed.
-        _ if index == WORD_INDEX && meta(&store.conn, "fts_tool_full_content_high_water")?.is_some() => Ok(true),
+        _ if index == WORD_INDEX && store.has_meta(CUT_FROM_KEY)? => Ok(true),
         _ => store.settle_trigram().and_then(|_| passes_in_a_copy(store, index, backfill)),
     };
     match outcome {
@@ -78,7 +78,8 @@ fn matches_messages(store: &ReadOnlyStore, design: Design, index: &str, backfill
 
 /// Hermes 0.22 cuts a tool result before it adds it to an index of this layout, and 0.19 does not.
 fn copy_is_current(conn: &Connection, index: &str) -> Result<bool> {
-    let (whole, cut) = (parts::inline_text("m", "m.content"), parts::inline_text("m", "substr(m.content, 1, 8192)"));
+    let (whole, cut) =
+        (derived::inline_text("m", "m.content"), derived::inline_text("m", "substr(m.content, 1, 8192)"));
     let sql = format!(
         "SELECT (SELECT count(*) FROM {index}_content) = count(*) AND count(*) = count(copy.id)
                 AND NOT total(copy.c0 IS NOT {whole} AND (m.role != 'tool' OR copy.c0 IS NOT {cut}))
@@ -105,12 +106,7 @@ fn passes_in_a_copy(store: &ReadOnlyStore, index: &str, backfill: Option<(i64, i
         let fill = format!("DELETE FROM {copy}_{table}; INSERT INTO {copy}_{table} SELECT * FROM {index}_{table}");
         store.conn.execute_batch(&fill)?;
     }
-    store.conn.execute_batch(&format!("INSERT INTO {copy} ({copy}, rank) VALUES ('integrity-check', 1)"))?;
+    let matches = strict_check(&store.conn, &copy)?;
     store.conn.execute_batch(&format!("DROP TABLE {copy}"))?;
-    Ok(true)
-}
-
-fn content_table(option: &str) -> Option<&str> {
-    let (key, value) = option.split_once('=')?;
-    key.trim().eq_ignore_ascii_case("content").then(|| value.trim().trim_matches(['\'', '"']))
+    Ok(matches)
 }

@@ -10,10 +10,10 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::parts::{self, Duplicate};
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
+use crate::store::derived::{self, Duplicate};
 use crate::store::open::{Access, connect};
 pub use finding::{Finding, FindingKind};
 
@@ -47,7 +47,7 @@ pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckRep
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let store = open_despite_schema(path).ok();
             // A duplicate explains the failure, and is reported with the schema.
-            if store.as_ref().is_none_or(|store| parts::duplicates(&store.conn).unwrap_or_default().is_empty()) {
+            if store.as_ref().is_none_or(|store| derived::duplicates(&store.conn).unwrap_or_default().is_empty()) {
                 report.findings.push(Finding::new(FindingKind::Pages, format!("the store does not open: {error}")));
             }
             let Some(store) = store else { return Ok(report) };
@@ -91,11 +91,11 @@ fn cut_short(subject: &str, error: &Error) -> Finding {
 }
 
 fn schema(store: &ReadOnlyStore, report: &mut CheckReport, _: &dyn Progress) -> Result<()> {
-    for Duplicate { name, is_mendable, .. } in parts::duplicates(&store.conn)? {
+    for Duplicate { name, is_mendable, .. } in derived::duplicates(&store.conn)? {
         let finding = Finding::new(FindingKind::Schema, format!("the schema defines {name} more than once"));
         report.findings.push(finding.about(&name).repairable(is_mendable));
     }
-    for (name, _) in parts::missing_table_indexes(&store.conn)? {
+    for (name, _) in derived::missing_table_indexes(&store.conn)? {
         let finding = Finding::new(FindingKind::Schema, format!("the index {name} is missing from the schema"));
         report.findings.push(finding.about(name).repairable(true));
     }

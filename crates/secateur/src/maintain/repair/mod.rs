@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::check::{Finding, FindingKind, check};
-use super::holders::require_no_holders;
-use super::parts::{self, Design};
-use super::shrink::pace::Pace;
-use super::shrink::space;
+use crate::disk::folder_of;
+use crate::disk::holders::require_no_holders;
 use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
+use crate::store::derived::{self, Design};
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::store::schema::quoted;
-use crate::store::{Store, Tx, folder_of};
+use crate::store::{Store, Tx};
+use crate::work::pace::Pace;
+use crate::work::space;
 
 /// How [`repair`] goes about it.
 #[derive(Debug, Clone, Default)]
@@ -97,7 +98,7 @@ fn rebuild_indexes(store: &mut Store, found: &[Finding], progress: &dyn Progress
     store.settle_trigram()?;
     progress.stage("Rebuilding the indexes", None);
     store.write(|tx| {
-        for (_, definition) in parts::missing_table_indexes(&tx.conn)? {
+        for (_, definition) in derived::missing_table_indexes(&tx.conn)? {
             tx.conn.execute_batch(&definition)?;
         }
         for index in mismatched.iter().filter_map(|finding| finding.object.as_deref()) {

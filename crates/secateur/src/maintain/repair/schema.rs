@@ -5,31 +5,26 @@ use std::path::{Path, PathBuf};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::maintain::parts::{self, Design};
-use crate::maintain::shrink::space;
+use crate::disk::{Draft, beside, folder_of};
+use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
+use crate::store::derived::{self, Design};
 use crate::store::open::{Access, connect};
-use crate::store::{Tx, beside, folder_of, random_hex, sync_folder, trigram};
+use crate::store::{Tx, random_hex, trigram};
+use crate::work::space;
 
 const PAGES_PER_STEP: i32 = 4096;
 
 /// Copies the store page for page, which needs no readable schema. Hermes names its own such copies alike.
 pub(super) fn back_up(path: &Path, progress: &dyn Progress) -> Result<PathBuf> {
-    // Nobody else has the store open, so a draft of this name was left by a killed run.
-    let name = format!(".secateur-backup-{}", path.file_name().unwrap_or_default().display());
-    if folder_of(path).join(&name).exists() {
-        std::fs::remove_file(folder_of(path).join(&name)).in_file(path)?;
-    }
+    let draft = Draft::beside(&beside(path, ".malformed-backup"))?;
     space::require_room(folder_of(path), space::bytes_on_disk(path)?)?;
     progress.stage("Backing up the store", None);
-    let draft = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder_of(path)).in_file(path)?;
-    copy_pages(&connect(path, Access::Read)?, connect(draft.path(), Access::Write)?, progress)?;
+    draft.create("store")?;
+    copy_pages(&connect(path, Access::Read)?, connect(&draft.path("store"), Access::Write)?, progress)?;
     let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
     let backup = beside(path, &format!(".malformed-backup-{time}_{}", &random_hex()[..4]));
-    draft.persist_noclobber(&backup).map_err(|failure| failure.error).in_file(&backup)?;
-    sync_folder(&backup)?;
-    Ok(backup)
+    draft.publish("store", &backup, false).map(|()| backup)
 }
 
 fn copy_pages(store: &Connection, mut copy: Connection, progress: &dyn Progress) -> Result<()> {
@@ -50,7 +45,7 @@ pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
     conn.execute_batch("PRAGMA writable_schema = ON")?;
     let tx = conn.transaction_with_behavior(TransactionBehavior::Immediate)?;
     trigram::remember_foreign_writer(&tx)?;
-    for duplicate in parts::duplicates(&tx)? {
+    for duplicate in derived::duplicates(&tx)? {
         let delete = "DELETE FROM sqlite_schema WHERE type = ?1 AND name = ?2 AND rowid != ?3";
         tx.execute(delete, (duplicate.kind, duplicate.name, duplicate.first_entry))?;
     }
@@ -68,11 +63,11 @@ pub(super) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> 
     for table in design.tables(index) {
         tx.conn.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
     }
-    let (_, missing) = parts::roll_call(&tx.conn, design, index)?;
+    let (_, missing) = derived::roll_call(&tx.conn, design, index)?;
     for (name, ours) in design.definitions(index).iter().filter(|(name, _)| missing.contains(name)) {
         tx.conn.execute_batch(stored.as_ref().filter(|_| name == index).unwrap_or(ours))?;
     }
-    let text = parts::inline_text("m", "m.content");
+    let text = derived::inline_text("m", "m.content");
     Ok(tx.conn.execute_batch(&match design {
         Design::Inline => {
             format!("INSERT INTO {index} (rowid, content) SELECT id, {text} FROM messages AS m ORDER BY id")

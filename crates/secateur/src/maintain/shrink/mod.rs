@@ -1,12 +1,7 @@
 //! Making a store smaller without losing a message.
 
-mod crew;
 mod dedupe;
 mod optimize;
-pub(crate) mod pace;
-pub(crate) mod rebuild;
-mod soundness;
-pub(crate) mod space;
 mod storage;
 mod undo;
 

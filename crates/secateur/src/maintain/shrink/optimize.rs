@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::rebuild::{Omit, Rebuild};
-use super::space;
+use crate::disk::folder_of;
+use crate::disk::holders;
 use crate::error::{InFile, Result};
-use crate::maintain::holders;
 use crate::progress::{Progress, step};
+use crate::store::Store;
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
-use crate::store::{Store, folder_of};
+use crate::work::rebuild::{Omit, Rebuild};
+use crate::work::space;
 
 pub(super) const HELD_HINT: &str = "stop that process first, or add --force to go ahead beside it";
 

@@ -3,29 +3,30 @@
 use std::path::Path;
 
 use rusqlite::Connection;
-use sha2::{Digest, Sha256};
 
 use super::optimize::{self, HELD_HINT, OptimizeOptions, OptimizeReport};
-use super::pace::Pace;
-use super::rebuild::{Layout, Rebuild, strict_check};
-use super::space;
+use crate::disk::folder_of;
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::store::cell::Cell;
+use crate::store::index_state::{
+    CUT_FROM_KEY, HIGH_WATER_KEY, PROGRESS_KEY, Standing, TRASH_PREFIX, is_part, strict_check,
+};
 use crate::store::indexes::{self, TRIGRAM_INDEX, WORD_INDEX};
 use crate::store::schema::{columns_of, quoted};
-use crate::store::{ReadOnlyStore, Store, Tx, folder_of, meta, set_meta};
+use crate::store::sessions::prompt_hash;
+use crate::store::{ReadOnlyStore, Store, Tx, set_meta};
+use crate::work::pace::Pace;
+use crate::work::rebuild::Rebuild;
+use crate::work::space;
 
-/// Hermes's marks for a backfill: the ids above the second and up to the first are not indexed yet.
-const HIGH_WATER: &str = "fts_rebuild_high_water";
-const PROGRESS: &str = "fts_rebuild_progress";
 const ROWS_PER_STEP: u32 = 200;
 /// The new indexes come to about this share of the other tables.
 const INDEX_SHARE: f64 = 0.5;
 
 /// Whether [`optimize_storage`] has anything to do.
 pub fn needs_storage_upgrade(store: &ReadOnlyStore) -> Result<bool> {
-    Ok(Layout::of(store)? != Layout::Current)
+    Ok(Standing::of(store)? != Standing::Current)
 }
 
 /// Replaces old, incomplete or half-migrated search indexes with ones in the current layout. No message changes.
@@ -53,7 +54,7 @@ pub fn optimize_storage(
 
 fn bytes_outside_indexes(store: &ReadOnlyStore) -> Result<u64> {
     let schema = store.schema()?;
-    schema.tables.keys().filter(|table| !Layout::owns(table)).map(|table| space::bytes_of_table(store, table)).sum()
+    schema.tables.keys().filter(|table| !is_part(table)).map(|table| space::bytes_of_table(store, table)).sum()
 }
 
 /// Works in short transactions with Hermes's own marks, so that either program can finish what the other began.
@@ -65,10 +66,10 @@ fn upgrade_in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn
     progress.stage("Replacing the search indexes", None);
     store.write(|tx| {
         crate::store::trigram::remember_way(&tx.conn, at_nul)?;
-        if Layout::of(tx)? == Layout::Other { start_backfill(tx) } else { Ok(()) }
+        if Standing::of(tx)? == Standing::Other { start_backfill(tx) } else { Ok(()) }
     })?;
 
-    let (done, goal) = backfill_marks(&store.conn)?;
+    let (goal, done) = store.backfill()?.unwrap_or_default();
     progress.stage("Filling the search indexes", Some(goal.abs_diff(done)));
     let mut pace = Pace::new(progress);
     while let Some(ids) = pace.write(store, backfill_some)? {
@@ -83,39 +84,34 @@ fn upgrade_in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn
         })?;
     }
     pace.write(store, |tx| {
-        drop_parts(tx, |name| name.starts_with("fts_v22_trash_"))?;
+        drop_parts(tx, |name| name.starts_with(TRASH_PREFIX))?;
         mark_current(&tx.conn)
     })
 }
 
 fn start_backfill(tx: &Tx<'_>) -> Result<()> {
-    drop_parts(tx, Layout::owns)?;
+    drop_parts(tx, is_part)?;
     tx.conn.execute_batch(&format!("{}{}", indexes::CREATE_INDEXES, indexes::create_triggers()))?;
     let highest_id: i64 = tx.conn.query_row("SELECT ifnull(max(id), 0) FROM messages", [], |row| row.get(0))?;
     tx.conn.execute("DELETE FROM state_meta WHERE key IN ('fts_stale', 'fts_storage_version')", [])?;
-    set_meta(&tx.conn, HIGH_WATER, &highest_id.to_string())?;
-    set_meta(&tx.conn, PROGRESS, "0")
+    set_meta(&tx.conn, HIGH_WATER_KEY, &highest_id.to_string())?;
+    set_meta(&tx.conn, PROGRESS_KEY, "0")
 }
 
-fn drop_parts(tx: &Tx<'_>, is_part: impl Fn(&str) -> bool) -> Result<()> {
+fn drop_parts(tx: &Tx<'_>, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
     // A virtual table takes its own tables along, so those without pages go first.
     let mut listing =
         tx.conn.prepare("SELECT type, name FROM sqlite_schema WHERE type != 'index' ORDER BY rootpage")?;
     let objects: Vec<(String, String)> = listing.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
-    for (kind, name) in objects.iter().filter(|(_, name)| is_part(name)) {
+    for (kind, name) in objects.iter().filter(|(_, name)| is_doomed(name)) {
         tx.conn.execute_batch(&format!("DROP {kind} IF EXISTS {}", quoted(name)))?;
     }
     Ok(())
 }
 
-fn backfill_marks(conn: &Connection) -> Result<(i64, i64)> {
-    let mark = |key| Ok::<_, crate::Error>(meta(conn, key)?.and_then(|mark| mark.parse().ok()).unwrap_or(0));
-    Ok((mark(PROGRESS)?, mark(HIGH_WATER)?))
-}
-
 /// Indexes the next rows and returns the span of ids covered, or `None` if there are none left.
 fn backfill_some(tx: &Tx<'_>) -> Result<Option<u64>> {
-    let (done, goal) = backfill_marks(&tx.conn)?;
+    let (goal, done) = tx.backfill()?.unwrap_or_default();
     if done >= goal {
         return Ok(None);
     }
@@ -128,7 +124,7 @@ fn backfill_some(tx: &Tx<'_>) -> Result<Option<u64>> {
         );
         tx.conn.execute(&fill, [done, end])?;
     }
-    set_meta(&tx.conn, PROGRESS, &end.to_string())?;
+    set_meta(&tx.conn, PROGRESS_KEY, &end.to_string())?;
     Ok(Some(end.abs_diff(done)))
 }
 
@@ -136,8 +132,8 @@ fn backfill_some(tx: &Tx<'_>) -> Result<Option<u64>> {
 fn mark_current(conn: &Connection) -> Result<()> {
     conn.execute(
         "DELETE FROM state_meta WHERE key GLOB 'fts_teardown_*' OR key IN
-             (?1, ?2, 'fts_optimize_available', 'fts_stale', 'fts_rebuild_deferral', 'fts_tool_full_content_high_water')",
-        [HIGH_WATER, PROGRESS],
+             (?1, ?2, ?3, 'fts_optimize_available', 'fts_stale', 'fts_rebuild_deferral')",
+        [HIGH_WATER_KEY, PROGRESS_KEY, CUT_FROM_KEY],
     )?;
     set_meta(conn, "fts_storage_version", "3")?;
     // Below schema 30, Hermes would build the trigram index once more. Its one other step from 22 on shares the prompts.
@@ -155,8 +151,7 @@ fn share_repeated_prompts(conn: &Connection) -> Result<()> {
     let mut sessions_by_prompt = std::collections::HashMap::<String, Vec<i64>>::new();
     for session in ended.query_map([], |row| Ok((row.get(0)?, row.get::<_, Cell>(1)?)))? {
         let (rowid, prompt) = session?;
-        let hash =
-            Sha256::digest(prompt.bytes().unwrap_or_default()).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = prompt_hash(prompt.bytes().unwrap_or_default());
         sessions_by_prompt.entry(hash).or_default().push(rowid);
     }
     sessions_by_prompt.retain(|_, sessions| sessions.len() > 1);

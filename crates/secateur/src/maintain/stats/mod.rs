@@ -15,12 +15,12 @@ use std::fs;
 use serde::Deserialize;
 
 use super::needs_storage_upgrade;
-use super::shrink::space;
 use crate::catalog::{Family, Members};
 use crate::error::{InFile, Result};
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
+use crate::work::space;
 use report::Stats;
 
 const FREE_PAGES: &str = "free pages";

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::report::SideFile;
-use crate::store::folder_of;
+use crate::disk::folder_of;
 
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
 const WORKING_FILES: [&str; 5] = ["", "-wal", "-shm", "-journal", ".cold"];

@@ -14,8 +14,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::disk::beside;
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::store::beside;
 use crate::store::open::Access;
 pub(super) use index::Entry;
 use index::{Root, Salvage};

@@ -10,11 +10,11 @@ use super::index::{Entries, Entry, Root};
 use super::record::{Appender, Digest, HEADER_BYTES, Kind, Link, write_header};
 use super::session::{Frozen, FrozenSession, Manifest, encode_row};
 use super::{ColdFile, path_for};
+use crate::disk::Draft;
+use crate::disk::{folder_of, sync_folder};
 use crate::error::{ErrorKind, InFile, Result};
 use crate::store::cell::Cell;
 use crate::store::open::Access;
-use crate::store::{folder_of, sync_folder};
-use crate::transfer::draft::Draft;
 use crate::transfer::tables::{MESSAGES, Table};
 
 const BLOCK_BYTES: usize = 2 << 20;

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use super::plan::name_of;
 use super::{ExportFormat, ExportOptions, ExportPlan, ExportReport, Exporter};
+use crate::disk::Draft;
 use crate::error::{InFile, Result};
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
-use crate::transfer::draft::{Draft, require_free};
+use crate::transfer::target::require_free;
 
 impl ReadOnlyStore {
     /// Writes the planned sessions to a file that only its owner can read.

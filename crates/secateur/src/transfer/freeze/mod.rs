@@ -13,14 +13,14 @@ use super::place;
 use super::tables::{MESSAGES, SESSIONS, layout};
 use super::thaw::restore::Restore;
 use crate::error::{ErrorKind, Result};
-use crate::maintain::shrink::rebuild::Rebuild;
-use crate::maintain::shrink::space;
 use crate::maintain::{Holder, OptimizeOptions, holders, optimize};
 use crate::progress::{Progress, step};
 use crate::store::cell::Cell;
 use crate::store::row::TIMESTAMPS;
 use crate::store::{ReadOnlyStore, Store, now};
 use crate::transfer::steps::Steps;
+use crate::work::rebuild::Rebuild;
+use crate::work::space;
 pub use plan::{FreezePlan, Staying};
 
 const CHANGED: &str = "it changed while it was being frozen";

@@ -7,17 +7,17 @@ use rusqlite::{Connection, ErrorCode};
 use super::plan::Staying;
 use super::proof::{Proof, rows_in_store};
 use super::{CHANGED, Run};
-use crate::catalog::{DISPLAY_TRIGGER, without_display_trigger};
 use crate::error::{Error, ErrorKind, Result};
-use crate::maintain::shrink::rebuild::{Omit, Rebuild};
-use crate::maintain::shrink::space;
 use crate::progress::step;
+use crate::store::delete::{DISPLAY_TRIGGER, without_display_trigger};
 use crate::store::sessions::no_such_session;
 use crate::store::{ReadOnlyStore, Store, Tx};
 use crate::transfer::place;
 use crate::transfer::steps::{BATCH_ROWS, Steps};
 use crate::transfer::tables::{SESSIONS, layout};
 use crate::transfer::thaw::restore::Restore;
+use crate::work::rebuild::{Omit, Rebuild};
+use crate::work::space;
 
 /// A rewrite fires no triggers, so it is for stores whose delete triggers are all known to need no firing.
 pub(super) fn has_unknown_delete_triggers(store: &ReadOnlyStore) -> Result<bool> {

@@ -12,11 +12,12 @@ use super::freeze::plan::chains_of;
 use super::frozen::only_one;
 use super::{Failure, Selection, view};
 use crate::catalog::{Family, Members};
+use crate::disk::folder_of;
 use crate::error::{ErrorKind, Result};
-use crate::maintain::shrink::space;
 use crate::progress::{Progress, step};
-use crate::store::{ReadOnlyStore, Store, folder_of};
+use crate::store::{ReadOnlyStore, Store};
 use crate::transfer::steps::Steps;
+use crate::work::space;
 use restore::Restore;
 
 /// The sessions that [`Store::thaw`] will bring back.

@@ -19,13 +19,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::rebuild::{Omit, Rebuild};
-use super::space;
 use super::undo::Recorder;
 use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
+use crate::work::rebuild::{Omit, Rebuild};
+use crate::work::space;
 pub use plan::{DedupePlan, SessionCopies, plan_dedupe};
 pub(super) use session::Removal;
 use session::SessionPlan;
@@ -121,7 +121,7 @@ fn rewrite(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &d
     }
     let recounted: Vec<_> = plans.into_iter().filter(SessionPlan::removes_live_rows).map(|plan| plan.name()).collect();
     let draft = rebuild.copy(omit, report.plan.compact_bytes, |draft| {
-        recounted.iter().try_for_each(|session| super::undo::recount(draft, session))?;
+        recounted.iter().try_for_each(|session| draft.recount(session).map(drop))?;
         preparation.undo.mark_store(&draft.conn)
     })?;
     draft.write_back(|| preparation.undo.publish().map(|file| report.undo_file = Some(file)))?;

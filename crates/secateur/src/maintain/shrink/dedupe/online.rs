@@ -9,14 +9,14 @@ use super::session::{Removal, SessionPlan};
 use super::text::PLACEMENT;
 use super::{DedupeOptions, DedupeReport, Planner, Preparation};
 use crate::error::{ErrorKind, InFile, Result};
-use crate::maintain::shrink::crew::unchanged_if_interrupted;
-use crate::maintain::shrink::pace::Pace;
-use crate::maintain::shrink::soundness::require_sound_pages;
-use crate::maintain::shrink::undo::{self, Recorder};
+use crate::maintain::shrink::undo::Recorder;
 use crate::progress::Progress;
 use crate::store::rows::RowState;
 use crate::store::schema::quoted;
 use crate::store::{Store, Tx};
+use crate::work::crew::unchanged_if_interrupted;
+use crate::work::pace::Pace;
+use crate::work::soundness::require_sound_pages;
 
 /// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
 const BATCH_BYTES: u64 = 400_000;
@@ -108,7 +108,7 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     }
     tx.conn.execute(&format!("DELETE FROM messages {chosen}"), [&ids])?;
     if batch.iter().any(|removal| removal.state == RowState::Live) {
-        undo::recount(tx, &plan.name())?;
+        tx.recount(&plan.name())?;
     }
     Ok(true)
 }

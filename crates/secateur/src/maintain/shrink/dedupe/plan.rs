@@ -5,12 +5,12 @@ use serde::Serialize;
 use super::DedupeOptions;
 use super::session::{Copies, SessionPlan, Tally};
 use crate::error::{InFile, Result};
-use crate::maintain::shrink::crew::Crew;
-use crate::maintain::shrink::space;
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::work::crew::Crew;
+use crate::work::space;
 
 /// What a row takes besides its values: its uids, its display columns and its entries in the b-tree indexes.
 const ROW_OVERHEAD_BYTES: u64 = 400;

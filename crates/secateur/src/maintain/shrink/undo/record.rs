@@ -1,22 +1,22 @@
 //! Writing an undo file. It repeats no text: each removed row borrows its values from a row that stays.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
-use tempfile::NamedTempFile;
 
 use super::STORE_ID_KEY;
 use super::file::{self, Batch, Group, Header, Line};
-use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::disk::{Draft, beside};
+use crate::error::{Error, InFile, Result};
 use crate::maintain::shrink::dedupe::Removal;
 use crate::store::cell::Cell;
 use crate::store::schema::quoted_list;
-use crate::store::{ReadOnlyStore, beside, folder_of, meta, now, random_hex, set_meta, sync_folder};
+use crate::store::{ReadOnlyStore, meta, now, random_hex, set_meta};
 
 /// Hermes rewrites these on a row that stays, so a removed row keeps its own.
 const NEVER_BORROWED: [&str; 8] = [
@@ -31,47 +31,34 @@ const NEVER_BORROWED: [&str; 8] = [
 ];
 /// One batch is one transaction of an undo beside a running Hermes.
 const BATCH_ROWS: usize = 400;
+const DRAFT: &str = "undo";
 
 /// An undo file in the making. It has its name only once it is complete and synced.
 pub(in crate::maintain::shrink) struct Recorder {
     store: PathBuf,
     store_id: String,
     columns: Vec<String>,
-    /// The draft, and the number of rows in it.
-    draft: Mutex<(NamedTempFile, u64)>,
+    /// It is locked, which keeps a second dedupe off the store.
+    draft: Draft,
+    /// The file in it, and the number of rows so far.
+    written: Mutex<(File, u64)>,
 }
 
 impl Recorder {
     pub(in crate::maintain::shrink) fn begin(store: &ReadOnlyStore) -> Result<Self> {
         let path = std::path::absolute(store.path())?;
-        let (folder, name) = (folder_of(&path), path.file_name().unwrap_or_default().to_string_lossy());
-        let prefix = format!(".{name}.undo-draft-");
-        for file in std::fs::read_dir(folder).in_file(folder)?.flatten() {
-            let is_draft = file.file_name().to_string_lossy().starts_with(&prefix);
-            if is_draft && std::fs::File::open(file.path()).is_ok_and(|abandoned| abandoned.try_lock().is_ok()) {
-                std::fs::remove_file(file.path()).in_file(&file.path())?;
-            }
-        }
-        let owner_only = std::fs::Permissions::from_mode(0o600);
-        let mut draft =
-            tempfile::Builder::new().prefix(&prefix).permissions(owner_only).tempfile_in(folder).in_file(folder)?;
-        draft.as_file().lock().in_file(folder)?;
-
+        let draft = Draft::beside(&beside(&path, ".undo"))?;
+        let mut file = draft.create(DRAFT)?;
         let store_id = meta(&store.conn, STORE_ID_KEY)?.unwrap_or_else(random_hex);
         let columns: Vec<_> = store.schema()?.message_columns.iter().filter(|name| *name != "id").cloned().collect();
         let header = Line::Header(Header { store_id: store_id.clone(), created_at: now(), columns: columns.clone() });
-        draft.write_all(&[file::opening().into_bytes(), header.to_frame()?].concat()).in_file(folder)?;
-        Ok(Self { store: path, store_id, columns, draft: Mutex::new((draft, 0)) })
+        file.write_all(&[file::opening().into_bytes(), header.to_frame()?].concat()).in_file(draft.folder())?;
+        Ok(Self { store: path, store_id, columns, draft, written: Mutex::new((file, 0)) })
     }
 
     /// Gives the store the id by which this file will know it.
     pub(in crate::maintain::shrink) fn mark_store(&self, conn: &Connection) -> Result<()> {
-        match meta(conn, STORE_ID_KEY)? {
-            None => set_meta(conn, STORE_ID_KEY, &self.store_id),
-            Some(id) if id == self.store_id => Ok(()),
-            Some(_) => Err(Error::new(ErrorKind::Busy, "another dedupe is at work on this store; nothing was changed")
-                .with_hint("let it finish")),
-        }
+        set_meta(conn, STORE_ID_KEY, &self.store_id)
     }
 
     pub(in crate::maintain::shrink) fn record(
@@ -126,27 +113,21 @@ impl Recorder {
 
     fn append(&self, line: &Line, rows: u64) -> Result<()> {
         let frame = line.to_frame()?;
-        let mut draft = self.draft.lock().unwrap_or_else(PoisonError::into_inner);
-        draft.1 += rows;
-        draft.0.as_file().write_all(&frame).map_err(|error| Error::from(error).at("writing the undo file"))
+        let (file, rows_so_far) = &mut *self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        *rows_so_far += rows;
+        file.write_all(&frame).map_err(|error| Error::from(error).at("writing the undo file"))
     }
 
     /// Syncs the file and gives it a name that no other file has.
     pub(in crate::maintain::shrink) fn publish(self) -> Result<PathBuf> {
-        let rows = self.draft.lock().unwrap_or_else(PoisonError::into_inner).1;
+        let rows = self.written.lock().unwrap_or_else(PoisonError::into_inner).1;
         self.append(&Line::End { rows }, 0)?;
-        let (mut draft, _) = self.draft.into_inner().unwrap_or_else(PoisonError::into_inner);
-        draft.as_file().sync_all().in_file(draft.path())?;
         let stem = format!(".dedupe-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
-        let mut path = beside(&self.store, &format!("{stem}.undo"));
-        for number in 2.. {
-            match draft.persist_noclobber(&path) {
-                Ok(_) => break,
-                Err(taken) if taken.error.kind() == std::io::ErrorKind::AlreadyExists => draft = taken.file,
-                Err(failure) => return Err(failure.error).in_file(&path),
-            }
+        let (mut path, mut number) = (beside(&self.store, &format!("{stem}.undo")), 1);
+        while path.exists() {
+            number += 1;
             path = beside(&self.store, &format!("{stem}-{number}.undo"));
         }
-        sync_folder(&path).map(|()| path)
+        self.draft.publish(DRAFT, &path, false).map(|()| path)
     }
 }

@@ -6,17 +6,17 @@ use std::path::Path;
 use rusqlite::{OptionalExtension, params_from_iter};
 use serde::Serialize;
 
+use super::STORE_ID_KEY;
 use super::file::{self, Batch, Group, Header, Reader, damaged};
-use super::{STORE_ID_KEY, recount};
+use crate::disk::holders::holders;
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::maintain::holders::holders;
-use crate::maintain::shrink::crew::unchanged_if_interrupted;
-use crate::maintain::shrink::pace::Pace;
 use crate::progress::{Progress, step};
 use crate::store::cell::Cell;
 use crate::store::rows::RowState;
 use crate::store::schema::{quoted, quoted_list};
 use crate::store::{Store, Tx, meta};
+use crate::work::crew::unchanged_if_interrupted;
+use crate::work::pace::Pace;
 
 /// Hermes's triggers fill these in on a new row.
 const SET_BY_TRIGGERS: [&str; 2] = ["message_uid", "display_order"];
@@ -185,7 +185,7 @@ impl<'a> Restorer<'a> {
         }
         if revives {
             tx.require_unleased(&session_id, None)?;
-            recount(tx, &session_id)?;
+            tx.recount(&session_id)?;
         }
         Ok(outcome)
     }

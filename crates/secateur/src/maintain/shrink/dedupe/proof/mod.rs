@@ -73,7 +73,7 @@ impl Comparison<'_> {
         let messages = |rows: &[&Row]| -> HashSet<_> {
             rows.iter()
                 .filter(|row| counts(row))
-                .map(|row| (row.said.digest, (!self.folds).then(|| row.when)))
+                .map(|row| (row.said.digest, (!self.folds).then_some(row.when)))
                 .collect()
         };
         messages(self.before) == messages(self.after)

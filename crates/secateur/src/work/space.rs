@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use crate::disk::{beside, folder_of};
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::store::{ReadOnlyStore, beside, folder_of};
+use crate::store::ReadOnlyStore;
 
 /// Covers the headers of a journal's pages, and the error of an estimate.
 const MARGIN: f64 = 1.1;
@@ -29,7 +30,7 @@ pub(crate) fn bytes_in_use(store: &ReadOnlyStore) -> Result<u64> {
 }
 
 /// The pages of a table and of its b-tree indexes.
-pub(super) fn bytes_of_table(store: &ReadOnlyStore, table: &str) -> Result<u64> {
+pub(crate) fn bytes_of_table(store: &ReadOnlyStore, table: &str) -> Result<u64> {
     let mut pages = store.conn.prepare_cached(
         "SELECT ifnull(sum((SELECT pgsize FROM dbstat('main', 1) WHERE name = tree.name)), 0)
          FROM sqlite_schema AS tree WHERE tbl_name = ?1 AND rootpage > 0",
@@ -38,12 +39,12 @@ pub(super) fn bytes_of_table(store: &ReadOnlyStore, table: &str) -> Result<u64> 
 }
 
 /// The free space that a rewrite to this size needs on one disk: half for the copy, and half for SQLite's journal.
-pub(super) fn needed_to_rewrite(compact_bytes: u64) -> u64 {
+pub(crate) fn needed_to_rewrite(compact_bytes: u64) -> u64 {
     2 * with_margin(compact_bytes)
 }
 
 /// Checks for room for a copy in `work_dir`, and for the journal of its write-back beside the store.
-pub(super) fn require_room_to_rewrite(store: &Path, work_dir: &Path, compact_bytes: u64) -> Result<()> {
+pub(crate) fn require_room_to_rewrite(store: &Path, work_dir: &Path, compact_bytes: u64) -> Result<()> {
     let device = |folder: &Path| std::fs::metadata(folder).map(|found| found.dev()).in_file(folder);
     let home = folder_of(store);
     if device(home)? == device(work_dir)? {

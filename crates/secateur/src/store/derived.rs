@@ -9,7 +9,7 @@ use crate::store::ReadOnlyStore;
 use crate::store::indexes::{self, TRIGRAM_INDEX, WORD_INDEX};
 
 /// The tables in which FTS5 keeps any index.
-pub(super) const INDEX_TABLES: [&str; 4] = ["data", "idx", "docsize", "config"];
+pub(crate) const INDEX_TABLES: [&str; 4] = ["data", "idx", "docsize", "config"];
 const EVENTS: [&str; 3] = ["insert", "delete", "update"];
 
 /// The ordinary indexes that every release has, and that Hermes's queries name.
@@ -22,7 +22,7 @@ const TABLE_INDEXES: [(&str, &str); 4] = [
 
 /// How a store's search indexes are built, as far as their surviving parts tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Design {
+pub(crate) enum Design {
     /// Layout 0: each keeps a copy of the text.
     Inline,
     /// Layouts 1 and 2, which are replaced rather than mended.
@@ -32,7 +32,7 @@ pub(super) enum Design {
 }
 
 impl Design {
-    pub(super) fn of(store: &ReadOnlyStore) -> Result<Self> {
+    pub(crate) fn of(store: &ReadOnlyStore) -> Result<Self> {
         let schema = store.schema()?;
         let [word, trigram] = [WORD_INDEX, TRIGRAM_INDEX].map(|index| schema.tables.get(index));
         let is_interim = word.is_some_and(|sql| !sql.contains("messages_fts_src"))
@@ -47,7 +47,7 @@ impl Design {
     }
 
     /// The objects that make up an index, FTS5's own tables aside, each with a statement that creates it.
-    pub(super) fn definitions(self, index: &str) -> Vec<(String, String)> {
+    pub(crate) fn definitions(self, index: &str) -> Vec<(String, String)> {
         let script = match self {
             Self::Inline => inline_script(index),
             _ => format!("{}{}", indexes::CREATE_INDEXES, indexes::create_triggers()),
@@ -62,14 +62,14 @@ impl Design {
         names.filter_map(define).collect()
     }
 
-    pub(super) fn tables(self, index: &str) -> impl Iterator<Item = String> {
+    pub(crate) fn tables(self, index: &str) -> impl Iterator<Item = String> {
         let tables = INDEX_TABLES.into_iter().chain((self == Self::Inline).then_some("content"));
         tables.map(move |table| format!("{index}_{table}"))
     }
 }
 
 /// What an index of layout 0 holds for a row.
-pub(super) fn inline_text(row: &str, content: &str) -> String {
+pub(crate) fn inline_text(row: &str, content: &str) -> String {
     format!("ifnull({content}, '') || ' ' || ifnull({row}.tool_name, '') || ' ' || ifnull({row}.tool_calls, '')")
 }
 
@@ -91,7 +91,7 @@ fn object_names(conn: &Connection) -> Result<BTreeSet<String>> {
 }
 
 /// The names of an index's parts that the schema has, and of those that it lacks.
-pub(super) fn roll_call(conn: &Connection, design: Design, index: &str) -> Result<(Vec<String>, Vec<String>)> {
+pub(crate) fn roll_call(conn: &Connection, design: Design, index: &str) -> Result<(Vec<String>, Vec<String>)> {
     let objects = object_names(conn)?;
     let defined = design.definitions(index).into_iter().map(|(name, _)| name);
     let expected = defined.filter(|name| design != Design::Interim || !name.ends_with("_src"));
@@ -99,23 +99,23 @@ pub(super) fn roll_call(conn: &Connection, design: Design, index: &str) -> Resul
 }
 
 /// The name and definition of each ordinary index that should be there and is not.
-pub(super) fn missing_table_indexes(conn: &Connection) -> Result<Vec<(&'static str, String)>> {
+pub(crate) fn missing_table_indexes(conn: &Connection) -> Result<Vec<(&'static str, String)>> {
     let objects = object_names(conn)?;
     let missing = TABLE_INDEXES.into_iter().filter(|(name, _)| !objects.contains(*name));
     Ok(missing.map(|(name, columns)| (name, format!("CREATE INDEX {name} ON {columns}"))).collect())
 }
 
 /// An object with several entries in the schema.
-pub(super) struct Duplicate {
-    pub(super) kind: String,
-    pub(super) name: String,
+pub(crate) struct Duplicate {
+    pub(crate) kind: String,
+    pub(crate) name: String,
     /// The row of `sqlite_schema` that SQLite reads first.
-    pub(super) first_entry: i64,
+    pub(crate) first_entry: i64,
     /// False for two tables of one name on different pages, since either may be the one with the user's rows.
-    pub(super) is_mendable: bool,
+    pub(crate) is_mendable: bool,
 }
 
-pub(super) fn duplicates(conn: &Connection) -> Result<Vec<Duplicate>> {
+pub(crate) fn duplicates(conn: &Connection) -> Result<Vec<Duplicate>> {
     let mut groups = conn.prepare(
         "SELECT type, name, min(rowid), type != 'table' OR name GLOB 'messages_fts*' OR min(rootpage) IS max(rootpage)
          FROM sqlite_schema GROUP BY type, name HAVING count(*) > 1",

@@ -19,15 +19,14 @@ use rusqlite::backup::{Backup, StepResult};
 use super::crew::{Job, unchanged_if_interrupted};
 use super::soundness::require_sound_pages;
 use super::space;
+use crate::disk::holders::require_no_holders;
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::maintain::holders::require_no_holders;
 use crate::progress::{Progress, step};
 use crate::store::open::{Access, connect};
 use crate::store::{ReadOnlyStore, Store};
 use copy::Blueprint;
 use search_indexes::Treatment;
-pub(super) use search_indexes::{Layout, strict_check};
-pub(super) use workshop::Workshop;
+pub(crate) use workshop::Workshop;
 
 /// Nobody else has the store open, so a lock can only be that of a process that has just arrived.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -54,7 +53,7 @@ pub(crate) struct Rebuild<'a> {
 
 /// The finished and checked copy.
 #[must_use = "the store changes only when the copy is written back"]
-pub(crate) struct Draft<'a>(Rebuild<'a>);
+pub(crate) struct CompactCopy<'a>(Rebuild<'a>);
 
 impl<'a> Rebuild<'a> {
     /// Fails with [`ErrorKind::Held`] and `held_hint` if another process has the store open. This one must not either.
@@ -75,7 +74,7 @@ impl<'a> Rebuild<'a> {
         &self.store
     }
 
-    pub(super) fn workshop(&self) -> &Workshop {
+    pub(crate) fn workshop(&self) -> &Workshop {
         &self.workshop
     }
 
@@ -88,7 +87,7 @@ impl<'a> Rebuild<'a> {
         omit: Omit,
         compact_bytes: u64,
         adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<CompactCopy<'a>> {
         let treatment = match omit.messages.is_empty() && omit.sessions.is_empty() {
             true => Treatment::Merge,
             false => Treatment::Refill,
@@ -97,11 +96,11 @@ impl<'a> Rebuild<'a> {
     }
 
     /// Builds a copy of every row, with new search indexes in the current layout.
-    pub(super) fn copy_with_new_indexes(
+    pub(crate) fn copy_with_new_indexes(
         self,
         compact_bytes: u64,
         adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<CompactCopy<'a>> {
         self.build(Omit::default(), Treatment::Replace, compact_bytes, adjust)
     }
 
@@ -116,7 +115,7 @@ impl<'a> Rebuild<'a> {
         treatment: Treatment,
         compact_bytes: u64,
         adjust: impl FnOnce(&ReadOnlyStore) -> Result<()>,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<CompactCopy<'a>> {
         let (workshop, progress, omit) = (&self.workshop, self.progress, &Arc::new(omit));
         let blueprint = &Blueprint::read(&self.store, treatment)?;
         space::require_room_to_rewrite(workshop.store_path(), workshop.folder(), compact_bytes)?;
@@ -147,11 +146,11 @@ impl<'a> Rebuild<'a> {
             progress,
             refilled.map(|index| Box::new(|| index.check(workshop, blueprint.at_nul)) as Job<'_>).collect(),
         )?;
-        Ok(Draft(self))
+        Ok(CompactCopy(self))
     }
 }
 
-impl Draft<'_> {
+impl CompactCopy<'_> {
     /// Replaces the store's contents with the copy's, and returns the file's new size.
     ///
     /// `last_step` runs once nothing but the write itself can still fail.
@@ -160,7 +159,7 @@ impl Draft<'_> {
         let path = rebuild.workshop.store_path().to_owned();
         let draft = rebuild.workshop.read_draft()?;
         let bytes = draft.size_bytes()?;
-        space::require_room(crate::store::folder_of(&path), bytes + bytes / 100)?;
+        space::require_room(crate::disk::folder_of(&path), bytes + bytes / 100)?;
         require_no_holders(&path, rebuild.held_hint)?;
         last_step()?;
         restore(&draft.conn, &mut rebuild.lock, rebuild.progress).map_err(unchanged_if_interrupted).in_file(&path)?;

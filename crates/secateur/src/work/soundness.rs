@@ -5,7 +5,7 @@ use crate::store::ReadOnlyStore;
 use crate::store::schema::quoted;
 
 /// Checks every page. `between_tables` runs while no lock is held.
-pub(super) fn require_sound_pages(store: &ReadOnlyStore, mut between_tables: impl FnMut() -> Result<()>) -> Result<()> {
+pub(crate) fn require_sound_pages(store: &ReadOnlyStore, mut between_tables: impl FnMut() -> Result<()>) -> Result<()> {
     let mut listing = store.conn.prepare("SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0")?;
     let tables: Vec<String> = listing.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
     // Table by table, since a check of the whole file also tokenizes all text. `sqlite_schema` covers the free list.

@@ -1,17 +1,16 @@
 //! The private folder in which a copy is built, and the connections that work there.
 
 use std::fmt::Write as _;
-use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 
+use crate::disk::{Draft, folder_of};
 use crate::error::{ErrorKind, InFile, Result};
-use crate::maintain::shrink::crew::{Crew, Job};
 use crate::progress::Progress;
-use crate::store::{ReadOnlyStore, folder_of};
+use crate::store::ReadOnlyStore;
+use crate::work::crew::{Crew, Job};
 
 const DRAFT: &str = "draft.db";
 /// A file that nobody writes meanwhile needs no locks, which is what lets us read a store that we have locked.
@@ -20,25 +19,22 @@ const UNCHANGING: &str = "immutable=1";
 const DISPOSABLE: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
                           PRAGMA foreign_keys = OFF; PRAGMA ignore_check_constraints = ON";
 
-/// Exists only while its store is locked, so whatever it finds in its folder was left by a killed run.
 #[derive(Debug)]
-pub(in crate::maintain::shrink) struct Workshop {
+pub(crate) struct Workshop {
     store: PathBuf,
-    folder: PathBuf,
+    files: Draft,
     crew: Crew,
 }
 
 impl Workshop {
     pub(super) fn open(store: &Path, work_dir: Option<&Path>) -> Result<Self> {
         let store = store.canonicalize().in_file(store)?;
-        let name = format!(".secateur-work-{}", &blake3::hash(store.as_os_str().as_bytes()).to_hex()[..12]);
+        // Named for the whole path, as the stores of several profiles may share a work folder.
+        let name = format!("work-{}", blake3::hash(store.as_os_str().as_bytes()));
+        Draft::clear_beside(&folder_of(&store).join(&name));
         let parent = work_dir.unwrap_or(folder_of(&store));
-        let folder = parent.canonicalize().in_file(parent)?.join(&name);
-        for leftover in [&folder, &folder_of(&store).join(&name)].into_iter().filter(|folder| folder.exists()) {
-            fs::remove_dir_all(leftover).in_file(leftover)?;
-        }
-        DirBuilder::new().mode(0o700).create(&folder).in_file(parent)?;
-        Ok(Self { store, folder, crew: Crew::default() })
+        let files = Draft::beside(&parent.canonicalize().in_file(parent)?.join(&name))?;
+        Ok(Self { store, files, crew: Crew::default() })
     }
 
     pub(super) fn store_path(&self) -> &Path {
@@ -46,28 +42,28 @@ impl Workshop {
     }
 
     pub(super) fn folder(&self) -> &Path {
-        &self.folder
+        self.files.folder()
     }
 
     pub(super) fn draft_path(&self) -> PathBuf {
-        self.folder.join(DRAFT)
+        self.files.path(DRAFT)
     }
 
-    pub(in crate::maintain::shrink) fn crew(&self) -> &Crew {
+    pub(crate) fn crew(&self) -> &Crew {
         &self.crew
     }
 
     pub(super) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
         self.crew.run(progress, jobs).map_err(|error| match error.kind() {
             ErrorKind::DiskFull | ErrorKind::Io => {
-                error.at(format_args!("building a copy in {}", folder_of(&self.folder).display()))
+                error.at(format_args!("building a copy in {}", folder_of(self.folder()).display()))
             }
             ErrorKind::Damaged => error.at(self.store.display()),
             _ => error,
         })
     }
 
-    pub(in crate::maintain::shrink) fn read_store(&self) -> Result<ReadOnlyStore> {
+    pub(crate) fn read_store(&self) -> Result<ReadOnlyStore> {
         self.connect(&self.store, UNCHANGING)
     }
 
@@ -105,12 +101,4 @@ fn uri(file: &Path, parameter: &str) -> String {
         let _ = write!(uri, "%{byte:02x}");
     }
     format!("{uri}?{parameter}")
-}
-
-impl Drop for Workshop {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.folder) {
-            tracing::warn!("{} could not be removed: {error}", self.folder.display());
-        }
-    }
 }

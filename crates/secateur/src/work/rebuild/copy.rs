@@ -13,7 +13,7 @@ use crate::progress::Progress;
 use crate::store::cell::bytes_of;
 use crate::store::schema::{columns_of, quoted, quoted_list};
 use crate::store::trigram::{self, AtNul};
-use crate::store::{ReadOnlyStore, detach_cjk_index, indexes, warn_cjk_detached};
+use crate::store::{ReadOnlyStore, detach_cjk_index, index_state, indexes, warn_cjk_detached};
 
 /// A row of `sqlite_schema`.
 #[derive(Debug, Clone)]
@@ -52,7 +52,7 @@ impl Blueprint {
         match treatment {
             Treatment::Merge => {}
             Treatment::Refill => require_removable_rows(store, &objects)?,
-            Treatment::Replace => objects.retain(|object| !search_indexes::is_part(&object.name)),
+            Treatment::Replace => objects.retain(|object| !index_state::is_part(&object.name)),
         }
         let indexes = SearchIndex::all(store, treatment)?;
         Ok(Self { objects, indexes, at_nul: store.settle_trigram()?, treatment })

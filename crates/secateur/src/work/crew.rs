@@ -15,10 +15,10 @@ use crate::store::ReadOnlyStore;
 const MAX_THREADS: usize = 4;
 const POLL: Duration = Duration::from_millis(50);
 
-pub(super) type Job<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
+pub(crate) type Job<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Crew(Arc<Signals>);
+pub(crate) struct Crew(Arc<Signals>);
 
 #[derive(Debug, Default)]
 struct Signals {
@@ -32,13 +32,13 @@ impl Crew {
     }
 
     /// Makes this connection's statements fail once the crew has been told to stop.
-    pub(super) fn enlist(&self, conn: &mut Connection) -> Result<()> {
+    pub(crate) fn enlist(&self, conn: &mut Connection) -> Result<()> {
         let crew = self.clone();
         Ok(conn.progress_handler(1000, Some(move || crew.cancelled()))?)
     }
 
     /// Does `work` for each item, on threads that each have a connection from `open`. The results come in any order.
-    pub(super) fn map<I: Sync, T: Send>(
+    pub(crate) fn map<I: Sync, T: Send>(
         &self,
         progress: &dyn Progress,
         items: &[I],
@@ -58,7 +58,7 @@ impl Crew {
     }
 
     /// Starts the jobs in order and returns the first error. Steps that they count on the crew go to `progress`.
-    pub(super) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
+    pub(crate) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
         let threads = Self::threads().min(jobs.len());
         let waiting = Mutex::new(jobs.into_iter());
         let next_job = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next().filter(|_| !self.cancelled());
@@ -94,7 +94,7 @@ impl Progress for Crew {
 }
 
 /// For work that writes nothing to the store until its last step.
-pub(super) fn unchanged_if_interrupted(error: Error) -> Error {
+pub(crate) fn unchanged_if_interrupted(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Interrupted => Error::new(ErrorKind::Interrupted, "interrupted; the store is unchanged")
             .with_hint("run the command again to start over"),

@@ -2,20 +2,21 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::disk::{folder_of, sync_folder};
 use crate::error::{Error, ErrorKind, InFile, Result};
-use crate::store::{folder_of, sync_folder};
 
 /// A private folder beside the target, removed when dropped. Its name is fixed, so a rerun clears what a kill left.
-pub(super) struct Draft {
+#[derive(Debug)]
+pub(crate) struct Draft {
     folder: PathBuf,
     _lock: File,
 }
 
 impl Draft {
-    pub(super) fn beside(target: &Path) -> Result<Self> {
+    pub(crate) fn beside(target: &Path) -> Result<Self> {
         let folder = folder_for(target);
         let create = || -> Result<File> {
             clear(&folder)?;
@@ -26,23 +27,27 @@ impl Draft {
     }
 
     /// Removes what a killed writer of this target left, if it can.
-    pub(super) fn clear_beside(target: &Path) {
+    pub(crate) fn clear_beside(target: &Path) {
         if let Err(error) = clear(&folder_for(target)) {
             tracing::info!("a draft of {} stays: {error}", target.display());
         }
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 
     /// A new file that only its owner can read.
-    pub(super) fn create(&self, name: &str) -> Result<File> {
+    pub(crate) fn create(&self, name: &str) -> Result<File> {
         Ok(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path(name))?)
     }
 
     /// Syncs a file of the draft and moves it to its place.
-    pub(super) fn publish(&self, name: &str, target: &Path, overwrite: bool) -> Result<()> {
+    pub(crate) fn publish(&self, name: &str, target: &Path, overwrite: bool) -> Result<()> {
         let publish = || {
             File::open(self.path(name))?.sync_all()?;
             let file = tempfile::TempPath::try_from_path(self.path(name))?;
@@ -83,40 +88,4 @@ fn lock(folder: &Path) -> Result<File> {
         }
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
-}
-
-/// Refuses an output that is the store or one of its side files, by any name, and one that exists unless `overwrite`.
-pub(super) fn require_free(target: &Path, store: &Path, overwrite: bool) -> Result<()> {
-    if belongs_to_store(target, store) {
-        let message = format!("{} is the store or one of its side files; nothing was written", target.display());
-        return Err(Error::invalid(message).with_hint("choose another name"));
-    }
-    match fs::metadata(target) {
-        Ok(found) if !found.is_file() => {
-            Err(Error::invalid(format!("{} is not a regular file", target.display())).with_hint("choose another name"))
-        }
-        _ if !overwrite && fs::symlink_metadata(target).is_ok() => {
-            Err(Error::new(ErrorKind::AlreadyExists, format!("{} exists; nothing was written", target.display()))
-                .with_hint("choose another name, or add --force to replace it"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn belongs_to_store(target: &Path, store: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_side_file = |target: &Path, store: &Path| {
-        let suffix = name(target).strip_prefix(&name(store)).map(str::to_owned);
-        identity(folder_of(target)) == identity(folder_of(store))
-            && suffix.is_some_and(|suffix| {
-                ["", "-wal", "-shm", "-journal", ".cold"].contains(&suffix.as_str())
-                    || suffix.ends_with(".lock")
-                    || suffix.ends_with(".undo")
-            })
-    };
-    identity(target).is_some_and(|found| Some(found) == identity(store))
-        || is_side_file(target, store)
-        || is_side_file(&real(target), &real(store))
 }

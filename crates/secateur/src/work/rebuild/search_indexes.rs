@@ -9,10 +9,11 @@ use super::verify::copy_differs;
 use super::workshop::{Workshop, attach_source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
+use crate::store::ReadOnlyStore;
+use crate::store::index_state::{CUT_FROM_KEY, content_table, strict_check};
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::store::schema::{columns_of, quoted, quoted_list};
 use crate::store::trigram::AtNul;
-use crate::store::{ReadOnlyStore, meta};
 
 /// The tables in which FTS5 keeps an index, by suffix.
 const BUILT_TABLES: [&str; 3] = ["data", "idx", "docsize"];
@@ -29,52 +30,6 @@ pub(super) enum Treatment {
     Replace,
 }
 
-/// How a store's search indexes stand.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::maintain::shrink) enum Layout {
-    /// Layout 3, complete.
-    Current,
-    /// Layout 3, with rows still to be indexed or old tables still to be dropped.
-    HalfMigrated,
-    /// An earlier layout, or indexes that lack a part.
-    Other,
-}
-
-impl Layout {
-    pub(in crate::maintain::shrink) fn of(store: &ReadOnlyStore) -> Result<Self> {
-        let schema = store.schema()?;
-        let reads_its_view = |index: &str| {
-            schema.index_is_attached(index)
-                && schema.tables.get(index).is_some_and(|sql| sql.contains(&format!("{index}_src")))
-        };
-        let has_calls = schema.tables.get(TRIGRAM_INDEX).is_some_and(|sql| sql.contains("tool_calls"));
-        if !reads_its_view(WORD_INDEX) || !reads_its_view(TRIGRAM_INDEX) || has_calls || has_key(store, "fts_stale")? {
-            return Ok(Self::Other);
-        }
-        let is_empty = "SELECT EXISTS (SELECT 1 FROM messages) AND NOT EXISTS (SELECT 1 FROM messages_fts_docsize)";
-        Ok(match has_key(store, "fts_rebuild_high_water")? {
-            false if store.conn.query_row(is_empty, [], |row| row.get(0))? => Self::Other,
-            false if !schema.tables.keys().any(|table| table.starts_with("fts_v22_trash_")) => Self::Current,
-            _ => Self::HalfMigrated,
-        })
-    }
-
-    /// Whether this object belongs to either index in any layout, or is left over from a migration of them.
-    pub(in crate::maintain::shrink) fn owns(object: &str) -> bool {
-        is_part(object)
-    }
-}
-
-fn has_key(store: &ReadOnlyStore, key: &str) -> Result<bool> {
-    Ok(store.schema()?.has_table("state_meta") && meta(&store.conn, key)?.is_some())
-}
-
-pub(super) fn is_part(object: &str) -> bool {
-    let suffixes = ["", "_data", "_idx", "_docsize", "_config", "_content", "_src", "_insert", "_delete", "_update"];
-    let is_part_of = |index| object.strip_prefix(index).is_some_and(|suffix| suffixes.contains(&suffix));
-    is_part_of(WORD_INDEX) || is_part_of(TRIGRAM_INDEX) || object.starts_with("fts_v22_trash_")
-}
-
 /// Whether this is the table in which an index of layout 0 keeps its own copy of the text.
 pub(super) fn holds_inline_text(table: &str) -> bool {
     table.strip_suffix("_content").is_some_and(|index| [WORD_INDEX, TRIGRAM_INDEX].contains(&index))
@@ -89,8 +44,7 @@ impl SearchIndex {
     pub(super) fn all(store: &ReadOnlyStore, treatment: Treatment) -> Result<Vec<Self>> {
         let schema = store.schema()?;
         // In these states the triggers do not feed what the index's content table gives.
-        let is_partial =
-            has_key(store, "fts_rebuild_high_water")? || has_key(store, "fts_tool_full_content_high_water")?;
+        let is_partial = store.backfill()?.is_some() || store.has_meta(CUT_FROM_KEY)?;
         if treatment == Treatment::Refill && is_partial {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -131,7 +85,7 @@ impl SearchIndex {
             "encoding",
             draft.conn.pragma_query_value(None, "encoding", |row| row.get::<_, String>(0))?,
         )?;
-        let (source, values) = match content_table(&definition) {
+        let (source, values) = match definition.split(['(', ',', ')']).find_map(content_table) {
             Some(table) => {
                 conn.execute_batch(&definition)?;
                 (table.to_owned(), quoted_list(&columns))
@@ -188,24 +142,6 @@ impl SearchIndex {
             false => Err(copy_differs(&format!("the index {} does not match its text", self.name))),
         }
     }
-}
-
-/// Whether an index holds exactly the terms of its text. This takes the write lock, but changes nothing.
-pub(in crate::maintain::shrink) fn strict_check(conn: &Connection, index: &str) -> Result<bool> {
-    match conn
-        .execute_batch(&format!("INSERT INTO {index} ({index}, rank) VALUES ('integrity-check', 1)"))
-        .map_err(Error::from)
-    {
-        Err(error) if error.kind() == ErrorKind::Damaged => Ok(false),
-        outcome => outcome.map(|()| true),
-    }
-}
-
-/// The table or view that an index reads its text from, unless it keeps a copy.
-fn content_table(definition: &str) -> Option<&str> {
-    let options = definition.split_once('(')?.1.split([',', ')']).filter_map(|option| option.split_once('='));
-    let (_, table) = options.into_iter().find(|(key, _)| key.trim().eq_ignore_ascii_case("content"))?;
-    Some(table.trim().trim_matches(['\'', '"']))
 }
 
 fn count_steps(conn: &Connection, workshop: &Workshop) -> Result<()> {

@@ -1,0 +1,25 @@
+//! Files beside the store: naming them, publishing them whole, and finding who has one open.
+
+mod draft;
+pub(crate) mod holders;
+
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+pub(crate) use draft::Draft;
+
+/// The path with a suffix added to its file name, as in `state.db-wal`.
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the creation, renaming or removal of this file durable.
+pub(crate) fn sync_folder(file: &Path) -> Result<()> {
+    Ok(std::fs::File::open(folder_of(file))?.sync_all()?)
+}
