@@ -4,6 +4,7 @@
 mod context;
 mod inspect;
 mod integrations;
+mod reference;
 mod shrink;
 mod support;
 mod transfer;
