@@ -56,9 +56,10 @@ impl Lines {
         loop {
             self.line.clear();
             self.number += 1;
-            let read = self.reader.by_ref().take(self.longest + 1).read_until(b'\n', &mut self.line);
+            let most = self.longest.min(self.bytes_left);
+            let read = self.reader.by_ref().take(most + 1).read_until(b'\n', &mut self.line);
             let length = read.map_err(|error| self.locate(unreadable(error)))? as u64;
-            if length > self.longest.min(self.bytes_left) {
+            if length > most {
                 let message = match length > self.longest {
                     true => format!("the line is longer than {} MiB", self.longest >> 20),
                     false => format!("the file unpacks to over 1 GiB and over {MAX_EXPANSION} times its size"),

@@ -27,6 +27,7 @@ fn a_small_file_that_unpacks_without_end_is_refused() {
     let (home, cap) = (stocked(), Cap { mebibytes: 2560, cpu_seconds: 20 });
     home.write("line.gz", gzipped(&vec![b'a'; MIB]).repeat(8192));
     assert_refused(cap, &home, "context replay line.gz", "longer than 512 MiB");
+    assert_refused(cap, &home, "sessions import line.gz", "unpacks to over 1 GiB");
     let endless = zstd::encode_all(&vec![b'a'; 16 * MIB][..], 1).unwrap().repeat(512);
     home.write(UNDO, [reseal::UNDO_OPENING, &endless].concat());
     assert_refused(cap, &home, "sessions undo dedupe.undo", "damaged");
