@@ -81,5 +81,18 @@ fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
 pub(crate) fn start_logging(verbose: bool) {
     let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
     let log = tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false);
-    log.with_writer(io::stderr).log_internal_errors(false).init();
+    log.with_writer(|| Log).log_internal_errors(false).init();
+}
+
+/// Stderr for the log, whose lines quote paths and stored text. Each line arrives in one write.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write_all(text::block(&String::from_utf8_lossy(line)).as_bytes()).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

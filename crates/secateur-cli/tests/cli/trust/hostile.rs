@@ -24,7 +24,7 @@ fn obeyed(printed: &str) -> Option<String> {
 }
 
 #[test]
-fn nothing_stored_or_named_reaches_the_terminal_in_a_result_or_an_error() {
+fn nothing_stored_or_named_reaches_the_terminal_in_a_result_an_error_or_a_log_line() {
     let (sound, named) = (Home::new(), |name: &str| format!("{name}{ESCAPES}"));
     sound.write("config.yaml", "compression: {protect_first_n: 0, protect_last_n: 2}");
     for name in ["open", "ended", "cold1", "cold2"] {
@@ -67,7 +67,7 @@ fn nothing_stored_or_named_reaches_the_terminal_in_a_result_or_an_error() {
     // Into a pipe, a recall and an export are byte for byte.
     let escaped =
         commands.filter(|command| !command.contains("HANDLE") && !command.contains("export -")).filter_map(|command| {
-            let ended = SMALL_JOB.run(&copy_of(&sound), &words(command));
+            let ended = SMALL_JOB.run(&copy_of(&sound), &words(&format!("-v {command}")));
             obeyed(&(ended.stdout + &ended.stderr)).map(|text| (command, text))
         });
     assert_eq!(Vec::from_iter(escaped), []);
