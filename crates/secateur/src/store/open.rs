@@ -37,6 +37,7 @@ pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
     first_read(&conn, path)?;
     let store = ReadOnlyStore::on(conn, path)?;
     store.schema()?.require_hermes()?;
+    store.read(|| require_whole_last_page(&store.conn, path))?;
     store.conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     if access == Access::Write {
         // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
@@ -80,4 +81,18 @@ fn first_read(conn: &Connection, path: &Path) -> Result<()> {
         }
         _ => Err(error.into()),
     }
+}
+
+/// SQLite refuses a file that lacks whole pages, but reads zeros for the missing part of the last one.
+fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<()> {
+    let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, u64>(0));
+    let (pages, page_size, path) = (pragma("page_count")?, pragma("page_size")?, path.canonicalize()?);
+    // A checkpoint that is under way, or that met a full disk, may leave part of a page that the log still has.
+    let has_log = std::fs::metadata(beside(&path, "-wal")).is_ok_and(|log| log.len() > 0);
+    let (length, whole) = (path.metadata()?.len(), pages * page_size);
+    if has_log || length >= whole || length.is_multiple_of(page_size) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Damaged, format!("the store is cut off: it has {length} of its {whole} bytes"))
+        .with_hint(format!("copy it again; to read what is left, pad a copy with `truncate -s {whole}`")))
 }

@@ -10,17 +10,26 @@ pub(crate) fn require_sound_pages(store: &ReadOnlyStore, mut between_tables: imp
     let tables: Vec<String> = listing.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
     // Table by table, since a check of the whole file also tokenizes all text. `sqlite_schema` covers the free list.
     for table in tables.iter().map(String::as_str).chain(["sqlite_schema"]) {
-        let finding: String =
-            store.conn.query_row(&format!("PRAGMA quick_check({})", quoted(table)), [], |row| row.get(0))?;
-        if finding != "ok" {
-            let finding = finding.lines().find(|line| !line.starts_with("***")).unwrap_or_default();
-            return Err(Error::new(
-                ErrorKind::Damaged,
-                format!("the table {table:?} is damaged ({finding}); nothing was changed"),
-            )
-            .with_hint("`secateur sessions check` lists the damage; keep a copy of the file"));
-        }
+        require_passes(store, "quick_check", table)?;
         between_tables()?;
+    }
+    Ok(())
+}
+
+/// Compares the messages with their indexes. A row that an index has lost would leave with its session, unread.
+pub(crate) fn require_sound_message_indexes(store: &ReadOnlyStore) -> Result<()> {
+    require_passes(store, "integrity_check", "messages")
+}
+
+fn require_passes(store: &ReadOnlyStore, check: &str, table: &str) -> Result<()> {
+    let finding: String = store.conn.query_row(&format!("PRAGMA {check}({})", quoted(table)), [], |row| row.get(0))?;
+    if finding != "ok" {
+        let finding = finding.lines().find(|line| !line.starts_with("***")).unwrap_or_default();
+        return Err(Error::new(
+            ErrorKind::Damaged,
+            format!("the table {table:?} is damaged ({finding}); nothing was changed"),
+        )
+        .with_hint("`secateur sessions check` lists the damage; keep a copy of the file"));
     }
     Ok(())
 }

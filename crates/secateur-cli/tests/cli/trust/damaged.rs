@@ -90,7 +90,8 @@ fn a_store_that_is_cut_off_gives_an_error_or_the_right_answer() {
     seeded(4, |seed, random| {
         let sound = &stores[seed as usize % stores.len()];
         let home = sound.with("state.db", |bytes| {
-            bytes.truncate(random.usize(..bytes.len() - PAGE));
+            let most = if random.bool() { PAGE } else { bytes.len() };
+            bytes.truncate(bytes.len() - random.usize(1..most));
         });
         assert_eq!(sound.wrong_answers(&home), [""; 0], "{}", keep(&home));
         assert!(!passes_the_check(&home), "{}", keep(&home));
@@ -158,6 +159,16 @@ fn a_row_that_an_index_has_lost_is_not_lost_with_it() {
             page[cells + name + 4] ^= 1;
         });
         assert!(!passes_the_check(&home));
+        copy_of(&home).refuses(&words("--yes sessions freeze ended"), index);
         assert_writers_lose_nothing(&home);
     }
+}
+
+#[test]
+fn a_store_that_lacks_only_its_last_byte_is_not_read_as_whole() {
+    let home = stocked();
+    let bytes = fs::read(home.db()).unwrap();
+    home.write("state.db", &bytes[..bytes.len() - 1]);
+    home.refuses(&words("sessions show open"), "cut off");
+    assert!(!passes_the_check(&home));
 }

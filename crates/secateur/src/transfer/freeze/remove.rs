@@ -17,6 +17,7 @@ use crate::transfer::steps::{BATCH_ROWS, Steps};
 use crate::transfer::tables::{SESSIONS, layout};
 use crate::transfer::thaw::restore::Restore;
 use crate::work::rebuild::{Omit, Rebuild};
+use crate::work::soundness::require_sound_message_indexes;
 use crate::work::space;
 
 /// A rewrite fires no triggers, so it is for stores whose delete triggers are all known to need no firing.
@@ -37,6 +38,7 @@ impl Run<'_> {
         let rebuild =
             Rebuild::lock(self.path, work_dir, "run the command again; it will work beside it", self.progress)?;
         let (store, mut leaving, mut leftovers) = (rebuild.store(), Vec::new(), Vec::new());
+        require_sound_message_indexes(store)?;
         self.progress.stage("Reading the sessions back", Some(chains.len() as u64));
         for chain in chains {
             let proofs = chain.iter().map(|id| self.proof(id)).collect::<Result<Vec<_>>>()?;
