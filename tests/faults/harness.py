@@ -27,7 +27,7 @@ KINDS = ["kill", "tear", "fail", "fill"]
 JOURNAL_MODES = {"wal": "0.22-wal", "delete": "0.22"}
 READERS = [["sessions", "stats"], ["sessions", "list"], ["sessions", "search", "tests"], ["context", "show", OPEN]]
 NOT_LEFTOVERS = re.compile(r".*(-wal|-shm|-journal|\.undo|\.lock)$")
-NAMES_A_FULL_DISK = re.compile("disk is full|No space left|too little free space")
+NAMES_A_FULL_DISK = re.compile("disk is full|No space left|no storage space|too little free space")
 OPEN_IN_HERMES = """
 import logging, pathlib, sys
 from hermes_state import SessionDB

@@ -103,7 +103,7 @@ SCENARIOS = {
     "delete": Scenario(["sessions", "delete", ENDED]),
     "delete frozen": Scenario(["sessions", "delete", ENDED], prepare=frozen),
     "sessions prune": Scenario(["sessions", "prune", "--model", "replay"], each_part_whole),
-    "repair": Scenario(["sessions", "repair"], prepare=out_of_step),
+    "repair": Scenario(["sessions", "repair"], each_part_whole, out_of_step),
     "freeze": Scenario(["sessions", "freeze", "--all"], each_part_whole),
     "freeze online": Scenario(["sessions", "freeze", "--all", "--online"], each_part_whole),
     "thaw": Scenario(["sessions", "thaw", "--all"], each_part_whole, frozen),
