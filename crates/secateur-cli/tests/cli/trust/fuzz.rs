@@ -160,7 +160,7 @@ fn any_query_is_text_to_look_for() {
     let originals =
         ["result 3", "\"of open\" res*", "数据库", "İstanbul straße", "content:make", "{\"command\"", "é", "a"];
     seeded(300, |_, random| {
-        let query = mutate::text(*pick(&originals, random), random);
+        let query = mutate::text(pick::<&str>(&originals, random), random);
         let search: Search = serde_json::from_value(json!({"query": query})).unwrap();
         for error in [store.search(&search), store.search_frozen(&search)].into_iter().filter_map(Result::err) {
             assert_eq!(error.kind(), ErrorKind::InvalidInput, "{query:?}: {error}");
@@ -266,7 +266,7 @@ fn a_date_or_an_age_is_understood_or_refused_as_wrong_usage() {
         "Sun, 5 Jul 2026 12:30:00 +0000",
     ];
     seeded(40, |_, random| {
-        let when = mutate::text(*pick(&originals, random), random).replace('\0', "");
+        let when = mutate::text(pick::<&str>(&originals, random), random).replace('\0', "");
         let flag = format!("--{}={when}", pick(&["older-than", "newer-than", "before", "after"], random));
         let ended = SMALL_JOB.run(&home, &["sessions", "prune", "--dry-run", &flag]);
         assert!(ended.ok || ended.stderr.contains("invalid value"), "{flag:?}: {}", ended.stderr);
