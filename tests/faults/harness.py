@@ -49,9 +49,10 @@ def require(holds, promise):
         raise Broken(promise)
 
 
-def state_of(home):
+def state_of(home, renumbers):
     """What a user has: each session's rows, wherever they are kept, and the files that commands write."""
     parts = collections.defaultdict(set)
+    place = "row_number() OVER (PARTITION BY session_id ORDER BY id)" if renumbers else "id"
     for prefix, db in [("", home / "state.db"), ("backup of ", home / "out.db")]:
         if not db.exists():
             continue
@@ -59,7 +60,7 @@ def state_of(home):
             connection.text_factory = bytes
             for row in connection.execute("SELECT id, message_count, archived, ended_at, model_config FROM sessions"):
                 parts[prefix + row[0].decode()].add(("session", *row))
-            columns = "session_id, id, role, content, tool_calls, timestamp, active, compacted"
+            columns = f"session_id, {place}, role, content, tool_calls, timestamp, active, compacted"
             for row in connection.execute(f"SELECT {columns} FROM messages"):
                 parts[prefix + row[0].decode()].add(("message", *row))
     for file in filter(Path.exists, [home / "out.jsonl", home / "config.yaml"]):
@@ -87,14 +88,14 @@ class Case:
         query(db, "UPDATE sessions SET model_config = NULL")
         self.scenario.prepare(db)
         assert query(db, f"PRAGMA journal_mode = {journal_mode}") == [(journal_mode,)]
-        self.old = state_of(self.template)
+        self.old = state_of(self.template, self.scenario.renumbers)
 
         log = bench.folder / "operations"
         log.unlink(missing_ok=True)
         self.reset()
         done = self.run(FAULT_LOG=str(log))
         assert done.returncode == 0, f"{self.name}: {done.stderr}"
-        self.new, self.files = state_of(bench.home), self.files_in_home()
+        self.new, self.files = self.state(), self.files_in_home()
         # Page writes outnumber all else, so faults are spread over the kinds of operation and file instead.
         self.points = collections.defaultdict(list)
         for number, line in enumerate(log.read_text().splitlines()):
@@ -103,6 +104,9 @@ class Case:
     def reset(self):
         shutil.rmtree(self.bench.home, ignore_errors=True)
         shutil.copytree(self.template, self.bench.home)
+
+    def state(self):
+        return state_of(self.bench.home, self.scenario.renumbers)
 
     def files_in_home(self):
         return {file.name for file in self.bench.home.iterdir() if not NOT_LEFTOVERS.match(file.name)}
@@ -135,7 +139,7 @@ class Case:
         for reader in READERS:
             read = self.run(reader)
             require(read.returncode == 0, f"`{' '.join(reader)}` failed: {read.stderr}")
-        now = state_of(self.bench.home)
+        now = self.state()
         require(self.scenario.holds(self.old, self.comparable(now), self.new), "the state is neither old nor new")
         require(texts_in(self.old) & texts_in(self.new) <= texts_in(now), "a session is in neither place")
         require(done.returncode or self.scenario.repeats or now == self.new, "it reported success, but is not done")
@@ -157,7 +161,7 @@ class Case:
     def check_rerun(self, interrupted_state):
         rerun = self.run()
         require(rerun.returncode == 0 or interrupted_state == self.new, f"the rerun failed: {rerun.stderr}")
-        require(self.scenario.repeats or state_of(self.bench.home) == self.new, "the rerun did not finish the work")
+        require(self.scenario.repeats or self.state() == self.new, "the rerun did not finish the work")
         require(self.files_in_home() <= self.files, f"left behind: {self.files_in_home() - self.files}")
         check = self.run(["sessions", "check"])
         require(check.returncode == 0, f"`sessions check` found: {check.stdout}{check.stderr}")

@@ -46,6 +46,8 @@ class Scenario:
     beside_holder: bool = False
     # A rerun adds its rows once more, so it cannot end in the very state of one clean run.
     repeats: bool = False
+    # It goes on past a session that failed, so the later ones may get other row ids than in a clean run.
+    renumbers: bool = False
     stdin: str = ""
 
 
@@ -107,7 +109,7 @@ SCENARIOS = {
     "freeze": Scenario(["sessions", "freeze", "--all"], each_part_whole),
     "freeze online": Scenario(["sessions", "freeze", "--all", "--online"], each_part_whole),
     "thaw": Scenario(["sessions", "thaw", "--all"], each_part_whole, frozen),
-    "import": Scenario(["sessions", "import", "given.jsonl"], each_part_whole, exported_and_deleted),
+    "import": Scenario(["sessions", "import", "given.jsonl"], each_part_whole, exported_and_deleted, renumbers=True),
     "export": Scenario(["sessions", "export", "out.jsonl", "--force"]),
     "backup": Scenario(["sessions", "backup", "out.db", "--force"]),
     "config": Scenario(["config", "set", "compression.proactive_prune_tokens", "48000"]),
