@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, InFile, Result};
+
+const SECOND_LOOK: Duration = Duration::from_millis(100);
 
 /// Another process that has the store open.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -27,6 +30,12 @@ impl fmt::Display for Holder {
 pub fn holders(store: impl AsRef<Path>) -> Result<Vec<Holder>> {
     let mut found = scan(store.as_ref()).in_file(store.as_ref())?;
     found.retain(|holder| holder.pid != std::process::id());
+    // A child has its parent's files open for a moment, between its fork and its exec.
+    if !found.is_empty() {
+        std::thread::sleep(SECOND_LOOK);
+        let still = scan(store.as_ref()).in_file(store.as_ref())?;
+        found = still.into_iter().filter(|holder| found.iter().any(|earlier| earlier.pid == holder.pid)).collect();
+    }
     Ok(found)
 }
 
