@@ -54,6 +54,7 @@ impl ReadOnlyStore {
     pub fn history(&self, session_id: &str) -> Result<Vec<HistoryEntry>> {
         self.read(|| {
             self.require_session(session_id)?;
+            self.require_agreeing_indexes(&session_id)?;
             let visible = format!("id IN (SELECT id FROM messages WHERE session_id = ?1) AND {VISIBLE}");
             folded(|visit| self.each_row(&visible, [session_id], visit))
         })

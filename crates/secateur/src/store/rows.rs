@@ -8,7 +8,7 @@ use super::cell::Cell;
 use super::row::Row;
 use super::schema::{LIVE, quoted};
 use super::{ReadOnlyStore, Tx, now, random_hex};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Message, MessageId};
 
 /// New values for some columns of a row.
@@ -61,10 +61,26 @@ impl ReadOnlyStore {
     pub fn messages(&self, session_id: &str) -> Result<Vec<Message>> {
         self.read(|| {
             self.require_session(session_id)?;
+            self.require_agreeing_indexes(&session_id)?;
             let mut messages = Vec::new();
             self.each_row(&live_in_session(), [session_id], |stored| messages.push(stored.message()))?;
             Ok(messages)
         })
+    }
+
+    /// A session's rows are found through an index, so a damaged one would drop some unnoticed. The others would not.
+    pub(crate) fn require_agreeing_indexes(&self, session_id: &dyn ToSql) -> Result<()> {
+        let mut answers = Vec::new();
+        for index in &self.schema()?.session_indexes {
+            let sql =
+                format!("SELECT count(*), total(id) FROM messages INDEXED BY {} WHERE session_id = ?1", quoted(index));
+            answers.push(self.conn.prepare_cached(&sql)?.query_row([session_id], |row| <(i64, f64)>::try_from(row))?);
+        }
+        if answers.windows(2).all(|pair| pair[0] == pair[1]) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Damaged, "the store's indexes disagree on a session's rows")
+            .with_hint("`secateur sessions check` lists the damage; keep a copy of the file"))
     }
 
     /// Visits the rows that meet an SQL condition, in id order.

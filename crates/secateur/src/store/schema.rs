@@ -20,6 +20,8 @@ pub(crate) struct Schema {
     /// Each table's definition, by name.
     pub(crate) tables: BTreeMap<String, String>,
     pub(crate) triggers: BTreeSet<String>,
+    /// The b-tree indexes that list every row of `messages` under its session.
+    pub(super) session_indexes: Vec<String>,
     id_is_the_key: bool,
     /// Tables with a foreign key to `messages`.
     message_referrers: Vec<String>,
@@ -37,6 +39,10 @@ impl Schema {
             session_columns: columns_of(conn, "sessions")?,
             tables: tables.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?,
             triggers: names("SELECT name FROM sqlite_schema WHERE type = 'trigger'")?.into_iter().collect(),
+            session_indexes: names(
+                "SELECT list.name FROM pragma_index_list('messages') AS list, pragma_index_xinfo(list.name) AS part
+                 WHERE NOT list.partial AND part.seqno = 0 AND part.name = 'session_id' AND part.coll = 'BINARY'",
+            )?,
             id_is_the_key: names("SELECT name || ' ' || upper(type) FROM pragma_table_info('messages') WHERE pk")?
                 == ["id INTEGER"],
             message_referrers: names(

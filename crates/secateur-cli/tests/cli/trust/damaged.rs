@@ -159,7 +159,10 @@ fn a_row_that_an_index_has_lost_is_not_lost_with_it() {
             page[cells + name + 4] ^= 1;
         });
         assert!(!passes_the_check(&home));
-        copy_of(&home).refuses(&words("--yes sessions freeze ended"), index);
+        copy_of(&home).refuses(&words("--yes sessions freeze ended"), "sessions check");
+        for reader in ["sessions export -", "sessions show ended", "context show ended"] {
+            home.refuses(&words(reader), "indexes disagree");
+        }
         assert_writers_lose_nothing(&home);
     }
 }

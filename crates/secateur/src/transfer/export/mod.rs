@@ -185,6 +185,7 @@ impl<'a> Exporter<'a> {
 
     /// False if this store does not have the session.
     fn write_from(&mut self, store: &ReadOnlyStore, id: &Cell, orphans_too: bool, out: &mut dyn Write) -> Result<bool> {
+        store.require_agreeing_indexes(id)?;
         let tables = layout(store)?;
         let own_row = place::session_row(store, &tables[SESSIONS], id)?;
         let is_orphan = own_row.is_none();
