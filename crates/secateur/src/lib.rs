@@ -29,6 +29,7 @@
 #![warn(missing_docs)]
 
 pub mod catalog;
+pub mod deletion;
 mod disk;
 mod error;
 mod json;

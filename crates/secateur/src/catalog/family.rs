@@ -23,7 +23,7 @@ impl Family {
         Ok(Self::new(sessions))
     }
 
-    pub(super) fn new(mut sessions: Vec<SessionEntry>) -> Self {
+    pub(crate) fn new(mut sessions: Vec<SessionEntry>) -> Self {
         let age = |session: &SessionEntry| [session.last_active, session.started_at].map(|at| at.map(f64::to_bits));
         sessions.sort_by_key(age);
         let positions = sessions.iter().enumerate().map(|(at, session)| (session.id.clone(), at)).collect();
@@ -44,7 +44,7 @@ impl Family {
         (0..self.sessions.len()).filter(|&at| wanted(&self.sessions[at])).collect()
     }
 
-    pub(super) fn entries<'a>(&self, members: impl IntoIterator<Item = &'a usize>) -> Vec<SessionEntry> {
+    pub(crate) fn entries<'a>(&self, members: impl IntoIterator<Item = &'a usize>) -> Vec<SessionEntry> {
         members.into_iter().map(|&at| self.sessions[at].clone()).collect()
     }
 
@@ -52,7 +52,7 @@ impl Family {
         self.position(self.sessions[child].parent_id.as_ref()?)
     }
 
-    pub(super) fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
         self.children[parent].iter().copied()
     }
 
@@ -71,7 +71,7 @@ impl Family {
     }
 
     /// These sessions and, at any depth, the subagents that served them.
-    pub(super) fn with_delegates(&self, start: Members) -> Members {
+    pub(crate) fn with_delegates(&self, start: Members) -> Members {
         let mut served_by = vec![Vec::new(); self.sessions.len()];
         for (at, session) in self.sessions.iter().enumerate() {
             let Some(named) = &session.details.delegate_from else { continue };

@@ -1,4 +1,4 @@
-//! Listing, selecting, archiving and deleting whole sessions, by Hermes's rules.
+//! Listing, selecting and archiving whole sessions, by Hermes's rules.
 //!
 //! The rules are those of the release that last upgraded the store, told by its columns. In a store of Hermes 0.19
 //! a session's age runs from its start, and each segment of a chain is selected on its own.
@@ -7,11 +7,9 @@ mod archive;
 mod entry;
 mod family;
 mod filter;
-mod frozen;
 mod history;
 mod list;
-mod plan;
-mod remove;
+mod retention;
 mod stubs;
 
 pub use archive::ArchivePlan;
@@ -21,6 +19,6 @@ pub use filter::Filter;
 pub(crate) use history::folded;
 pub use history::{HistoryEntry, ToolCall};
 pub use list::Listing;
-pub use plan::{DeletePlan, Spared};
-pub use remove::DeleteReport;
+pub(crate) use retention::Request;
+pub use retention::Spared;
 pub use stubs::StrandedStubs;

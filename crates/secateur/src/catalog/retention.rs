@@ -1,40 +1,14 @@
-//! Choosing the sessions to delete.
+//! Which sessions a deletion takes and which it spares, Hermes's automatic retention among them.
 
 use serde::Serialize;
 
 use super::family::{Family, Members, reach};
-use super::{Filter, SessionEntry, StrandedStubs};
+use super::{Filter, SessionEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::sessions::no_such_session;
 use crate::store::{ReadOnlyStore, now};
 
 const DAY: f64 = 86_400.0;
-
-/// The sessions that [`Store::delete_sessions`](crate::Store::delete_sessions) will delete.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
-#[must_use = "a plan changes nothing until it is applied"]
-pub struct DeletePlan {
-    /// The longest idle first.
-    pub sessions: Vec<SessionEntry>,
-    /// Those that go from the cold file. One that a kill left in both places is in both lists.
-    pub frozen: Vec<SessionEntry>,
-    /// Sessions that met the conditions, but stay.
-    pub spared: Spared,
-    /// Surviving sessions with stubs whose originals would be out of reach.
-    pub stranded: Vec<StrandedStubs>,
-    #[serde(skip)]
-    pub(super) request: Request,
-}
-
-impl DeletePlan {
-    /// Each session that goes, once.
-    pub fn all(&self) -> Vec<SessionEntry> {
-        let only_frozen =
-            self.frozen.iter().filter(|frozen| self.sessions.iter().all(|session| session.id != frozen.id));
-        self.sessions.iter().chain(only_frozen).cloned().collect()
-    }
-}
 
 /// How many sessions met the conditions but are left alone, by reason.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -52,33 +26,13 @@ pub struct Spared {
 
 /// What was asked for, so that it can be worked out again inside the transaction.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Request {
+pub(crate) enum Request {
     Named(Vec<String>),
     Matching(Box<Filter>),
     NeverActive(Box<Filter>),
 }
 
 impl ReadOnlyStore {
-    /// Plans to delete one session, pinned or frozen or not, with its delegates. Fails if an agent is working on one.
-    pub fn plan_delete(&self, session_id: &str) -> Result<DeletePlan> {
-        match self.frozen_entries()? {
-            frozen if frozen.is_empty() => self.plan_request(Request::Named(vec![session_id.to_owned()])),
-            frozen => self.plan_delete_across(session_id, frozen),
-        }
-    }
-
-    /// Plans to delete the sessions that the filter takes, as `hermes sessions prune` does.
-    ///
-    /// It spares those that an agent is working on, and every segment of a conversation whose continuation stays.
-    pub fn plan_delete_matching(&self, filter: &Filter) -> Result<DeletePlan> {
-        self.plan_request(Request::Matching(filter.clone().into()))
-    }
-
-    /// Plans to delete the gateway sessions that the filter describes and that were opened but never used.
-    pub fn plan_delete_never_active(&self, filter: &Filter) -> Result<DeletePlan> {
-        self.plan_request(Request::NeverActive(Filter { include_open: true, ..filter.clone() }.into()))
-    }
-
     /// The sessions that Hermes's automatic retention deletes when it next runs, the longest idle first.
     ///
     /// `retention_days` is its setting of that name. Archiving a session does not protect it; a pin does.
@@ -100,16 +54,7 @@ impl ReadOnlyStore {
         Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
     }
 
-    pub(super) fn plan_request(&self, request: Request) -> Result<DeletePlan> {
-        self.read(|| {
-            let family = Family::of(self)?;
-            let (chosen, spared) = self.choose(&family, &request)?;
-            let stranded = self.stranded_by(&family, &chosen)?;
-            Ok(DeletePlan { sessions: family.entries(&chosen), frozen: Vec::new(), spared, stranded, request })
-        })
-    }
-
-    pub(super) fn choose(&self, family: &Family, request: &Request) -> Result<(Members, Spared)> {
+    pub(crate) fn choose(&self, family: &Family, request: &Request) -> Result<(Members, Spared)> {
         let filter = match request {
             Request::Named(ids) => return Ok((self.choose_named(family, ids)?, Spared::default())),
             Request::Matching(filter) | Request::NeverActive(filter) => filter,

@@ -23,7 +23,7 @@ pub struct StrandedStubs {
 
 impl ReadOnlyStore {
     /// The stubs that have an original now, and none once these sessions are gone.
-    pub(super) fn stranded_by(&self, family: &Family, going: &Members) -> Result<Vec<StrandedStubs>> {
+    pub(crate) fn stranded_by(&self, family: &Family, going: &Members) -> Result<Vec<StrandedStubs>> {
         let mut stranded = Vec::new();
         for &heir in reach(going.clone(), |at| family.children(at)).difference(going) {
             let session_id = family.sessions[heir].id.clone();

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::family::{Family, Members, reach};
-use super::plan::Request;
-use super::{DeletePlan, SessionEntry, StrandedStubs};
+use super::DeletePlan;
+use crate::catalog::{Family, Members, Request, SessionEntry, StrandedStubs, reach};
 use crate::error::Result;
 use crate::message::{Handle, Message};
 use crate::store::ReadOnlyStore;

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 
-use super::family::Family;
-use super::plan::Request;
-use super::{DeletePlan, SessionEntry};
+use super::DeletePlan;
+use crate::catalog::{Family, Request, SessionEntry};
 use crate::disk::folder_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};

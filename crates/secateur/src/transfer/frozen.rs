@@ -170,6 +170,12 @@ impl ReadOnlyStore {
 }
 
 impl crate::Store {
+    /// Finishes what a killed writer of the cold file left undone, such as overwriting a deleted session's text.
+    /// Every write to that file does this first.
+    pub fn tidy_cold_file(&mut self) -> Result<()> {
+        ColdWriter::open(self.path()).map(drop)
+    }
+
     /// Deletes frozen sessions for good, overwriting their text in the cold file. Returns how many rows they had.
     pub(crate) fn delete_frozen(&mut self, session_ids: &[&str]) -> Result<u64> {
         let Some(mut cold) = ColdWriter::open(self.path())? else { return Ok(0) };

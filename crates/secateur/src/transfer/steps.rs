@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::tables::Record;
+use crate::disk::holders::holders;
 use crate::error::Result;
-use crate::maintain::holders;
 use crate::progress::{Progress, step};
 use crate::store::{Store, Tx};
 use crate::work::pace::Pace;

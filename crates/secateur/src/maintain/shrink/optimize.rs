@@ -10,7 +10,7 @@ use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::Store;
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
-use crate::work::rebuild::{Omit, Rebuild};
+use crate::work::rebuild::Rebuild;
 use crate::work::space;
 
 pub(super) const HELD_HINT: &str = "stop that process first, or add --force to go ahead beside it";
@@ -56,9 +56,7 @@ pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dy
     if options.works_in_place(path)? {
         in_place(&mut Store::open(path)?, options, progress)?;
     } else {
-        let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?;
-        let compact_bytes = space::bytes_in_use(rebuild.store())?;
-        rebuild.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))?;
+        Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?.compact()?;
     }
     Ok(OptimizeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, upgraded: false })
 }

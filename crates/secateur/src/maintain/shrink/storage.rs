@@ -48,6 +48,8 @@ pub fn optimize_storage(
         let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?;
         let compact_bytes = (bytes_outside_indexes(rebuild.store())? as f64 * (1.0 + INDEX_SHARE)) as u64;
         rebuild.copy_with_new_indexes(compact_bytes, |draft| mark_current(&draft.conn))?.write_back(|| Ok(()))?;
+    } else {
+        Rebuild::clear_leftovers(path, options.work_dir.as_deref())?;
     }
     Ok(OptimizeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, upgraded })
 }

@@ -12,8 +12,8 @@ use super::cold::{self, ColdWriter, FrozenSession};
 use super::place;
 use super::tables::{MESSAGES, SESSIONS, layout};
 use super::thaw::restore::Restore;
+use crate::disk::holders::{Holder, holders};
 use crate::error::{ErrorKind, Result};
-use crate::maintain::{Holder, OptimizeOptions, holders, optimize};
 use crate::progress::{Progress, step};
 use crate::store::cell::Cell;
 use crate::store::row::TIMESTAMPS;
@@ -53,7 +53,7 @@ pub struct FreezeReport {
     pub bytes_before: u64,
     /// The same, after.
     pub bytes_after: u64,
-    /// Whether the freed pages are still in the store's file, until the next [`optimize`].
+    /// Whether the freed pages are still in the store's file, until the next [`optimize`](crate::maintain::optimize).
     pub online: bool,
     /// The other processes that had the store open.
     pub holders: Vec<Holder>,
@@ -121,15 +121,14 @@ impl Run<'_> {
             return self.remove_by_rewrite(&chains, work_dir);
         }
         self.remove_in_steps(&chains)?;
-        let options = OptimizeOptions { work_dir: work_dir.map(Path::to_owned), ..OptimizeOptions::default() };
-        match optimize(self.path, &options, self.progress) {
+        match Rebuild::lock(self.path, work_dir, "stop it first", self.progress).and_then(Rebuild::compact) {
             Err(error) if matches!(error.kind(), ErrorKind::Held | ErrorKind::DiskFull) => {
                 tracing::warn!(
                     "the sessions are frozen, but the store keeps its size until the next optimize: {error}"
                 );
                 Ok(())
             }
-            optimized => optimized.map(drop),
+            optimized => optimized,
         }
     }
 

@@ -95,6 +95,18 @@ impl<'a> Rebuild<'a> {
         self.build(omit, treatment, compact_bytes, adjust)
     }
 
+    /// Rewrites the store with every row, which drops its free pages and merges its search indexes.
+    pub(crate) fn compact(self) -> Result<()> {
+        let compact_bytes = space::bytes_in_use(&self.store)?;
+        self.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))
+    }
+
+    /// Finishes for a run that was killed after its write-back: removes its work files, and folds in its WAL.
+    pub(crate) fn clear_leftovers(path: &Path, work_dir: Option<&Path>) -> Result<()> {
+        Workshop::clear(path, work_dir)?;
+        Store::open(path).map(drop)
+    }
+
     /// Builds a copy of every row, with new search indexes in the current layout.
     pub(crate) fn copy_with_new_indexes(
         self,
@@ -151,10 +163,10 @@ impl<'a> Rebuild<'a> {
 }
 
 impl CompactCopy<'_> {
-    /// Replaces the store's contents with the copy's, and returns the file's new size.
+    /// Replaces the store's contents with the copy's.
     ///
     /// `last_step` runs once nothing but the write itself can still fail.
-    pub(crate) fn write_back(self, last_step: impl FnOnce() -> Result<()>) -> Result<u64> {
+    pub(crate) fn write_back(self, last_step: impl FnOnce() -> Result<()>) -> Result<()> {
         let Self(mut rebuild) = self;
         let path = rebuild.workshop.store_path().to_owned();
         let draft = rebuild.workshop.read_draft()?;
@@ -163,9 +175,7 @@ impl CompactCopy<'_> {
         require_no_holders(&path, rebuild.held_hint)?;
         last_step()?;
         restore(&draft.conn, &mut rebuild.lock, rebuild.progress).map_err(unchanged_if_interrupted).in_file(&path)?;
-        fold_in_wal(&rebuild.lock).in_file(&path)?;
-        drop((draft, rebuild));
-        space::bytes_on_disk(&path)
+        fold_in_wal(&rebuild.lock).in_file(&path)
     }
 }
 

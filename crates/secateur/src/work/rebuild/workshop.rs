@@ -28,13 +28,16 @@ pub(crate) struct Workshop {
 
 impl Workshop {
     pub(super) fn open(store: &Path, work_dir: Option<&Path>) -> Result<Self> {
-        let store = store.canonicalize().in_file(store)?;
-        // Named for the whole path, as the stores of several profiles may share a work folder.
-        let name = format!("work-{}", blake3::hash(store.as_os_str().as_bytes()));
-        Draft::clear_beside(&folder_of(&store).join(&name));
-        let parent = work_dir.unwrap_or(folder_of(&store));
-        let files = Draft::beside(&parent.canonicalize().in_file(parent)?.join(&name))?;
-        Ok(Self { store, files, crew: Crew::default() })
+        Self::clear(store, work_dir)?;
+        let files = Draft::beside(&name_for(store, work_dir)?)?;
+        Ok(Self { store: store.canonicalize().in_file(store)?, files, crew: Crew::default() })
+    }
+
+    /// Removes what a killed run left, there and beside the store.
+    pub(super) fn clear(store: &Path, work_dir: Option<&Path>) -> Result<()> {
+        [None, work_dir]
+            .into_iter()
+            .try_for_each(|folder| name_for(store, folder).map(|name| Draft::clear_beside(&name)))
     }
 
     pub(super) fn store_path(&self) -> &Path {
@@ -88,6 +91,13 @@ impl Workshop {
         self.crew.enlist(&mut conn)?;
         ReadOnlyStore::on(conn, file)
     }
+}
+
+/// It follows the store's whole path, as the stores of several profiles may share a work folder.
+fn name_for(store: &Path, work_dir: Option<&Path>) -> Result<PathBuf> {
+    let store = store.canonicalize().in_file(store)?;
+    let parent = work_dir.unwrap_or(folder_of(&store));
+    Ok(parent.canonicalize().in_file(parent)?.join(format!("work-{}", blake3::hash(store.as_os_str().as_bytes()))))
 }
 
 /// Makes an unchanging file readable on this connection as `source`.

@@ -1,7 +1,8 @@
 //! `secateur sessions delete` and `prune`.
 
 use anyhow::Result;
-use secateur::catalog::DeletePlan;
+use secateur::ErrorKind;
+use secateur::deletion::DeletePlan;
 use secateur::maintain::holders;
 
 use super::selection::{confirm, note_spared, print_selection};
@@ -52,7 +53,11 @@ pub(crate) struct PruneArgs {
 impl DeleteArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
-        let plan = store.plan_delete(&store.locate(&self.session)?.id)?;
+        let located = store.locate(&self.session);
+        if !self.dry_run && located.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            global.open_to_write()?.tidy_cold_file()?;
+        }
+        let plan = store.plan_delete(&located?.id)?;
         drop(store);
         for pinned in plan.sessions.iter().filter(|session| session.pinned) {
             ui::warn(format_args!("session {} is pinned", pinned.id));
