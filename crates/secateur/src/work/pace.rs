@@ -11,6 +11,11 @@ const BURST: Duration = Duration::from_millis(150);
 /// SQLite's busy handler sleeps for up to 100 ms, so a waiting writer is sure to wake in this gap.
 const GAP: Duration = Duration::from_millis(120);
 
+/// Without a WAL, a reader keeps writers from committing.
+pub(crate) fn reads_block_writers(store: &Store) -> Result<bool> {
+    Ok(store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal")
+}
+
 pub(crate) struct Pace<'a> {
     progress: &'a dyn Progress,
     burst_started: Instant,
@@ -28,9 +33,9 @@ impl<'a> Pace<'a> {
         }
     }
 
-    /// Call between long reads. Without a WAL, a reader keeps writers from committing.
+    /// Call between long reads.
     pub(crate) fn let_writers_commit(&mut self, store: &Store) -> Result<()> {
-        if store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+        if reads_block_writers(store)? {
             self.pause_if_due();
         }
         Ok(())

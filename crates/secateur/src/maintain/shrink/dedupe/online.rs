@@ -15,12 +15,14 @@ use crate::store::rows::RowState;
 use crate::store::schema::quoted;
 use crate::store::{Store, Tx};
 use crate::work::crew::unchanged_if_interrupted;
-use crate::work::pace::Pace;
+use crate::work::pace::{Pace, reads_block_writers};
 use crate::work::soundness::require_sound_pages;
 
 /// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
 const BATCH_BYTES: u64 = 400_000;
 const BATCH_ROWS: u64 = 250;
+/// The check of a table is one long read. Where that blocks Hermes, a larger store is left to the reads of the plan.
+const BLOCKING_CHECK_BYTES: u64 = 256 << 20;
 
 pub(super) fn dedupe(
     planner: &Planner,
@@ -32,8 +34,10 @@ pub(super) fn dedupe(
     store.schema()?.require_no_message_referrers()?;
     let preparation = Preparation { planner, options, undo: Recorder::begin(&store)? };
     let (mut plans, mut pace) = (Vec::new(), Pace::new(progress));
-    progress.stage("Checking the pages", None);
-    require_sound_pages(&store, || pace.let_writers_commit(&store)).in_file(path)?;
+    if !reads_block_writers(&store)? || store.size_bytes()? <= BLOCKING_CHECK_BYTES {
+        progress.stage("Checking the pages", None);
+        require_sound_pages(&store, || pace.let_writers_commit(&store)).in_file(path)?;
+    }
     let (sessions, rows) = sessions_by_size(&store).in_file(path)?;
     progress.stage("Finding and proving the copies", Some(2 * rows));
     for session in &sessions {
