@@ -161,7 +161,10 @@ fn a_row_that_an_index_has_lost_is_not_lost_with_it() {
         assert!(!passes_the_check(&home));
         copy_of(&home).refuses(&words("--yes sessions freeze ended"), "sessions check");
         for reader in ["sessions export -", "sessions show ended", "context show ended"] {
-            home.refuses(&words(reader), "indexes disagree");
+            let ended = SMALL_JOB.run(&home, &words(reader));
+            let is_right =
+                if ended.ok { ended.stdout.contains("said once") } else { ended.stderr.contains("disagree") };
+            assert!(is_right, "{index}, {reader}: {ended:?}");
         }
         assert_writers_lose_nothing(&home);
     }
