@@ -138,7 +138,7 @@ fn live_copies_are_reported_and_go_only_on_request_with_the_counters_corrected()
 }
 
 #[test]
-fn a_live_call_stays_if_its_result_is_no_copy() {
+fn a_transcript_that_was_appended_again_with_changes_stays_whole() {
     let home = Home::new();
     let turn = |body: &str| {
         let messages = [
@@ -151,7 +151,7 @@ fn a_live_call_stays_if_its_result_is_no_copy() {
     };
     home.add_session("s", &[turn("the body"), turn("[a stub]")].concat());
     dedupe(&home, &["--live-copies"]);
-    assert_eq!(ids(&home), "1 2 3 4 7 8");
+    assert_eq!(ids(&home), "1 2 3 4 5 6 7 8");
 }
 
 #[test]
@@ -162,9 +162,29 @@ fn what_was_really_sent_twice_stays_under_every_flag() {
         write_rows(&home, flags, &[(1.0, "user", "continue"), (1.001, "user", "continue"), (1.9, "user", "continue")]);
         write_rows(&home, flags, &[nudge(10.0), nudge(10.02), nudge(10.04), nudge(20.0)].concat());
         write_rows(&home, flags, &[exchange(100.0, 5.0), exchange(200.0, 5.0)].concat());
+        write_rows(&home, flags, &[&[(250.0, "user", "[CONTEXT COMPACTION] so far")][..], &nudge(260.0)].concat());
         write_rows(&home, LIVE, &[(300.0, "user", "again"), (300.0, "user", "again")]);
         assert_eq!(dedupe(&home, EVERY_FLAG)["rows_removed"], 0);
     }
+}
+
+#[test]
+fn an_exchange_that_is_there_only_twice_and_was_quick_both_times_stays() {
+    let home = Home::new();
+    write_rows(&home, ARCHIVED, &[exchange(1.0, 0.001), exchange(3600.0, 0.001)].concat());
+    write_rows(&home, LIVE, &[(4000.0, "user", "next")]);
+    assert_eq!(dedupe(&home, EVERY_FLAG)["rows_removed"], 0);
+}
+
+#[test]
+fn a_recurring_summary_and_a_kept_uid_are_evidence_at_any_pace() {
+    let home = Home::new();
+    write_rows(&home, ARCHIVED, &[1.0, 50.0, 99.0].map(|time| (time, "user", "[CONTEXT COMPACTION] so far")));
+    write_rows(&home, ARCHIVED, &[100.0, 200.0, 300.0].map(|time| (time, "user", "continue")));
+    write_rows(&home, LIVE, &[(400.0, "user", "next")]);
+    home.sql().execute("UPDATE messages SET message_uid = 'same' WHERE id IN (4, 6)", []).unwrap();
+    dedupe(&home, &["--restamped"]);
+    assert_eq!(ids(&home), "1 4 5 7");
 }
 
 #[test]

@@ -97,6 +97,15 @@ fn rows_whose_text_is_gone_are_named_and_the_others_return() {
 }
 
 #[test]
+fn rows_do_not_return_ahead_of_a_transcript_that_was_written_anew() {
+    let home = bloated();
+    let report = dedupe(&home, &[]);
+    copy_transcript(&home, "s", |messages| messages);
+    home.sql().execute("DELETE FROM messages WHERE NOT active", []).unwrap();
+    assert_eq!(home.refuses(&["sessions", "undo", undo_file(&report)], "93 rows").stdout, "Restored 0 rows.\n");
+}
+
+#[test]
 fn a_cut_or_flipped_file_restores_nothing_or_everything() {
     let home = bloated();
     let whole = messages_table(&home);

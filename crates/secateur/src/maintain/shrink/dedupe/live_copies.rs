@@ -6,24 +6,23 @@ use super::scan::History;
 use super::text::Role;
 use crate::store::rows::RowState;
 
-/// Each live copy, with the live row that it repeats. Both are positions.
-pub(super) fn find(history: &History) -> Vec<(usize, usize)> {
-    let live: Vec<usize> = (0..history.rows.len()).filter(|&at| history.rows[at].state == RowState::Live).collect();
-    let mut first_rows = HashMap::new();
-    let mut first_of = |at: usize| {
-        let text = history.text_of(at);
-        text.timestamp.map_or(at, |time| *first_rows.entry((text.likeness, time.to_bits())).or_insert(at))
-    };
-    let rows: Vec<(usize, usize)> = live.iter().map(|&at| (at, first_of(at))).collect();
+/// A live row, and the first live row with its text and timestamp. Both are positions.
+type Pair = (usize, usize);
 
-    // A message that repeats alone may have been sent twice under a coarse clock. Two in a row are a transcript.
-    let is_run = |pair: &&[(usize, usize)]| pair.iter().all(|(at, first)| at != first) && pair[0].1 < pair[1].1;
-    let reappended: HashSet<usize> = rows.windows(2).filter(is_run).flatten().map(|&(_, first)| first).collect();
+/// Each live copy, with the live row that it repeats.
+pub(super) fn find(history: &History) -> Vec<Pair> {
+    let mut first_rows = HashMap::new();
+    let with_first = |at: usize| {
+        let text = history.text_of(at);
+        (at, text.timestamp.map_or(at, |time| *first_rows.entry((text.likeness, time.to_bits())).or_insert(at)))
+    };
+    let live = (0..history.rows.len()).filter(|&at| history.rows[at].state == RowState::Live);
+    let rows: Vec<Pair> = live.map(with_first).collect();
+    let removable = removable(history, &rows);
 
     let (mut copies, mut last_kept) = (Vec::new(), None);
     for turn in rows.chunk_by(|_, &(at, _)| history.text_of(at).role == Role::Tool) {
-        let repeated = turn.iter().take_while(|(at, first)| at != first && reappended.contains(first)).count();
-        let (repeats, fresh) = turn.split_at(repeated);
+        let (repeats, fresh) = turn.split_at(turn.iter().take_while(|(at, _)| removable.contains(at)).count());
         // A call goes only with its results, unless those would then follow the first copy of the call.
         if fresh.is_empty() || repeats.last().map(|&(_, first)| first) == last_kept {
             copies.extend(repeats);
@@ -31,4 +30,36 @@ pub(super) fn find(history: &History) -> Vec<(usize, usize)> {
         last_kept = fresh.last().map(|&(at, _)| at).or(last_kept);
     }
     copies
+}
+
+fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
+    let is_copy = |(at, first): Pair| at != first;
+    let repeated: HashSet<usize> = rows.iter().filter(|&&row| is_copy(row)).map(|&(_, first)| first).collect();
+    let originals: Vec<usize> = rows.iter().filter(|&&row| !is_copy(row)).map(|&(at, _)| at).collect();
+    let neighbour = |first: usize, step: isize| {
+        originals.get(originals.binary_search(&first).ok()?.checked_add_signed(step)?).copied()
+    };
+    // A message that repeats alone may have been sent twice under a coarse clock. Two in a row are a transcript.
+    let is_of_a_transcript =
+        |first: usize| [-1, 1].iter().filter_map(|&step| neighbour(first, step)).any(|next| repeated.contains(&next));
+    // A copy that was changed stays, and would be a stray without the copies around it.
+    let is_changed = |other: Option<&Pair>, expected: Option<usize>| {
+        other.zip(expected).is_some_and(|(&other, expected)| {
+            !is_copy(other)
+                && other.0 > expected
+                && history.text_of(other.0).message == history.text_of(expected).message
+        })
+    };
+
+    let (mut removable, mut start) = (HashSet::new(), 0);
+    for run in rows.chunk_by(|&one, &other| is_copy(one) == is_copy(other)) {
+        let (before, after) = (rows[..start].last(), rows.get(start + run.len()));
+        let borders_a_change =
+            is_changed(before, neighbour(run[0].1, -1)) || is_changed(after, neighbour(run[run.len() - 1].1, 1));
+        if is_copy(run[0]) && !borders_a_change {
+            removable.extend(run.iter().filter(|&&(_, first)| is_of_a_transcript(first)).map(|&(at, _)| at));
+        }
+        start += run.len();
+    }
+    removable
 }

@@ -3,6 +3,7 @@
 //! Each session is planned, the plan is proved, and its rows are recorded in the undo file. Only then is anything
 //! written: the whole store at once, or row by row beside a running Hermes.
 
+mod evidence;
 mod live_copies;
 mod online;
 mod plan;

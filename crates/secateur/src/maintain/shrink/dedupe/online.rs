@@ -8,6 +8,7 @@ use super::rule::Claim;
 use super::session::{Removal, SessionPlan};
 use super::text::PLACEMENT;
 use super::{DedupeOptions, DedupeReport, Planner, Preparation};
+use crate::disk::folder_of;
 use crate::error::{ErrorKind, InFile, Result};
 use crate::maintain::shrink::undo::Recorder;
 use crate::progress::Progress;
@@ -17,6 +18,7 @@ use crate::store::{Store, Tx};
 use crate::work::crew::unchanged_if_interrupted;
 use crate::work::pace::{Pace, reads_block_writers};
 use crate::work::soundness::require_sound_pages;
+use crate::work::space;
 
 /// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
 const BATCH_BYTES: u64 = 400_000;
@@ -50,6 +52,7 @@ pub(super) fn dedupe(
     if plans.is_empty() {
         return Ok(report);
     }
+    space::require_room(folder_of(path), report.plan.space_needed)?;
     store.settle_trigram()?;
     store.write(|tx| preparation.undo.mark_store(&tx.conn))?;
     let undo_file = preparation.undo.publish()?;
@@ -77,11 +80,12 @@ pub(super) fn dedupe(
     Ok(DedupeReport { undo_file: (report.rows_removed > 0).then_some(undo_file), ..report })
 }
 
-/// Oldest first, so that the row that is displayed goes last; and all rows of a restamped message together.
+/// Oldest first, so that the row that is displayed goes last; and the rows of a unit together.
 fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
     let mut last_ids = HashMap::new();
-    last_ids.extend(plan.removals.iter().filter(|row| row.claim == Claim::Restamped).map(|row| (row.message, row.id)));
-    let turn_of = |row: &Removal| last_ids.get(&row.message).copied().unwrap_or(row.id);
+    last_ids.extend(plan.removals.iter().filter(|row| row.claim != Claim::None).map(|row| (row.unit, row.id)));
+    let turn_of =
+        |row: &Removal| last_ids.get(&row.unit).copied().filter(|_| row.claim != Claim::None).unwrap_or(row.id);
     let mut removals = plan.removals.clone();
     removals.sort_by_key(turn_of);
     let bytes_per_row = plan.copies.removed.bytes / plan.copies.removed.rows.max(1);
@@ -92,6 +96,13 @@ fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
             Some(batch) => batch.extend(rows),
             None => batches.push(rows.to_vec()),
         }
+    }
+    // One live copy that is left alone would no longer look like part of a transcript.
+    if let [.., previous, last] = batches.as_mut_slice()
+        && last.len() == 1
+    {
+        previous.append(last);
+        batches.pop();
     }
     batches
 }

@@ -70,7 +70,8 @@ pub(in crate::maintain::shrink) struct Removal {
     pub(in crate::maintain::shrink) survivor: i64,
     pub(super) state: RowState,
     pub(super) claim: Claim,
-    pub(super) message: Key,
+    /// Equal for the rows of a bolder class that must go together: those of one message, or a call and its results.
+    pub(super) unit: Key,
 }
 
 #[derive(Debug)]
@@ -155,20 +156,18 @@ impl Verdict {
             }
         }
         let first_copies: HashMap<usize, usize> = live_copies.iter().copied().collect();
+        let mut unit = 0;
         let removal = |at: usize| {
             let (row, text, claim) = (&history.rows[at], history.text_of(at), self.claims[at]);
+            if claim != Claim::None && (claim, text.role) != (Claim::LiveCopy, Role::Tool) {
+                unit = if claim == Claim::LiveCopy { at as Key } else { text.message };
+            }
             let survivor = match claim {
                 Claim::None => by_text.get(&row.text),
                 Claim::Restamped => by_wording.get(&text.wording),
                 Claim::LiveCopy => first_copies.get(&at),
             };
-            Some(Removal {
-                id: row.id,
-                survivor: history.rows[*survivor?].id,
-                state: row.state,
-                claim,
-                message: text.message,
-            })
+            Some(Removal { id: row.id, survivor: history.rows[*survivor?].id, state: row.state, claim, unit })
         };
         (0..history.rows.len()).filter(|&at| !self.kept[at]).filter_map(removal).collect()
     }

@@ -30,7 +30,7 @@ fn assert_stopped(rows: &[(&str, u32, &str, &str)], extra: &str, wrongly_removed
         let mut plan = SessionPlan::read(store, session, options, progress)?;
         assert!(plan.removals.iter().all(|removal| removal.id != wrongly_removed));
         let (state, claim) = (RowState::Archived, Claim::None);
-        plan.removals.push(Removal { id: wrongly_removed, survivor: 1, state, claim, message: 0 });
+        plan.removals.push(Removal { id: wrongly_removed, survivor: 1, state, claim, unit: 0 });
         Ok(plan)
     };
     for online in [false, true] {

@@ -215,6 +215,11 @@ impl<'a> Restorer<'a> {
     }
 
     fn search(&mut self, tx: &Tx<'_>, session: &Cell, group: &Group) -> Result<Option<i64>> {
+        // In a session that was written anew, the old ids would come back ahead of the rows that replaced them.
+        let mut older = tx.conn.prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1 AND id <= ?2")?;
+        if !older.exists((session, group.survivor))? {
+            return Ok(None);
+        }
         if self.searched.0 != *session {
             self.searched = (session.clone(), HashMap::new());
         }
