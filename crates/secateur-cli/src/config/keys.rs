@@ -119,7 +119,8 @@ impl Key {
         let Self { name, default, .. } = self;
         let wanted = match self.kind {
             Kind::Count | Kind::StrictCount => {
-                format!("a whole number, such as {}", value.as_str().and_then(spelled_out).unwrap_or(8000))
+                let meant = value.as_str().and_then(spelled_out).map(|number| number.to_string());
+                format!("a whole number, such as {}", meant.unwrap_or_else(|| default.to_string()))
             }
             Kind::Share => "a share of the window, such as 0.5".into(),
             Kind::Switch | Kind::Truthy => "true or false, without quotes".into(),

@@ -32,6 +32,7 @@ impl Bar {
 /// A second signal, or one that no work is listening for, ends the process. Every write survives that.
 fn on_signal() {
     if STOP_REQUESTED.swap(true, Ordering::Relaxed) || BARS_ALIVE.load(Ordering::Relaxed) == 0 {
+        super::error("interrupted");
         std::process::exit(1);
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
         Ok(_) => return Err(not_a_store("it is not a regular file")),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             return Err(Error::new(ErrorKind::NotFound, "there is no such store")
-                .with_hint("check the path, or the profile if you named one"));
+                .with_hint("check the path; --db FILE, --profile NAME or HERMES_HOME names another store"));
         }
         Err(error) => return Err(error.into()),
     }

@@ -79,7 +79,9 @@ impl Command {
         let mut config = Config::load(global)?;
         let status = match self {
             Self::Enable(args) => args.enable(&mut config)?,
-            Self::Disable => disable(&mut config)?,
+            Self::Disable => {
+                return global.ui().print(&disable(&mut config)?, |out| writeln!(out, "The plugin is disabled."));
+            }
             Self::Status(flag) => Status::of(&config, Some(&Probe::run(flag.python, config.path())?)),
         };
         global.ui().print(&status, |out| status.write(out))

@@ -61,6 +61,6 @@ impl UnarchiveArgs {
             .collect::<Result<Vec<_>, _>>()?;
         store.set_archived(&ids, false)?;
         let count = text::counted(ids.len() as u64, "session");
-        global.ui().print(&json!({"sessions": ids}), |out| writeln!(out, "Unarchived {count}."))
+        global.ui().print(&json!({"sessions": ids}), |out| writeln!(out, "Not archived any more: {count}."))
     }
 }
