@@ -1,7 +1,9 @@
 //! Telling a message that a compaction wrote again from one that was sent again. Equal text alone is no evidence.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
 
 use super::scan::History;
 use super::text::Key;
@@ -13,7 +15,7 @@ const MAX_STEP: usize = 2;
 
 /// The messages that the evidence points to, oldest first.
 pub(super) fn suspects(history: &History) -> Vec<Key> {
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let is_new = (0..history.rows.len()).map(|at| seen.insert(history.text_of(at).message)).collect();
     let evidence = Evidence { history, is_new };
     let rows: BTreeSet<usize> =
@@ -60,7 +62,7 @@ impl Evidence<'_> {
 
     /// A message that is sent again gets a uid of its own.
     fn by_uid(&self) -> Vec<usize> {
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let is_known =
             |&at: &usize| self.history.rows[at].uid.is_some_and(|uid| !seen.insert((uid, self.likeness(at))));
         (0..self.is_new.len()).filter(is_known).filter(|&at| self.is_new[at]).collect()
@@ -68,7 +70,7 @@ impl Evidence<'_> {
 
     /// Nobody sends a summary. One that recurs is evidence at any pace: with its sequel, or alone from three times on.
     fn by_summary(&self) -> Vec<usize> {
-        let mut places: HashMap<Key, Vec<usize>> = HashMap::new();
+        let mut places: HashMap<Key, Vec<usize>> = HashMap::default();
         for at in (0..self.is_new.len()).filter(|&at| self.is_new[at] && self.history.text_of(at).is_summary) {
             places.entry(self.likeness(at)).or_default().push(at);
         }
@@ -86,7 +88,7 @@ impl Evidence<'_> {
     /// A run counts if it stands at a summary, took time when it first happened, or is long and there three times.
     fn by_burst(&self) -> Vec<usize> {
         let runs: Vec<_> = self.runs().into_iter().map(|run| (self.different(run.rows.clone()), run)).collect();
-        let mut long_repeats: HashMap<usize, usize> = HashMap::new();
+        let mut long_repeats: HashMap<usize, usize> = HashMap::default();
         runs.iter()
             .filter(|(different, _)| *different >= 4)
             .for_each(|(_, run)| *long_repeats.entry(run.original).or_default() += 1);
@@ -103,7 +105,7 @@ impl Evidence<'_> {
         let continues_burst = |at: usize| self.is_new[at] && self.is_new[at - 1] && self.is_quick(at - 1, at);
         let (mut runs, mut originals) = (Vec::new(), Vec::from_iter(0..count));
         // Where each pair of neighbouring texts last began, among the first `noted` rows.
-        let (mut latest_pairs, mut noted) = (HashMap::new(), 1);
+        let (mut latest_pairs, mut noted) = (HashMap::default(), 1);
         // The last row that is a summary or was written again behind one, and what a run needs next to it.
         let (mut at, mut burst_end, mut boundary) = (0, 0, None);
         while at + 1 < count {

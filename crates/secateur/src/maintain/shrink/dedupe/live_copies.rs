@@ -1,6 +1,6 @@
 //! Finding a transcript that was appended again, with its old timestamps, as live rows.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::scan::History;
 use super::text::Role;
@@ -11,7 +11,7 @@ type Pair = (usize, usize);
 
 /// Each live copy, with the live row that it repeats.
 pub(super) fn find(history: &History) -> Vec<Pair> {
-    let mut first_rows = HashMap::new();
+    let mut first_rows = HashMap::default();
     let with_first = |at: usize| {
         let text = history.text_of(at);
         (at, text.timestamp.map_or(at, |time| *first_rows.entry((text.likeness, time.to_bits())).or_insert(at)))
@@ -51,7 +51,7 @@ fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
         })
     };
 
-    let (mut removable, mut start) = (HashSet::new(), 0);
+    let (mut removable, mut start) = (HashSet::default(), 0);
     for run in rows.chunk_by(|&one, &other| is_copy(one) == is_copy(other)) {
         let (before, after) = (rows[..start].last(), rows.get(start + run.len()));
         let borders_a_change =

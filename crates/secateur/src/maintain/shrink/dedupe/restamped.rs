@@ -1,6 +1,6 @@
 //! Choosing, of the messages that were written again with fresh timestamps, those that can go without a trace.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::evidence::suspects;
 use super::rule::displayed;
@@ -44,7 +44,7 @@ impl<'a> Elsewhere<'a> {
             let rows = (0..history.rows.len()).filter(|&at| history.rows[at].state != hidden);
             displayed(history, rows, |at| history.text_of(at).display).into_values().collect()
         });
-        Self { history, shown, earliest: HashMap::new() }
+        Self { history, shown, earliest: HashMap::default() }
     }
 
     /// A row is stored, and may be searchable, displayed now and displayed after a rewind.

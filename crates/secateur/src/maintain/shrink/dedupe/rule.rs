@@ -1,6 +1,6 @@
 //! Which of a session's rows must stay, so that Hermes replays, displays and restores what it did before.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::scan::{Entry, History};
 use super::text::{Key, Role, Todo, key_of};
@@ -33,7 +33,7 @@ pub(super) fn displayed(
     among: impl Iterator<Item = usize>,
     group: impl Fn(usize) -> Option<Key>,
 ) -> HashMap<Key, usize> {
-    let mut shown = HashMap::new();
+    let mut shown = HashMap::default();
     for (key, at) in among.filter(|&at| history.rows[at].is_visible()).filter_map(|at| Some((group(at)?, at))) {
         let rank = |at: usize| (history.rows[at].state == RowState::Live, at);
         shown.entry(key).and_modify(|best| *best = std::cmp::max_by_key(*best, at, |&at| rank(at))).or_insert(at);
@@ -154,7 +154,7 @@ impl<'a> Rule<'a> {
     /// One row without a slot makes Hermes work all slots out anew. Would it trust wrong ones once such rows are gone?
     fn slots_would_mislead(&self) -> bool {
         let survivors = || self.unclaimed().filter(|&(at, row)| self.kept[at] && row.is_visible());
-        let mut first_ids = HashMap::new();
+        let mut first_ids = HashMap::default();
         let mut is_wrong = |(at, row): (usize, &Entry)| {
             self.history
                 .text_of(at)

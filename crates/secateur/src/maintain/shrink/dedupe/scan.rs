@@ -1,8 +1,8 @@
 //! Reading a session into what the rule needs: which rows are copies of one another, and a few facts about each.
 
-use std::collections::HashMap;
 use std::hash::BuildHasher;
 
+use foldhash::HashMap;
 use rusqlite::types::ValueRef;
 
 use super::text::{Key, LEADING, PLACEMENT, TIMESTAMP, Text, key_of, spell_from, strings_in};

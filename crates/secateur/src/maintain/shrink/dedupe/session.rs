@@ -1,8 +1,8 @@
 //! The plan for one session: the rows that go, and for each a row that stays and says the same.
 
-use std::collections::HashMap;
 use std::ops::AddAssign;
 
+use foldhash::HashMap;
 use serde::Serialize;
 
 use super::rule::{self, Claim};
@@ -148,7 +148,7 @@ impl Verdict {
 
     fn removals(&self, history: &History, live_copies: &[(usize, usize)]) -> Vec<Removal> {
         // An archived survivor is best, since nothing edits it.
-        let (mut by_text, mut by_wording) = (HashMap::new(), HashMap::new());
+        let (mut by_text, mut by_wording) = (HashMap::default(), HashMap::default());
         for state in [RowState::Archived, RowState::Live, RowState::Withdrawn] {
             for (at, row) in history.rows.iter().enumerate().filter(|&(at, row)| self.kept[at] && row.state == state) {
                 by_text.entry(row.text).or_insert(at);

@@ -3,7 +3,9 @@
 
 mod reading;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 
 use super::DedupeOptions;
 use crate::error::{Error, ErrorKind, Result};
@@ -49,7 +51,7 @@ pub(super) fn prove(
 }
 
 fn live_copies_follow_their_originals(rows: &[Row], removed: &HashSet<i64>) -> bool {
-    let mut replayed = HashSet::new();
+    let mut replayed = HashSet::default();
     rows.iter().filter(|row| row.live).all(|row| {
         let is_first = replayed.insert((row.said.loosely, row.when));
         !(is_first && removed.contains(&row.id))
@@ -102,7 +104,7 @@ impl Comparison<'_> {
 
 /// What is shown, top to bottom: each message's wording and time.
 fn page(rows: &[&Row], counts: fn(&Row) -> bool, paged: bool) -> Vec<(Digest, When)> {
-    let (mut places, mut lines) = (HashMap::new(), BTreeMap::<i64, &Row>::new());
+    let (mut places, mut lines) = (HashMap::default(), BTreeMap::<i64, &Row>::new());
     for &row in rows.iter().filter(|row| counts(row)) {
         let Some(identity) = row.said.identity else { continue };
         let first_id = *places.entry((identity, row.when)).or_insert(row.id);

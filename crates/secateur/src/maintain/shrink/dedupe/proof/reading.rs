@@ -1,8 +1,8 @@
 //! The proof's own reading of a session's rows.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use rusqlite::types::ValueRef;
 use serde_json::Value;
 
@@ -62,7 +62,7 @@ pub(super) fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progres
         quoted_list(&rest),
     ))?;
     let absorbed = select.column_index("absorbed_message_uids").ok();
-    let (width, mut rows, mut sayings) = (select.column_count(), Vec::new(), HashMap::<_, Rc<Said>>::new());
+    let (width, mut rows, mut sayings) = (select.column_count(), Vec::new(), HashMap::<_, Rc<Said>>::default());
     let mut results = select.query([session])?;
     while let Some(result) = results.next()? {
         let value = |at: usize| result.get_ref(at).unwrap_or(ValueRef::Null);
