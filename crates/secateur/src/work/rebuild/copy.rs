@@ -15,6 +15,9 @@ use crate::store::schema::{columns_of, quoted, quoted_list};
 use crate::store::trigram::{self, AtNul};
 use crate::store::{ReadOnlyStore, detach_cjk_index, index_state, indexes, warn_cjk_detached};
 
+/// The condition on a row of `messages`. Needs [`define_filters`].
+pub(super) const KEPT_MESSAGE: &str = "keeps_message(id) AND keeps_session(session_id)";
+
 /// A row of `sqlite_schema`.
 #[derive(Debug, Clone)]
 pub(super) struct Object {
@@ -173,14 +176,13 @@ pub(super) fn column_list(conn: &Connection, table: &str) -> Result<String> {
 /// Selects the rows that the copy keeps, in the table's own order. Needs [`define_filters`].
 pub(super) fn select_kept(table: &str, columns: &str, database: &str) -> String {
     let condition = match table {
-        "messages" => "keeps_message(id) AND keeps_session(session_id)",
-        "sessions" => "keeps_session(id)",
+        "messages" => KEPT_MESSAGE.to_owned(),
+        "sessions" => "keeps_session(id)".to_owned(),
         _ if search_indexes::holds_inline_text(table) => {
-            "id IN (SELECT id FROM messages WHERE keeps_message(id) AND keeps_session(session_id))"
+            format!("id IN (SELECT id FROM {database}.messages WHERE {KEPT_MESSAGE})")
         }
-        _ => "true",
+        _ => "true".to_owned(),
     };
-    let condition = condition.replace("FROM messages", &format!("FROM {database}.messages"));
     format!("SELECT {columns} FROM {database}.{} NOT INDEXED WHERE {condition}", quoted(table))
 }
 

@@ -8,8 +8,8 @@ mod search_indexes;
 mod verify;
 mod workshop;
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,9 +36,9 @@ const PAGES_PER_STEP: i32 = 2048;
 #[derive(Debug, Default)]
 pub(crate) struct Omit {
     /// Ids of rows of `messages`.
-    pub(crate) messages: HashSet<i64>,
+    pub(crate) messages: BTreeSet<i64>,
     /// Sessions, as the bytes of their ids. Their rows of `messages` and `sessions` go; other tables are the caller's.
-    pub(crate) sessions: HashSet<Vec<u8>>,
+    pub(crate) sessions: BTreeSet<Vec<u8>>,
 }
 
 /// A store under an exclusive lock. Dropping it releases the lock and removes the work files.
@@ -133,31 +133,41 @@ impl<'a> Rebuild<'a> {
         space::require_room_to_rewrite(workshop.store_path(), workshop.folder(), compact_bytes)?;
         let rows: u64 = self.store.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
 
-        progress.stage("Copying the rows", Some(rows));
-        let copy: Job<'_> = Box::new(|| copy::tables(workshop, blueprint, omit));
-        workshop.run(progress, vec![copy, Box::new(|| require_sound_pages(&workshop.read_store()?, || Ok(())))])?;
+        let refilled = blueprint.indexes.iter().filter(|index| index.is_refilled());
 
-        let kept = rows.saturating_sub(omit.messages.len() as u64);
-        let refills = blueprint.indexes.iter().filter(|index| index.is_refilled()).count() as u64;
-        progress.stage("Building the search indexes", (refills > 0).then_some(kept * refills));
-        let mut jobs: Vec<Job<'_>> = Vec::new();
-        jobs.extend(
-            blueprint.indexes.iter().map(|index| Box::new(|| index.build(workshop, blueprint.at_nul)) as Job<'_>),
-        );
-        jobs.push(Box::new(|| verify::rows(workshop, blueprint, omit)));
-        workshop.run(progress, jobs)?;
+        let passes = 1 + refilled.clone().count() as u64;
+        progress.stage("Copying the rows and indexing them", Some(rows * passes));
+        let copying: [Job<'_>; 2] = [
+            Box::new(|| copy::tables(workshop, blueprint, omit)),
+            Box::new(|| require_sound_pages(&workshop.read_store()?, || Ok(()))),
+        ];
+        let indexing = |source: PathBuf| {
+            blueprint.indexes.iter().map(move |index| {
+                let source = source.clone();
+                Box::new(move || index.build(workshop, &source, omit, blueprint.at_nul)) as Job<'_>
+            })
+        };
+        if treatment == Treatment::Replace {
+            // Only the draft has the definitions of the new layout.
+            workshop.run(progress, copying.into())?;
+            workshop.run(progress, indexing(workshop.draft_path()).collect())?;
+        } else {
+            workshop.run(progress, indexing(workshop.store_path().into()).chain(copying).collect())?;
+        }
 
         progress.stage("Assembling the copy", None);
-        workshop
-            .run(progress, vec![Box::new(|| blueprint.indexes.iter().try_for_each(|index| index.install(workshop)))])?;
+        let install: Job<'_> = Box::new(|| {
+            let mut adjustable = blueprint.copied_tables().filter(|&table| table != "messages");
+            adjustable.try_for_each(|table| verify::rows(workshop, table, omit))?;
+            blueprint.indexes.iter().try_for_each(|index| index.install(workshop))
+        });
+        workshop.run(progress, vec![install])?;
         copy::finish(workshop, blueprint, adjust)?;
 
-        progress.stage("Checking the search indexes", None);
-        let refilled = blueprint.indexes.iter().filter(|index| index.is_refilled());
-        workshop.run(
-            progress,
-            refilled.map(|index| Box::new(|| index.check(workshop, blueprint.at_nul)) as Job<'_>).collect(),
-        )?;
+        progress.stage("Checking the copy", None);
+        let mut checks: Vec<Job<'_>> = vec![Box::new(|| verify::rows(workshop, "messages", omit))];
+        checks.extend(refilled.map(|index| Box::new(|| index.check(workshop, blueprint.at_nul)) as Job<'_>));
+        workshop.run(progress, checks)?;
         Ok(CompactCopy(self))
     }
 }

@@ -1,14 +1,15 @@
 //! The draft's search indexes. Each is built in a file of its own, so that both can be built at once.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rusqlite::Connection;
-use rusqlite::functions::FunctionFlags;
 
+use super::Omit;
+use super::copy::{KEPT_MESSAGE, define_filters};
 use super::verify::copy_differs;
 use super::workshop::{Workshop, attach_source};
 use crate::error::{Error, ErrorKind, Result};
-use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::index_state::{CUT_FROM_KEY, content_table, strict_check};
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
@@ -72,20 +73,20 @@ impl SearchIndex {
         workshop.folder().join(self.name)
     }
 
-    /// Builds the index in its own file, as one segment, from a draft that is otherwise complete.
-    pub(super) fn build(&self, workshop: &Workshop, at_nul: AtNul) -> Result<()> {
-        let (name, draft) = (self.name, workshop.read_draft()?);
-        let definition = draft.schema()?.tables.get(name).cloned().unwrap_or_default();
-        let columns = columns_of(&draft.conn, name)?;
+    /// Builds the index in its own file, as one segment, from the definition and the kept rows in `source`.
+    pub(super) fn build(&self, workshop: &Workshop, source: &Path, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
+        let (name, original) = (self.name, workshop.read(source)?);
+        let definition = original.schema()?.tables.get(name).cloned().unwrap_or_default();
+        let columns = columns_of(&original.conn, name)?;
         let side = workshop.write(&self.file(workshop))?;
         side.use_trigram(at_nul);
         let conn = &side.conn;
         conn.pragma_update(
             None,
             "encoding",
-            draft.conn.pragma_query_value(None, "encoding", |row| row.get::<_, String>(0))?,
+            original.conn.pragma_query_value(None, "encoding", |row| row.get::<_, String>(0))?,
         )?;
-        let (source, values) = match definition.split(['(', ',', ')']).find_map(content_table) {
+        let (texts, values) = match definition.split(['(', ',', ')']).find_map(content_table) {
             Some(table) => {
                 conn.execute_batch(&definition)?;
                 (table.to_owned(), quoted_list(&columns))
@@ -95,20 +96,20 @@ impl SearchIndex {
                 (format!("{name}_content"), quoted_list((0..columns.len()).map(|at| format!("c{at}"))))
             }
         };
+        attach_source(conn, source)?;
         if self.is_refilled {
-            attach_source(conn, &workshop.draft_path())?;
-            count_steps(conn, workshop)?;
-            // FTS5 starts a new segment whenever the ids stop rising, so `messages` leads the join.
+            define_filters(conn, omit, Some(workshop))?;
+            let kept = format!("SELECT id FROM source.messages WHERE {KEPT_MESSAGE}");
+            // FTS5 starts a new segment whenever the ids stop rising, so their sorted list leads the join.
             conn.execute_batch(&format!(
                 "INSERT INTO {name} ({name}, rank) VALUES ('automerge', 0), ('hashsize', {BUFFER_BYTES});
                  INSERT INTO {name} (rowid, {}) SELECT message.row, {values}
-                 FROM (SELECT id AS row FROM source.messages NOT INDEXED WHERE counted(id)) AS message
+                 FROM (SELECT id AS row FROM source.messages NOT INDEXED WHERE id IN ({kept})) AS message
                  CROSS JOIN source.{} AS text ON text.id = message.row",
                 quoted_list(&columns),
-                quoted(&source),
+                quoted(&texts),
             ))?;
         } else {
-            attach_source(conn, workshop.store_path())?;
             self.copy_built_tables(conn)?;
         }
         drop(side);
@@ -142,13 +143,4 @@ impl SearchIndex {
             false => Err(copy_differs(&format!("the index {} does not match its text", self.name))),
         }
     }
-}
-
-fn count_steps(conn: &Connection, workshop: &Workshop) -> Result<()> {
-    let crew = workshop.crew().clone();
-    let counted = move |_: &mut rusqlite::functions::Context<'_>| {
-        crew.advance(1);
-        Ok(true)
-    };
-    Ok(conn.create_scalar_function("counted", 1, FunctionFlags::SQLITE_UTF8, counted)?)
 }

@@ -67,11 +67,15 @@ impl Workshop {
     }
 
     pub(crate) fn read_store(&self) -> Result<ReadOnlyStore> {
-        self.connect(&self.store, UNCHANGING)
+        self.read(&self.store)
     }
 
     pub(super) fn read_draft(&self) -> Result<ReadOnlyStore> {
-        self.connect(&self.draft_path(), UNCHANGING)
+        self.read(&self.draft_path())
+    }
+
+    pub(super) fn read(&self, file: &Path) -> Result<ReadOnlyStore> {
+        self.connect(file, UNCHANGING)
     }
 
     /// For statements that count as writes but change nothing, so that several can run at once.
