@@ -188,13 +188,13 @@ pub(super) fn select_kept(table: &str, columns: &str, database: &str) -> String 
 
 /// With a workshop, each row of `messages` that is looked at counts as a step of its crew.
 pub(super) fn define_filters(conn: &Connection, omit: &Arc<Omit>, counted_by: Option<&Workshop>) -> Result<()> {
-    let (messages, sessions, crew) = (omit.clone(), omit.clone(), counted_by.map(|workshop| workshop.crew().clone()));
+    let (by_id, by_session, crew) = (omit.clone(), omit.clone(), counted_by.map(|workshop| workshop.crew().clone()));
     conn.create_scalar_function("keeps_message", 1, FunctionFlags::SQLITE_UTF8, move |call| {
         crew.iter().for_each(|crew| crew.advance(1));
-        Ok(!messages.messages.contains(&call.get(0)?))
+        Ok(!by_id.messages.contains(&call.get(0)?))
     })?;
     conn.create_scalar_function("keeps_session", 1, FunctionFlags::SQLITE_UTF8, move |call| {
-        Ok(bytes_of(call.get_raw(0)).is_none_or(|id| !sessions.sessions.contains(id)))
+        Ok(bytes_of(call.get_raw(0)).is_none_or(|id| !by_session.sessions.contains(id)))
     })?;
     Ok(())
 }

@@ -111,29 +111,28 @@ fn rewrite(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &d
     let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?;
     rebuild.require_removable_rows()?;
     let preparation = Preparation { planner, options, undo: Recorder::begin(rebuild.store())? };
-    let plans = prepare_all(&rebuild, &preparation, progress)?;
-    let mut report =
-        DedupeReport::of(DedupePlan::of(rebuild.store(), plans.iter().map(SessionPlan::summary).collect(), options)?);
-    let omit =
-        Omit { messages: plans.iter().flat_map(|plan| &plan.removals).map(|row| row.id).collect(), ..Omit::default() };
+    let (sessions, recounted): (Vec<_>, Vec<_>) = prepare_all(&rebuild, &preparation, progress)?.into_iter().unzip();
+    let messages = sessions.iter().flat_map(|session| &session.removed_ids).copied().collect();
+    let omit = Omit { messages, ..Omit::default() };
+    let mut report = DedupeReport::of(DedupePlan::of(rebuild.store(), sessions, options)?);
     report.rows_removed = omit.messages.len() as u64;
     if report.rows_removed == 0 {
         return Ok(report);
     }
-    let recounted: Vec<_> = plans.into_iter().filter(SessionPlan::removes_live_rows).map(|plan| plan.name()).collect();
     let draft = rebuild.copy(omit, report.plan.compact_bytes, |draft| {
-        recounted.iter().try_for_each(|session| draft.recount(session).map(drop))?;
+        recounted.iter().flatten().try_for_each(|session| draft.recount(session).map(drop))?;
         preparation.undo.mark_store(&draft.conn)
     })?;
     draft.write_back(|| preparation.undo.publish().map(|file| report.undo_file = Some(file)))?;
     Ok(report)
 }
 
+/// Keeps of each plan only its summary, and the session's id if its counters will change.
 fn prepare_all(
     rebuild: &Rebuild<'_>,
     preparation: &Preparation<'_>,
     progress: &dyn Progress,
-) -> Result<Vec<SessionPlan>> {
+) -> Result<Vec<(SessionCopies, Option<String>)>> {
     let (workshop, (sessions, rows)) = (rebuild.workshop(), plan::sessions_by_size(rebuild.store())?);
     progress.stage("Finding and proving the copies", Some(2 * rows));
     let open = || {
@@ -142,7 +141,10 @@ fn prepare_all(
         store.conn.pragma_update(None, "cache_size", -32_000)?;
         Ok(store)
     };
-    let prepare = |store: &ReadOnlyStore, session: &Cell| preparation.prepare(store, session, workshop.crew());
+    let prepare = |store: &ReadOnlyStore, session: &Cell| {
+        let plan = preparation.prepare(store, session, workshop.crew())?;
+        Ok((plan.summary(), plan.removes_live_rows().then(|| plan.name())))
+    };
     workshop.crew().map(progress, &sessions, open, prepare).in_file(rebuild.store().path())
 }
 
