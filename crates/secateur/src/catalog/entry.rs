@@ -50,7 +50,7 @@ pub struct SessionEntry {
     pub source: String,
     /// Its title.
     pub title: Option<String>,
-    /// The start of the user's first message. Only [`ReadOnlyStore::list_sessions`] fills it in.
+    /// The start of the user's first message. A list has it, and so has a plan to delete or freeze an untitled session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
     /// The model's name.

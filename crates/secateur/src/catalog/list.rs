@@ -101,6 +101,14 @@ impl ReadOnlyStore {
         }))
     }
 
+    /// Gives the sessions that have no title a preview, so that a person can tell them apart.
+    pub(crate) fn preview_untitled(&self, sessions: &mut [SessionEntry]) -> Result<()> {
+        for session in sessions.iter_mut().filter(|session| session.title.is_none()) {
+            session.preview = Some(self.preview(&session.id)?);
+        }
+        Ok(())
+    }
+
     fn preview(&self, session_id: &str) -> Result<String> {
         let kind = self.schema()?.message_column_or_null("display_kind");
         let mut prompts = self.conn.prepare_cached(&format!(

@@ -58,7 +58,9 @@ impl ReadOnlyStore {
             let family = Family::of(self)?;
             let (chosen, spared) = self.choose(&family, &request)?;
             let stranded = self.stranded_by(&family, &chosen)?;
-            Ok(DeletePlan { sessions: family.entries(&chosen), frozen: Vec::new(), spared, stranded, request })
+            let mut sessions = family.entries(&chosen);
+            self.preview_untitled(&mut sessions)?;
+            Ok(DeletePlan { sessions, frozen: Vec::new(), spared, stranded, request })
         })
     }
 }

@@ -59,7 +59,9 @@ impl Tx<'_> {
         let family = Family::of(self)?;
         let (chosen, _) = self.choose(&family, &plan.request)?;
         let still_chosen = |planned: &SessionEntry| {
-            family.position(&planned.id).is_some_and(|at| chosen.contains(&at) && family.sessions[at] == *planned)
+            let mut planned = planned.clone();
+            planned.preview = None;
+            family.position(&planned.id).is_some_and(|at| chosen.contains(&at) && family.sessions[at] == planned)
         };
         let Some(changed) = plan.sessions.iter().find(|planned| !still_chosen(planned)) else { return Ok(()) };
         let message = format!("session {:?} changed after it was chosen; nothing was deleted", changed.id);

@@ -21,6 +21,15 @@ fn create(home: &Home, session: serde_json::Value) {
 }
 
 #[test]
+fn an_untitled_session_is_shown_by_its_first_words_before_it_goes() {
+    let home = Home::new();
+    home.add_idle("old", 100, "");
+    for command in [&["sessions", "prune"][..], &["sessions", "delete", "old"], &["sessions", "freeze"]] {
+        assert!(home.refuses(command, "--yes").stderr.contains("words of old"), "{command:?}");
+    }
+}
+
+#[test]
 fn prune_spares_what_is_open_recent_pinned_archived_leased_or_continued() {
     let home = Home::new();
     let sessions = [

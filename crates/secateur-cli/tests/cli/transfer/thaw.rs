@@ -176,3 +176,12 @@ fn a_kill_or_a_stop_between_any_two_steps_leaves_each_session_whole_and_a_rerun_
         }
     }
 }
+
+#[test]
+fn a_choice_that_matches_nothing_says_so() {
+    let home = Home::with_family();
+    let notes = |command| home.run(&["sessions", command, "--source", "nowhere", "--yes"]).stderr;
+    assert!(notes("freeze").contains("no session in the store matches"));
+    home.json(&["sessions", "freeze", "--all"]);
+    assert!(notes("thaw").contains("no frozen session matches"));
+}

@@ -85,6 +85,7 @@ impl ReadOnlyStore {
                     plan.sessions.extend(sessions.cloned());
                 }
             }
+            self.preview_untitled(&mut plan.sessions)?;
             Ok(plan)
         })
     }

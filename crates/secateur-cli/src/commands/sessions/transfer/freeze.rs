@@ -49,6 +49,8 @@ impl Args {
         }
         if !plan.sessions.is_empty() {
             confirm(global, "Freeze", &plan.sessions)?;
+        } else if plan.staying.is_empty() {
+            ui::note("no session in the store matches; `--all --dry-run` lists those that can be frozen");
         }
         let mut options = FreezeOptions::default();
         (options.online, options.work_dir) = (self.online, self.work_dir);

@@ -30,6 +30,9 @@ impl Args {
             return require_no_failures(&plan.failures);
         }
         drop(store);
+        if plan.sessions.is_empty() && plan.failures.is_empty() {
+            ui::note("no frozen session matches; `--all --dry-run` lists what is frozen");
+        }
         let report = global.open_to_write()?.thaw(&plan, &Bar::start())?;
         global.ui().print(&report, |out| match report.sessions.len() {
             0 => writeln!(out, "No sessions were thawed."),
