@@ -19,7 +19,7 @@ from .workloads import WORKLOADS, Comparison
 
 def spread(comparison: Comparison) -> str:
     ratios = comparison.ratios()
-    if any(sample.stopped for sample in comparison.theirs):
+    if comparison.is_lower_bound():
         return f"over {min(ratios):.3g}"
     return f"{statistics.median(ratios):.3g}" + (f" ({min(ratios):.3g} to {max(ratios):.3g})" if ratios[1:] else "")
 
@@ -61,7 +61,7 @@ def main() -> None:
                 print(table_row(cells), flush=True)
                 charted += [result] if scale == scales[0] else []
     if args.chart:
-        args.chart.write_text(draw({result.name: result.ratios() for result in charted}))
+        args.chart.write_text(draw(charted))
 
 
 main()

@@ -25,6 +25,9 @@ class Comparison:
     def ratios(self) -> list[float]:
         return [theirs.seconds / ours.seconds for ours, theirs in zip(self.ours, self.theirs, strict=True)]
 
+    def is_lower_bound(self) -> bool:
+        return any(sample.stopped for sample in self.theirs)
+
 
 def file_size(lab: Lab) -> str:
     return f"{(lab.home / 'state.db').stat().st_size / 1e6:,.1f} MB"
