@@ -3,7 +3,7 @@
     cargo build --release && tests/tools/install_peers.sh target/peers
     python -m benchmarks.compare [--scale 1 --scale 10] [--only dedupe] [--chart docs/performance.svg]
 
-The two sides take turns, round by round. At scale 10 it needs about 60 GB of disk and an hour.
+The two sides take turns, round by round. At scale 10 it needs about 50 GB of disk and up to an hour.
 """
 
 import argparse
