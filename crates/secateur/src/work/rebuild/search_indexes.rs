@@ -99,12 +99,13 @@ impl SearchIndex {
         attach_source(conn, source)?;
         if self.is_refilled {
             define_filters(conn, omit, Some(workshop))?;
-            let kept = format!("SELECT id FROM source.messages WHERE {KEPT_MESSAGE}");
+            // `+id` reads the ids from a row index. The limit keeps the filter, which counts progress, after the sort.
+            let sorted = "SELECT id, session_id FROM source.messages ORDER BY +id LIMIT -1";
             // FTS5 starts a new segment whenever the ids stop rising, so their sorted list leads the join.
             conn.execute_batch(&format!(
                 "INSERT INTO {name} ({name}, rank) VALUES ('automerge', 0), ('hashsize', {BUFFER_BYTES});
                  INSERT INTO {name} (rowid, {}) SELECT message.row, {values}
-                 FROM (SELECT id AS row FROM source.messages NOT INDEXED WHERE id IN ({kept})) AS message
+                 FROM (SELECT id AS row FROM ({sorted}) WHERE {KEPT_MESSAGE}) AS message
                  CROSS JOIN source.{} AS text ON text.id = message.row",
                 quoted_list(&columns),
                 quoted(&texts),
