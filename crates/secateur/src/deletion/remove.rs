@@ -59,6 +59,7 @@ impl Tx<'_> {
         let family = Family::of(self)?;
         let (chosen, _) = self.choose(&family, &plan.request)?;
         let still_chosen = |planned: &SessionEntry| {
+            // Only the plan has previews.
             let mut planned = planned.clone();
             planned.preview = None;
             family.position(&planned.id).is_some_and(|at| chosen.contains(&at) && family.sessions[at] == planned)

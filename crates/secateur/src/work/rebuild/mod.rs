@@ -9,7 +9,7 @@ mod verify;
 mod workshop;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,31 +141,32 @@ impl<'a> Rebuild<'a> {
             Box::new(|| copy::tables(workshop, blueprint, omit)),
             Box::new(|| require_sound_pages(&workshop.read_store()?, || Ok(()))),
         ];
-        let indexing = |source: PathBuf| {
-            blueprint.indexes.iter().map(move |index| {
-                let source = source.clone();
-                Box::new(move || index.build(workshop, &source, omit, blueprint.at_nul)) as Job<'_>
-            })
-        };
-        if treatment == Treatment::Replace {
-            // Only the draft has the definitions of the new layout.
+        // Only the draft has the definitions of a new layout, so those indexes wait for it.
+        let from_draft = treatment == Treatment::Replace;
+        let source = &if from_draft { workshop.draft_path() } else { workshop.store_path().to_owned() };
+        let indexing = blueprint
+            .indexes
+            .iter()
+            .map(|index| Box::new(|| index.build(workshop, source, omit, blueprint.at_nul)) as Job<'_>);
+        if from_draft {
             workshop.run(progress, copying.into())?;
-            workshop.run(progress, indexing(workshop.draft_path()).collect())?;
+            workshop.run(progress, indexing.collect())?;
         } else {
-            workshop.run(progress, indexing(workshop.store_path().into()).chain(copying).collect())?;
+            workshop.run(progress, indexing.chain(copying).collect())?;
         }
 
         progress.stage("Assembling the copy", None);
-        let install: Job<'_> = Box::new(|| {
-            let mut adjustable = blueprint.copied_tables().filter(|&table| table != "messages");
-            adjustable.try_for_each(|table| verify::rows(workshop, table, omit))?;
+        // These are compared before `adjust` can change them. The messages are compared beside the index checks.
+        let adjustable: Vec<_> = blueprint.copied_tables().filter(|&table| table != "messages").collect();
+        let assemble: Job<'_> = Box::new(|| {
+            verify::rows(workshop, &adjustable, omit)?;
             blueprint.indexes.iter().try_for_each(|index| index.install(workshop))
         });
-        workshop.run(progress, vec![install])?;
+        workshop.run(progress, vec![assemble])?;
         copy::finish(workshop, blueprint, adjust)?;
 
         progress.stage("Checking the copy", None);
-        let mut checks: Vec<Job<'_>> = vec![Box::new(|| verify::rows(workshop, "messages", omit))];
+        let mut checks: Vec<Job<'_>> = vec![Box::new(|| verify::rows(workshop, &["messages"], omit))];
         checks.extend(refilled.map(|index| Box::new(|| index.check(workshop, blueprint.at_nul)) as Job<'_>));
         workshop.run(progress, checks)?;
         Ok(CompactCopy(self))

@@ -8,22 +8,25 @@ use super::workshop::Workshop;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::schema::quoted;
 
-/// Compares every kept row of a table, value by value.
-pub(super) fn rows(workshop: &Workshop, table: &str, omit: &Arc<Omit>) -> Result<()> {
+/// Compares every kept row of these tables, value by value.
+pub(super) fn rows(workshop: &Workshop, tables: &[&str], omit: &Arc<Omit>) -> Result<()> {
     let (store, draft) = (workshop.read_store()?, workshop.read_draft()?);
     define_filters(&store.conn, omit, None)?;
-    let columns = column_list(&store.conn, table)?;
-    let mut expected = store.conn.prepare(&select_kept(table, &columns, "main"))?;
-    let mut found = draft.conn.prepare(&format!("SELECT {columns} FROM {} NOT INDEXED", quoted(table)))?;
-    let width = expected.column_count();
-    let (mut expected, mut found) = (expected.query([])?, found.query([])?);
-    loop {
-        match (expected.next()?, found.next()?) {
-            (None, None) => return Ok(()),
-            (Some(one), Some(other)) if (0..width).all(|at| one.get_ref(at) == other.get_ref(at)) => {}
-            _ => return Err(copy_differs(&format!("its table {table:?} differs from the store's"))),
+    for table in tables {
+        let columns = column_list(&store.conn, table)?;
+        let mut expected = store.conn.prepare(&select_kept(table, &columns, "main"))?;
+        let mut found = draft.conn.prepare(&format!("SELECT {columns} FROM {} NOT INDEXED", quoted(table)))?;
+        let width = expected.column_count();
+        let (mut expected, mut found) = (expected.query([])?, found.query([])?);
+        loop {
+            match (expected.next()?, found.next()?) {
+                (None, None) => break,
+                (Some(one), Some(other)) if (0..width).all(|at| one.get_ref(at) == other.get_ref(at)) => {}
+                _ => return Err(copy_differs(&format!("its table {table:?} differs from the store's"))),
+            }
         }
     }
+    Ok(())
 }
 
 pub(super) fn copy_differs(how: &str) -> Error {
