@@ -32,19 +32,26 @@ const fn key(name: &'static str, kind: Kind, default: &'static str) -> Key {
     Key { name, kind, default }
 }
 
-pub(crate) const KEYS: [Key; 20] = [
+/// Turns on Hermes's own prune, which in 0.22 copies the whole transcript.
+pub(crate) const HERMES_TRIGGER: &str = "compression.proactive_prune_tokens";
+/// The plugin's trigger. Without it, the plugin goes by Hermes's.
+pub(crate) const OWN_TRIGGER: &str = "plugins.entries.secateur.settings.prune_tokens";
+
+pub(crate) const KEYS: [Key; 22] = [
     key("compression.enabled", Kind::Switch, "true"),
     key("compression.in_place", Kind::Switch, "true"),
     key("compression.threshold", Kind::Share, "0.5"),
     key("compression.threshold_tokens", Kind::Count, "null"),
-    key("compression.proactive_prune_tokens", Kind::Count, "0"),
+    key(HERMES_TRIGGER, Kind::Count, "0"),
     key("compression.proactive_prune_min_result_chars", Kind::Count, "8000"),
     key("compression.proactive_prune_min_reclaim_tokens", Kind::Count, "4096"),
     key("compression.protect_first_n", Kind::StrictCount, "3"),
     key("compression.protect_last_n", Kind::StrictCount, "20"),
     key("context.engine", Kind::Text, "compressor"),
     key("database.journal_mode", Kind::OneOf(&["wal", "delete"]), "wal"),
+    key("persistence.provider", Kind::Text, "sqlite"),
     key("plugins.enabled", Kind::List, "[]"),
+    key(OWN_TRIGGER, Kind::Count, "null"),
     key("sessions.auto_archive", Kind::Truthy, "false"),
     key("sessions.auto_archive_days", Kind::StrictCount, "3"),
     key("sessions.auto_prune", Kind::Truthy, "true"),

@@ -21,6 +21,7 @@ use crate::commands::Global;
 use crate::failure::failed;
 use crate::home;
 use place::Place;
+pub(crate) use settings::PLUGIN;
 
 const BOM: &str = "\u{feff}";
 const MAX_BYTES: u64 = 16 << 20;

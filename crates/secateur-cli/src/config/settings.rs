@@ -1,11 +1,14 @@
 //! What the config comes to, once Hermes has applied its defaults and coercions.
 
+use std::path::PathBuf;
+
 use secateur::Policy;
 use serde_json::Value;
 
-use super::{Config, keys};
+use super::Config;
+use super::keys::{self, HERMES_TRIGGER, OWN_TRIGGER};
 
-const PLUGIN: &str = "secateur";
+pub(crate) const PLUGIN: &str = "secateur";
 
 impl Config {
     /// The stored value, with `${NAME}` and `${env:NAME}` filled in from the environment.
@@ -45,24 +48,34 @@ impl Config {
         }
     }
 
-    /// The prompt size from which Hermes prunes; 0 if it does not.
+    /// The prompt size from which a prune runs, the plugin's or else Hermes's own; 0 if none does.
     pub(crate) fn prune_tokens(&self) -> u64 {
-        let tokens = self.effective("compression.proactive_prune_tokens").as_u64();
+        let own = self.chosen(OWN_TRIGGER).filter(|_| self.names_our_plugin());
+        let tokens = own.unwrap_or_else(|| self.effective(HERMES_TRIGGER)).as_u64();
         tokens.filter(|_| self.effective("compression.enabled") == true).unwrap_or(0)
     }
 
-    /// Whether both of the keys are set that hand Hermes's prune to our plugin.
+    /// Whether our plugin is the context engine, and Hermes can find it: in the home, or as an enabled package.
     pub(crate) fn names_our_plugin(&self) -> bool {
-        let enabled = self.effective("plugins.enabled");
-        self.effective("context.engine") == PLUGIN
-            && enabled.as_array().is_some_and(|names| names.contains(&PLUGIN.into()))
+        let is_in_home = self.plugin_folder().join("__init__.py").is_file();
+        self.effective("context.engine") == PLUGIN && (is_in_home || self.lists_our_plugin("plugins.enabled"))
+    }
+
+    pub(crate) fn lists_our_plugin(&self, key: &str) -> bool {
+        self.stored(key).and_then(Value::as_array).is_some_and(|names| names.contains(&PLUGIN.into()))
+    }
+
+    /// Where Hermes looks for our plugin in this home.
+    pub(crate) fn plugin_folder(&self) -> PathBuf {
+        self.path.with_file_name("plugins").join(PLUGIN)
     }
 
     /// The settings for a prune that the user asks for. Unlike Hermes's own, it is on unless the file turns it off.
     pub(crate) fn policy(&self) -> Policy {
         let count = |name: &str| Some(self.chosen(&format!("compression.{name}"))?.as_u64().unwrap_or(0));
         let mut policy = Policy::default();
-        policy.prune_tokens = count("proactive_prune_tokens").unwrap_or(policy.prune_tokens);
+        let own_trigger = self.chosen(OWN_TRIGGER).map(|tokens| tokens.as_u64().unwrap_or(0));
+        policy.prune_tokens = own_trigger.or(count("proactive_prune_tokens")).unwrap_or(policy.prune_tokens);
         policy.min_result_chars = count("proactive_prune_min_result_chars").unwrap_or(policy.min_result_chars);
         policy.min_reclaim_tokens = count("proactive_prune_min_reclaim_tokens").unwrap_or(policy.min_reclaim_tokens);
         policy.protect_first_n = count("protect_first_n").map_or(policy.protect_first_n, |count| count as usize);
@@ -75,10 +88,17 @@ impl Config {
 
     /// The days after which Hermes 0.22 deletes an idle, ended session; `None` if it does not.
     pub(crate) fn retention_days(&self) -> Option<u64> {
+        self.retention_days_given(true)
+    }
+
+    /// The same for any release: `sessions.auto_prune` is on by default in 0.22, and off before and after it.
+    pub(crate) fn retention_days_given(&self, is_on_by_default: bool) -> Option<u64> {
         let key = "sessions.retention_days";
         let days = if self.stored(key).is_some() { self.chosen(key)? } else { self.effective(key) };
-        let is_on =
-            self.stored("sessions.auto_prune") != Some(&Value::Null) && self.effective("sessions.auto_prune") == true;
+        let is_on = match self.stored("sessions.auto_prune") {
+            Some(Value::Null) => false,
+            _ => self.chosen("sessions.auto_prune").map_or(is_on_by_default, |is_on| is_on == true),
+        };
         days.as_u64().filter(|_| is_on)
     }
 

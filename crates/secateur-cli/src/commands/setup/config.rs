@@ -75,7 +75,10 @@ fn with_defaults(config: &Config, name: &str) -> Option<Value> {
     if let Some(key) = keys::find(name) {
         return Some(config.expanded(name).unwrap_or_else(|| key.default()));
     }
-    let in_section = |key: &Key| Some((key.name.strip_prefix(name)?.strip_prefix('.')?.to_owned(), key.default()));
+    let in_section = |key: &Key| {
+        let leaf = key.name.strip_prefix(name)?.strip_prefix('.').filter(|leaf| !leaf.contains('.'))?;
+        Some((leaf.to_owned(), key.default()))
+    };
     let mut section: Map<_, _> = KEYS.iter().filter_map(in_section).collect();
     match config.stored(name) {
         stored if section.is_empty() => return stored.cloned(),

@@ -18,7 +18,7 @@ use crate::ui;
 use python::Probe;
 use status::Status;
 
-const NAME: &str = "secateur";
+const NAME: &str = crate::config::PLUGIN;
 const ENGINE: &str = "context.engine";
 const ENABLED: &str = "plugins.enabled";
 const DISABLED: &str = "plugins.disabled";
