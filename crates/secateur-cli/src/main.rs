@@ -4,6 +4,7 @@ mod commands;
 mod config;
 mod failure;
 mod home;
+mod surroundings;
 mod ui;
 
 use std::process::ExitCode;

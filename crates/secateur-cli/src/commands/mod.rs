@@ -9,9 +9,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use secateur::maintain::JournalMode;
 use secateur::{ReadOnlyStore, Store};
 
+use crate::config::Config;
 use crate::home;
+use crate::surroundings;
 use crate::ui::{self, Ui};
 
 /// Explain, shrink and maintain a Hermes Agent state.db without losing a word
@@ -82,6 +85,12 @@ impl Global {
 
     pub(crate) fn open_to_read(&self) -> Result<ReadOnlyStore> {
         Ok(ReadOnlyStore::open(self.store_path()?)?)
+    }
+
+    /// The journal mode for a store that this command creates.
+    pub(crate) fn journal_mode(&self) -> Result<JournalMode> {
+        let configured = Config::load(self).ok().and_then(|config| surroundings::configured_journal_mode(&config));
+        Ok(configured.unwrap_or_default().made_safe_for(&self.store_path()?))
     }
 
     pub(crate) fn open_to_write(&self) -> Result<Store> {

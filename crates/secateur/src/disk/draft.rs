@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::disk::owner::inherit_owner;
 use crate::disk::{folder_of, sync_folder};
 use crate::error::{Error, ErrorKind, InFile, Result};
 
@@ -21,7 +22,8 @@ impl Draft {
         let create = || -> Result<File> {
             clear(&folder)?;
             DirBuilder::new().mode(0o700).create(&folder)?;
-            lock(&folder)
+            // So that the owner can clear it after a run under sudo was killed.
+            lock(&folder).inspect(|handle| inherit_owner(handle, &folder))
         };
         Ok(Self { _lock: create().in_file(target)?, folder })
     }
@@ -46,10 +48,12 @@ impl Draft {
         Ok(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path(name))?)
     }
 
-    /// Syncs a file of the draft and moves it to its place.
+    /// Syncs a file of the draft and moves it to its place. Under sudo it goes to the owner of that folder.
     pub(crate) fn publish(&self, name: &str, target: &Path, overwrite: bool) -> Result<()> {
         let publish = || {
-            File::open(self.path(name))?.sync_all()?;
+            let written = File::open(self.path(name))?;
+            inherit_owner(&written, target);
+            written.sync_all()?;
             let file = tempfile::TempPath::try_from_path(self.path(name))?;
             if overwrite { file.persist(target) } else { file.persist_noclobber(target) }.map_err(io::Error::from)?;
             sync_folder(target)

@@ -2,7 +2,12 @@
 
 mod draft;
 pub(crate) mod holders;
+pub(crate) mod mount;
+pub(crate) mod output;
+pub(crate) mod owner;
+pub(crate) mod path_json;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
@@ -17,6 +22,11 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The device and inode, which are equal for all names of one file.
+pub(crate) fn identity(path: &Path) -> std::io::Result<(u64, u64)> {
+    path.metadata().map(|file| (file.dev(), file.ino()))
 }
 
 /// Makes the creation, renaming or removal of this file durable.

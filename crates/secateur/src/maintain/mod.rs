@@ -6,6 +6,10 @@ mod shrink;
 mod stats;
 
 pub use crate::disk::holders::{Holder, holders};
+pub use crate::disk::output::require_safe_output;
+pub use crate::disk::owner::{create_folder, inherit_owner};
+pub use crate::disk::path_json::serialize_paths;
+pub use crate::store::journal::JournalMode;
 pub use check::{CheckReport, Finding, FindingKind, check};
 pub use repair::{RepairOptions, RepairReport, repair};
 pub use shrink::*;

@@ -6,18 +6,21 @@ use std::{fs, io};
 use rusqlite::Connection;
 use tempfile::NamedTempFile;
 
+use super::journal::{JournalMode, remove_wal_on_close, require_no_stranded_wal};
 use super::open::{Access, connect};
 use super::{indexes, random_hex, set_meta};
+use crate::disk::owner::inherit_owner;
 use crate::disk::{folder_of, sync_folder};
 use crate::error::Result;
 
 /// Builds the store under another name and publishes it whole, since Hermes sets an empty `state.db` aside as damaged.
-pub(super) fn create(path: &Path) -> Result<()> {
+pub(super) fn create(path: &Path, mode: JournalMode) -> Result<()> {
+    require_no_stranded_wal(path)?;
     let prefix = format!(
         ".secateur-new-{}-",
         &blake3::hash(path.file_name().unwrap_or_default().as_encoded_bytes()).to_hex()[..12]
     );
-    match publish(path, tempfile::Builder::new().prefix(&prefix).tempfile_in(folder_of(path))?) {
+    match publish(path, mode, tempfile::Builder::new().prefix(&prefix).tempfile_in(folder_of(path))?) {
         Err(_) if path.exists() => return Err(io::Error::from(io::ErrorKind::AlreadyExists).into()),
         outcome => outcome?,
     }
@@ -29,15 +32,17 @@ pub(super) fn create(path: &Path) -> Result<()> {
     sync_folder(path)
 }
 
-fn publish(path: &Path, draft: NamedTempFile) -> Result<()> {
+fn publish(path: &Path, mode: JournalMode, draft: NamedTempFile) -> Result<()> {
     let conn = connect(draft.path(), Access::Write)?;
     conn.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; BEGIN")?;
     conn.execute_batch(include_str!("sql/tables.sql"))?;
     conn.execute_batch(indexes::CREATE_INDEXES)?;
     conn.execute_batch(&indexes::create_triggers())?;
     stamp(&conn)?;
-    conn.execute_batch("COMMIT; PRAGMA journal_mode = WAL")?;
+    conn.execute_batch(&format!("COMMIT; PRAGMA journal_mode = {mode}"))?;
+    remove_wal_on_close(&conn, true)?;
     conn.close().map_err(|(_, error)| error)?;
+    inherit_owner(draft.as_file(), path);
     draft.as_file().sync_all()?;
     Ok(draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)?)
 }

@@ -1,4 +1,4 @@
-//! The calls into SQLite that `rusqlite` does not wrap. All of the crate's `unsafe` is here.
+//! The calls into SQLite, and on its files, that `rusqlite` does not wrap. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
@@ -125,18 +125,34 @@ unsafe extern "C" fn tokenize(
     }
 }
 
-/// The version of the SQLite that last wrote the file's header.
+/// The file's first 100 bytes, padded with zeros.
 ///
-/// It is read through SQLite's own descriptor, because closing another one would drop this process's locks.
-pub(super) fn last_writer_version(conn: &Connection) -> Option<u32> {
-    const HEADER_OFFSET: i64 = 96;
-    let (mut file, mut version): (*mut ffi::sqlite3_file, _) = (null_mut(), [0u8; 4]);
+/// They are read through SQLite's own descriptor, because closing another one would drop this process's locks.
+pub(super) fn header(conn: &Connection) -> Option<[u8; 100]> {
+    let mut file: *mut ffi::sqlite3_file = null_mut();
+    let mut header = [0u8; 100];
     // SAFETY: the file control yields the connection's open file, which is used at once and only if it has methods.
     let code = unsafe {
         let out = ptr::from_mut(&mut file).cast();
         ffi::sqlite3_file_control(conn.handle(), c"main".as_ptr(), ffi::SQLITE_FCNTL_FILE_POINTER, out);
         let read = file.as_ref()?.pMethods.as_ref()?.xRead?;
-        read(file, version.as_mut_ptr().cast(), 4, HEADER_OFFSET)
+        read(file, header.as_mut_ptr().cast(), header.len() as c_int, 0)
     };
-    (code == SQLITE_OK).then_some(u32::from_be_bytes(version))
+    matches!(code, SQLITE_OK | ffi::SQLITE_IOERR_SHORT_READ).then_some(header)
+}
+
+/// The version of the SQLite that last wrote the file's header.
+pub(super) fn last_writer_version(conn: &Connection) -> Option<u32> {
+    header(conn)?.last_chunk().copied().map(u32::from_be_bytes).filter(|&version| version != 0)
+}
+
+/// Whether any other process has a lock on any part of the file behind one of SQLite's descriptors.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_locked_by_another_process(descriptor: c_int) -> bool {
+    // SAFETY: all zeros is a valid `flock` and means the whole file. F_GETLK writes only to it, and takes no lock.
+    unsafe {
+        let mut lock: libc::flock = std::mem::zeroed();
+        lock.l_type = libc::F_WRLCK as _;
+        libc::fcntl(descriptor, libc::F_GETLK, &raw mut lock) == 0 && c_int::from(lock.l_type) != libc::F_UNLCK
+    }
 }

@@ -7,9 +7,10 @@ mod compact;
 mod create;
 pub(crate) mod delete;
 pub(crate) mod derived;
-mod ffi;
+pub(crate) mod ffi;
 pub(crate) mod index_state;
 pub(crate) mod indexes;
+pub(crate) mod journal;
 pub(crate) mod leases;
 pub(crate) mod lineage;
 pub(crate) mod open;
@@ -37,6 +38,7 @@ use crate::error::{ErrorKind, InFile, Result};
 use cell::Cell;
 pub use commit::{Commit, PruneReport};
 pub use compact::Compaction;
+use journal::JournalMode;
 use open::Access;
 pub use recall::RestoreReport;
 use schema::{Schema, quoted};
@@ -65,6 +67,10 @@ pub struct Store {
     reader: ReadOnlyStore,
     lease_holder: Option<String>,
     has_written: bool,
+    /// Whether the WAL held another writer's commits when the store was opened.
+    found_wal: bool,
+    /// The file behind any link, whatever the working folder has become.
+    real_path: PathBuf,
 }
 
 /// A write transaction in progress.
@@ -128,20 +134,32 @@ impl ReadOnlyStore {
 impl Store {
     /// Opens an existing store. Its schema and journal mode stay as they are.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let reader = open::open(path.as_ref(), Access::Write).in_file(path.as_ref())?;
-        Ok(Self { reader, lease_holder: None, has_written: false })
+        let path = path.as_ref();
+        let reader = open::open(path, Access::Write).in_file(path)?;
+        let real_path = path.canonicalize().in_file(path)?;
+        let found_wal = journal::wal_bytes(path).is_some_and(|bytes| bytes > 0);
+        Ok(Self { reader, lease_holder: None, has_written: false, found_wal, real_path })
     }
 
-    /// Creates a store that only its owner can read. Fails if the file exists.
+    /// Creates a store in WAL mode that only its owner can read. Fails if the file exists.
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
-        create::create(path.as_ref()).in_file(path.as_ref())?;
+        Self::create_in_mode(path.as_ref(), JournalMode::Wal)
+    }
+
+    fn create_in_mode(path: &Path, mode: JournalMode) -> Result<Self> {
+        create::create(path, mode).in_file(path)?;
         Self::open(path)
     }
 
-    /// Opens the store, creating it first if there is no such file.
+    /// Opens the store, creating it first in WAL mode if there is no such file.
     pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_or_create_with(path, JournalMode::Wal)
+    }
+
+    /// Opens the store, creating it first in this journal mode if there is no such file. An existing one keeps its mode.
+    pub fn open_or_create_with(path: impl AsRef<Path>, mode: JournalMode) -> Result<Self> {
         match Self::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => match Self::create(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => match Self::create_in_mode(path.as_ref(), mode) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => Self::open(&path),
                 created => created,
             },

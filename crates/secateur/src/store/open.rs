@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::ReadOnlyStore;
+use super::journal::{remove_wal_on_close, require_no_stranded_wal, wal_bytes};
 use super::schema::not_a_store;
-use crate::disk::{beside, folder_of};
+use crate::disk::folder_of;
 use crate::error::{Error, ErrorKind, Result};
 
 /// As long as Hermes waits to write a message.
@@ -30,25 +30,24 @@ pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
         }
         Err(error) => return Err(error.into()),
     }
-    let had_wal = beside(path, "-wal").exists();
     let conn = connect(path, access)?;
-    // Until the file is known to be a store, closing it must not fold another program's log into it.
-    conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_wal)?;
+    // If the file is refused, closing it removes only side files that this connection made.
+    remove_wal_on_close(&conn, wal_bytes(path).is_none())?;
     first_read(&conn, path)?;
     let store = ReadOnlyStore::on(conn, path)?;
     store.schema()?.require_hermes()?;
     store.read(|| require_whole_last_page(&store.conn, path))?;
-    store.conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    remove_wal_on_close(&store.conn, false)?;
     if access == Access::Write {
         // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
-        let settings = "PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA; PRAGMA checkpoint_fullfsync = ON";
-        store.conn.execute_batch(settings)?;
+        store.conn.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")?;
     }
     Ok(store)
 }
 
-/// A connection to an existing file that waits out other writers. It has read nothing yet.
+/// A connection to an existing file that waits out other writers. It has read nothing yet, and removes no WAL.
 pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
+    require_no_stranded_wal(path)?;
     let flags = match access {
         Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
         Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
@@ -58,7 +57,21 @@ pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
         .map_err(|error| Error::from(error).with_hint("check the permissions of the file and of its folder"))?;
     conn.busy_timeout(BUSY_TIMEOUT)?;
     conn.set_prepared_statement_cache_capacity(64);
+    remove_wal_on_close(&conn, false)?;
+    // On macOS a plain sync leaves the data in the drive's cache. This covers commits and checkpoints alike.
+    conn.execute_batch("PRAGMA fullfsync = ON")?;
     Ok(conn)
+}
+
+/// Has SQLite open any regular file, without locking it or looking at its side files.
+pub(crate) fn open_unread(path: &Path) -> Option<Connection> {
+    let path = path.canonicalize().ok().filter(|path| path.is_file())?;
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok()
+}
+
+/// The first bytes of any regular file, padded with zeros. It is safe on a database that this process has open.
+pub(crate) fn file_header(path: &Path) -> Option<[u8; 100]> {
+    super::ffi::header(&open_unread(path)?)
 }
 
 fn first_read(conn: &Connection, path: &Path) -> Result<()> {
@@ -86,10 +99,11 @@ fn first_read(conn: &Connection, path: &Path) -> Result<()> {
 /// SQLite refuses a file that lacks whole pages, but reads zeros for the missing part of the last one.
 fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<()> {
     let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, u64>(0));
-    let (pages, page_size, path) = (pragma("page_count")?, pragma("page_size")?, path.canonicalize()?);
+    let page_size = pragma("page_size")?;
+    let whole = pragma("page_count")? * page_size;
     // A checkpoint that is under way, or that met a full disk, may leave part of a page that the log still has.
-    let has_log = std::fs::metadata(beside(&path, "-wal")).is_ok_and(|log| log.len() > 0);
-    let (length, whole) = (path.metadata()?.len(), pages * page_size);
+    let has_log = wal_bytes(path).is_some_and(|bytes| bytes > 0);
+    let length = path.metadata()?.len();
     if has_log || length >= whole || length.is_multiple_of(page_size) {
         return Ok(());
     }

@@ -1,7 +1,10 @@
 //! Refusing a damaged store. A copy of one would look healthy and hide what was lost, and edits would spread the damage.
 
-use crate::error::{Error, ErrorKind, Result};
+use std::path::Path;
+
+use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::store::ReadOnlyStore;
+use crate::store::journal::wal_bytes;
 use crate::store::schema::quoted;
 
 /// Checks every page. `between_tables` runs while no lock is held.
@@ -14,6 +17,14 @@ pub(crate) fn require_sound_pages(store: &ReadOnlyStore, mut between_tables: imp
         between_tables()?;
     }
     Ok(())
+}
+
+/// Checks the pages if there is a WAL to fold in, since beside a damaged store it may be the only good copy of some.
+pub(crate) fn require_safe_to_fold_wal(path: &Path) -> Result<()> {
+    match wal_bytes(path) {
+        None | Some(0) => Ok(()),
+        Some(_) => require_sound_pages(&ReadOnlyStore::open(path)?, || Ok(())).in_file(path),
+    }
 }
 
 /// Compares the messages with their indexes. A row that an index has lost would leave with its session, unread.

@@ -36,6 +36,7 @@ pub struct RepairReport {
     /// What a check still finds.
     pub findings: Vec<Finding>,
     /// The copy of the store that was taken before its schema was touched.
+    #[serde(serialize_with = "super::serialize_paths")]
     pub backup: Option<PathBuf>,
 }
 

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, TransactionBehavior};
 
+use crate::disk::holders::is_held;
 use crate::disk::{Draft, beside, folder_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
 use crate::store::derived::{self, Design};
+use crate::store::journal::remove_wal_on_close;
 use crate::store::open::{Access, connect};
 use crate::store::{Tx, random_hex, trigram};
 use crate::work::space;
@@ -49,7 +51,8 @@ pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
         let delete = "DELETE FROM sqlite_schema WHERE type = ?1 AND name = ?2 AND rowid != ?3";
         tx.execute(delete, (duplicate.kind, duplicate.name, duplicate.first_entry))?;
     }
-    Ok(tx.commit()?)
+    tx.commit()?;
+    remove_wal_on_close(&conn, !is_held(path))
 }
 
 /// Builds an index anew in the store's own layout. Each definition that the schema still has is kept word for word.

@@ -17,11 +17,12 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
 use super::crew::{Job, unchanged_if_interrupted};
-use super::soundness::require_sound_pages;
+use super::soundness::{require_safe_to_fold_wal, require_sound_pages};
 use super::space;
-use crate::disk::holders::require_no_holders;
+use crate::disk::holders::{Holder, held, is_held, require_no_holders};
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
+use crate::store::journal::remove_wal_on_close;
 use crate::store::open::{Access, connect};
 use crate::store::{ReadOnlyStore, Store};
 use copy::Blueprint;
@@ -64,7 +65,14 @@ impl<'a> Rebuild<'a> {
         progress: &'a dyn Progress,
     ) -> Result<Self> {
         require_no_holders_of_store(path, held_hint)?;
-        let lock = lock_exclusively(path).in_file(path)?;
+        require_safe_to_fold_wal(path)?;
+        let lock = match lock_exclusively(path) {
+            Err(error) if error.kind() == ErrorKind::Busy => {
+                require_no_holders(path, held_hint)?;
+                return Err(held(path, &[Holder::out_of_sight()], held_hint));
+            }
+            outcome => outcome.in_file(path)?,
+        };
         let workshop = Workshop::open(path, work_dir)?;
         Ok(Self { store: workshop.read_store()?, workshop, lock, held_hint, progress })
     }
@@ -104,7 +112,12 @@ impl<'a> Rebuild<'a> {
     /// Finishes for a run that was killed after its write-back: removes its work files, and folds in its WAL.
     pub(crate) fn clear_leftovers(path: &Path, work_dir: Option<&Path>) -> Result<()> {
         Workshop::clear(path, work_dir)?;
-        Store::open(path).map(drop)
+        let mut store = Store::open(path)?;
+        if !is_held(path) {
+            require_safe_to_fold_wal(path)?;
+            store.take_over_wal();
+        }
+        Ok(())
     }
 
     /// Builds a copy of every row, with new search indexes in the current layout.
@@ -200,10 +213,7 @@ fn lock_exclusively(path: &Path) -> Result<Connection> {
     drop(Store::open(path)?);
     let conn = connect(path, Access::Write)?;
     conn.busy_timeout(LOCK_PATIENCE)?;
-    conn.execute_batch(
-        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON;
-         BEGIN EXCLUSIVE; COMMIT",
-    )?;
+    conn.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT")?;
     if conn.is_readonly(rusqlite::MAIN_DB)? {
         return Err(
             Error::new(ErrorKind::ReadOnly, "the store is read-only").with_hint("check the permissions of the file")
@@ -211,6 +221,7 @@ fn lock_exclusively(path: &Path) -> Result<Connection> {
     }
     // The readers that work beside this connection see the main file alone.
     fold_in_wal(&conn)?;
+    remove_wal_on_close(&conn, true)?;
     Ok(conn)
 }
 
