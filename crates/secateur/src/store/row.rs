@@ -11,8 +11,12 @@ use crate::message::{Message, MessageId, Origin, RowVersion, content};
 /// The key in `display_metadata` under which a row's [`Note`] is kept.
 const NOTE_KEY: &str = "secateur";
 const NOTE_VERSION: u32 = 1;
-/// Hermes takes no timestamp outside this range.
-pub(crate) const TIMESTAMPS: std::ops::RangeInclusive<f64> = 0.0..=4.2e9;
+/// The times that Hermes accepts in a column. A message's time outside this range is kept in its note.
+pub(crate) const STORABLE_TIMES: std::ops::RangeInclusive<f64> = 0.0..=4.2e9;
+/// The times at which a conversation can have taken place: 2001 to 2103. Any other is nonsense, and never old.
+///
+/// The range starts long before Hermes did, because Hermes and we both import older conversations.
+pub(crate) const TIMESTAMPS: std::ops::RangeInclusive<f64> = 1e9..=*STORABLE_TIMES.end();
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -224,7 +228,7 @@ fn to_cell(name: &str, kind: Kind, value: &Value) -> Option<Cell> {
         }
         (Kind::Integer, _) => value.as_i64().map(Cell::Integer),
         (Kind::Flag, Value::Bool(true)) => Some(Cell::Integer(1)),
-        (Kind::Time, _) => value.as_f64().filter(|time| TIMESTAMPS.contains(time)).map(Cell::Real),
+        (Kind::Time, _) => value.as_f64().filter(|time| STORABLE_TIMES.contains(time)).map(Cell::Real),
         _ => None,
     }
 }

@@ -8,18 +8,18 @@ use super::{Incoming, LeftOut};
 use crate::error::Result;
 use crate::message::Message;
 use crate::store::cell::Cell;
-use crate::store::row::{Row, TIMESTAMPS};
+use crate::store::row::{Row, STORABLE_TIMES};
 use crate::transfer::tables::Record;
 
 /// Unix seconds for an ISO 8601 time with a zone, or for a number in a string.
 pub(super) fn seconds(text: &str) -> Option<f64> {
     let instant = text.trim().parse::<jiff::Timestamp>().map(|at| at.as_microsecond() as f64 / 1e6);
-    instant.ok().or_else(|| text.trim().parse().ok()).filter(|time| TIMESTAMPS.contains(time))
+    instant.ok().or_else(|| text.trim().parse().ok()).filter(|time| STORABLE_TIMES.contains(time))
 }
 
 pub(super) fn time_in(record: &Value, left_out: &mut LeftOut) -> Option<f64> {
     let given = &record["timestamp"];
-    let time = given.as_str().map_or(given.as_f64().filter(|time| TIMESTAMPS.contains(time)), seconds);
+    let time = given.as_str().map_or(given.as_f64().filter(|time| STORABLE_TIMES.contains(time)), seconds);
     if time.is_none() && !given.is_null() {
         left_out.add("times that are neither Unix seconds nor ISO 8601 with a zone");
     }
