@@ -24,11 +24,13 @@ pub(crate) fn misused(message: impl Into<String>, hint: impl Into<String>) -> an
     Failure { message: message.into(), hint: hint.into(), status: 2 }.into()
 }
 
-/// Prints an error with its hint. A reader that has gone away, as `head` does, is no failure.
+/// Whether the command stopped only because the reader of its output has gone away, as `head` does.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Prints an error with its hint.
 pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     let own = error.downcast_ref::<Failure>();
     ui::error(format_args!("{error:#}"));
     let from_library = || error.downcast_ref::<secateur::Error>()?.hint();

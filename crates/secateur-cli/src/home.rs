@@ -1,19 +1,29 @@
 //! Finding Hermes's home folder, and its profiles, as Hermes does.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use anyhow::Result;
 
 use crate::failure::failed;
+use crate::surroundings::Subject;
 
 const DEFAULT: &str = "default";
+/// Far more than any profile's name takes.
+const MARKER_BYTES: u64 = 1024;
 
 /// One of the homes under a root. Each has its own `state.db` and `config.yaml`.
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub(crate) name: String,
     pub(crate) home: PathBuf,
+}
+
+impl Profile {
+    pub(crate) fn subject(self) -> Subject {
+        Subject { store: self.home.join("state.db"), config: self.home.join("config.yaml"), profile: Some(self.name) }
+    }
 }
 
 /// The folder that holds the profile's `state.db` and `config.yaml`.
@@ -26,11 +36,25 @@ pub(crate) fn find(profile: Option<&str>) -> Result<PathBuf> {
         return Ok(home.clone());
     }
     let marker = root.join("active_profile");
-    let active = fs::read_to_string(&marker).unwrap_or_default();
+    let read = |file: fs::File| io::read_to_string(file.take(MARKER_BYTES));
+    let active = fs::File::open(&marker).and_then(read).unwrap_or_default();
     match active.trim_start_matches('\u{feff}').trim() {
         name if name.is_empty() || name.eq_ignore_ascii_case(DEFAULT) => Ok(named.unwrap_or(root)),
         name => profile_home(&root, name, &format!(", which {} names", marker.display())),
     }
+}
+
+/// The name of the profile whose store this is, if it is one's.
+pub(crate) fn profile_of(store: &Path) -> Option<String> {
+    let resolved = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let store = std::path::absolute(store).ok().filter(|store| store.ends_with("state.db"))?;
+    let home = resolved(store.parent()?);
+    all_profiles().ok()?.into_iter().find(|profile| resolved(&profile.home) == home).map(|profile| profile.name)
+}
+
+/// Every profile: the default one, then the others by name.
+pub(crate) fn all_profiles() -> Result<Vec<Profile>> {
+    Ok(profiles(&root()?))
 }
 
 /// Every profile that has a store: the default one, then the others by name.

@@ -8,14 +8,17 @@ mod setup;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use secateur::maintain::JournalMode;
 use secateur::{ReadOnlyStore, Store};
 
-use crate::config::Config;
-use crate::home;
-use crate::surroundings;
+use crate::config::{self, Config};
+use crate::surroundings::{self, Subject};
 use crate::ui::{self, Ui};
+use crate::{failure, home};
+
+/// Commands that only print what is stored. The warnings about a store's upkeep would be noise there.
+const LOOKUPS: [&str; 5] = ["list", "show", "search", "export", "recall"];
 
 /// Explain, shrink and maintain a Hermes Agent state.db without losing a word
 #[derive(Debug, Parser)]
@@ -62,9 +65,28 @@ enum Command {
     Integrations(integrations::Command),
 }
 
+/// Runs the command that the process's arguments name.
+pub(crate) fn run() -> Result<()> {
+    let arguments = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    ui::start_logging(cli.global.verbose);
+    let store_command = match cli.command {
+        Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
+        Command::Setup(_) | Command::Integrations(_) => None,
+    };
+    if let Some((name, flags)) = store_command {
+        cli.global.announce(name, flags);
+    }
+    // Any other command has work to finish, so a closed pipe that stops it is a failure.
+    let only_prints = store_command.is_none_or(|(name, _)| LOOKUPS.contains(&name));
+    match cli.run() {
+        Err(error) if only_prints && failure::is_closed_pipe(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 impl Cli {
-    pub(crate) fn run(self) -> Result<()> {
-        ui::start_logging(self.global.verbose);
+    fn run(self) -> Result<()> {
         match self.command {
             Command::Sessions(command) => command.run(&self.global),
             Command::Context(command) => command.run(&self.global),
@@ -77,6 +99,27 @@ impl Cli {
 impl Global {
     pub(crate) fn ui(&self) -> Ui {
         Ui { json: self.json, yes: self.yes }
+    }
+
+    /// Names each store that this command will use. If there is none to be found, the command says why.
+    fn announce(&self, command: &str, flags: &ArgMatches) {
+        let subjects = match flags.try_get_one::<bool>("all_profiles") {
+            Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
+            // Without `--db`, a replay works in a scratch store.
+            _ if command == "replay" && self.db.is_none() => Vec::new(),
+            _ => Vec::from_iter(self.subject().ok()),
+        };
+        for subject in subjects {
+            match LOOKUPS.contains(&command) {
+                true => drop(subject.announce()),
+                false => subject.announce_with_warnings(),
+            }
+        }
+    }
+
+    fn subject(&self) -> Result<Subject> {
+        let store = self.store_path()?;
+        Ok(Subject { config: config::path(self)?, profile: home::profile_of(&store), store })
     }
 
     pub(crate) fn store_path(&self) -> Result<PathBuf> {

@@ -1,6 +1,7 @@
 //! The terminal. Results go to stdout; notes, warnings, questions and progress go to stderr.
 
 mod progress;
+mod signals;
 pub(crate) mod text;
 
 use std::fmt::Display;
@@ -23,17 +24,24 @@ pub(crate) struct Ui {
 impl Ui {
     /// Prints a command's one result: as JSON, or as `for_people` writes it. Stored text must pass [`text::line`]
     /// or [`text::block`] first; styles are dropped where there is no terminal or `NO_COLOR` is set.
+    ///
+    /// A reader that has gone away, as `head` does, is no failure: the command goes on to its own exit status.
     pub(crate) fn print(
         self,
         result: &impl Serialize,
         for_people: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let mut out = BufWriter::new(anstream::stdout().lock());
-        match self.json {
-            true => writeln!(out, "{}", text::json(&serde_json::to_string_pretty(result)?))?,
-            false => for_people(&mut out)?,
+        let written = match self.json {
+            true => writeln!(out, "{}", text::json(&serde_json::to_string_pretty(result)?)),
+            false => for_people(&mut out),
+        };
+        match written.and_then(|()| out.flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(failed(format!("the result could not be printed: {error}"), "check where stdout leads"))
+            }
+            _ => Ok(()),
         }
-        Ok(out.flush()?)
     }
 
     /// Asks before anything is removed. With no terminal to ask on, only `--yes` goes ahead.
@@ -53,6 +61,10 @@ impl Ui {
             _ => Err(failed("cancelled; nothing was changed", "answer `y`, or add --yes, to go ahead")),
         }
     }
+}
+
+pub(crate) fn store(name: impl Display) {
+    labelled("store", AnsiColor::Green, name);
 }
 
 pub(crate) fn note(message: impl Display) {

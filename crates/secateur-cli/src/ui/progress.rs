@@ -20,7 +20,7 @@ impl Bar {
     pub(crate) fn start() -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            if let Err(error) = ctrlc::set_handler(on_signal) {
+            if let Err(error) = super::signals::listen(on_signal) {
                 tracing::info!("Ctrl-C will stop this without tidying up: {error}");
             }
         });

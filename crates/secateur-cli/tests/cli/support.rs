@@ -16,7 +16,10 @@ pub(crate) struct Home(TempDir);
 /// What a finished command printed.
 pub(crate) struct Printed {
     pub(crate) stdout: String,
+    /// Without the lines that name the stores.
     pub(crate) stderr: String,
+    /// What those lines say.
+    pub(crate) stores: Vec<String>,
 }
 
 /// Another process that has the store open until this is dropped.
@@ -77,7 +80,9 @@ impl Home {
         let output = self.command(arguments).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert_eq!(output.status.code(), Some(status), "{arguments:?}\n{stdout}\n{stderr}");
-        Printed { stdout, stderr }
+        let stores = stderr.lines().filter_map(|line| line.strip_prefix("store: ")).map(String::from).collect();
+        let stderr = stderr.split_inclusive('\n').filter(|line| !line.starts_with("store: ")).collect();
+        Printed { stdout, stderr, stores }
     }
 
     #[track_caller]

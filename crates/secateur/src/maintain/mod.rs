@@ -4,6 +4,7 @@ mod check;
 mod repair;
 mod shrink;
 mod stats;
+mod surroundings;
 
 pub use crate::disk::holders::{Holder, holders};
 pub use crate::disk::output::require_safe_output;
@@ -15,3 +16,4 @@ pub use repair::{RepairOptions, RepairReport, repair};
 pub use shrink::*;
 pub use stats::report::{Gains, OverCap, Part, RepeatedText, SessionSize, SideFile, Stats, Survey};
 pub use stats::{StatsOptions, stats};
+pub use surroundings::{Surroundings, surroundings};
