@@ -126,6 +126,13 @@ impl ReadOnlyStore {
         Ok(way)
     }
 
+    /// The same for a trigram index that is about to be built anew, which must suit the Hermes that runs now.
+    pub(crate) fn settle_new_trigram(&self) -> Result<AtNul> {
+        let way = trigram::choose_for_new_index(&self.conn, &*self.schema()?)?;
+        self.use_trigram(way);
+        Ok(way)
+    }
+
     pub(crate) fn use_trigram(&self, way: AtNul) {
         self.trigram.set(way);
     }

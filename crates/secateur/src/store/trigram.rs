@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use super::cell::bytes_of;
 use super::schema::Schema;
 use super::{ffi, meta, set_meta};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Set while the last foreign writer seen had a SQLite that stops at NUL.
 const OLD_WRITER_KEY: &str = "secateur.trigram_stops_at_nul";
@@ -58,7 +58,19 @@ impl Trigram {
     }
 }
 
-/// Reads the way off the newest indexed row with a NUL, or failing that off the SQLite that last wrote the file.
+/// Follows the last SQLite other than ours to write the file. The old index counts only if that one is unknown.
+pub(super) fn choose_for_new_index(conn: &Connection, schema: &Schema) -> Result<AtNul> {
+    let has_meta = |key| Ok::<_, Error>(schema.has_table("state_meta") && meta(conn, key)?.is_some());
+    match foreign_writers_way(conn) {
+        Some(way) => Ok(way),
+        None if has_meta(OLD_WRITER_KEY)? => Ok(AtNul::Stop),
+        // Hermes wrote when it detached the index, and an old SQLite would have left us that mark.
+        None if has_meta("fts_stale")? => Ok(AtNul::ReadOn),
+        None => detect(conn, schema),
+    }
+}
+
+/// Detects whether the index stops at NUL: from the newest row that has one, else from the last writer's SQLite version.
 pub(super) fn detect(conn: &Connection, schema: &Schema) -> Result<AtNul> {
     if schema.has_table("messages_fts_trigram_docsize") {
         let (table, text) = match schema.has_table("messages_fts_trigram_content") {
@@ -108,7 +120,8 @@ pub(crate) fn remember_way(conn: &Connection, way: AtNul) -> Result<()> {
     }
 }
 
-fn foreign_writers_way(conn: &Connection) -> Option<AtNul> {
+/// What the SQLite named in the file's header does, unless that is ours.
+pub(crate) fn foreign_writers_way(conn: &Connection) -> Option<AtNul> {
     let version =
         ffi::last_writer_version(conn).filter(|&version| version != rusqlite::version_number().cast_unsigned())?;
     Some(if version < FIRST_TO_READ_ON { AtNul::Stop } else { AtNul::ReadOn })

@@ -35,7 +35,12 @@ pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &
                 let message = format!("{part}, a part of the search index {index}, is missing from the schema");
                 add(report, Finding::new(FindingKind::Schema, message).about(index).repairable(true));
             }
-            if missing.is_empty() && !matches_messages(store, design, index, backfill)? {
+            // That layout cut long results at some ids and not at others, so no view gives what was indexed.
+            if design != Design::Inline && index == WORD_INDEX && store.has_meta(CUT_FROM_KEY)? {
+                report
+                    .notes
+                    .push(format!("{index} was not checked against the messages, as its layout is an interim one"));
+            } else if missing.is_empty() && !matches_messages(store, design, index, backfill)? {
                 add(report, mismatch(index));
             }
         }
@@ -63,8 +68,6 @@ fn matches_messages(store: &ReadOnlyStore, design: Design, index: &str, backfill
     let outcome = match design {
         // The check of the pages has compared such an index with its own copy of the text.
         Design::Inline => copy_is_current(&store.conn, index),
-        // That layout cut long results at some ids and not at others, so no view gives what was indexed.
-        _ if index == WORD_INDEX && store.has_meta(CUT_FROM_KEY)? => Ok(true),
         _ => store.settle_trigram().and_then(|_| passes_in_a_copy(store, index, backfill)),
     };
     match outcome {

@@ -37,7 +37,8 @@ const STAGES: [(&str, Stage); 5] = [
     ("the sessions", sessions::check),
 ];
 
-/// Checks the pages, the schema, both search indexes, every row and the cold file. Damage is a finding, not an error.
+/// Checks the pages, the schema, both search indexes, the text of every table and the cold file.
+/// Damage is a finding, not an error.
 ///
 /// It works on a store that is too damaged to open. Each search index is compared with its text in a temporary copy,
 /// so SQLite's folder for temporary files needs room for the larger one.
@@ -50,7 +51,10 @@ pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckRep
             if store.as_ref().is_none_or(|store| derived::duplicates(&store.conn).unwrap_or_default().is_empty()) {
                 report.findings.push(Finding::new(FindingKind::Pages, format!("the store does not open: {error}")));
             }
-            let Some(store) = store else { return Ok(report) };
+            let Some(store) = store else {
+                report.notes.push("nothing else was checked, not even the cold file".into());
+                return Ok(report);
+            };
             store
         }
         opened => opened?,
@@ -84,6 +88,10 @@ fn open_despite_schema(path: &Path) -> Result<ReadOnlyStore> {
     let store = ReadOnlyStore::on(conn, path)?;
     store.schema()?.require_hermes()?;
     Ok(store)
+}
+
+fn is_virtual(definition: &str) -> bool {
+    definition.to_uppercase().starts_with("CREATE VIRTUAL")
 }
 
 fn cut_short(subject: &str, error: &Error) -> Finding {

@@ -1,6 +1,6 @@
 //! SQLite's own check of the file, with its lines sorted by what they mean.
 
-use super::{CheckReport, Finding, FindingKind};
+use super::{CheckReport, Finding, FindingKind, is_virtual};
 use crate::error::{ErrorKind, Result};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
@@ -17,14 +17,14 @@ pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &
     if let Err(error) = ask(store, &MOST_LINES.to_string(), &mut lines) {
         // One unreadable table, or one that needs another program's extension, ends the check of the whole file.
         tracing::info!("checking table by table, as the check of the whole file failed: {error}");
-        for table in store.schema()?.tables.keys().map(String::as_str).chain(["sqlite_schema"]) {
+        let schema = store.schema()?;
+        for table in schema.tables.keys().map(String::as_str).chain(["sqlite_schema"]) {
+            let is_virtual = schema.tables.get(table).is_some_and(|definition| is_virtual(definition));
             match ask(store, &quoted(table), &mut lines) {
-                Err(error) if is_virtual(store, table)? && error.kind() == ErrorKind::Damaged => {
+                Err(error) if is_virtual && error.kind() == ErrorKind::Damaged => {
                     lines.push(format!("FTS5 table {table}"));
                 }
-                Err(error) if is_virtual(store, table)? => {
-                    report.notes.push(format!("{table} was not checked: {error}"))
-                }
+                Err(error) if is_virtual => report.notes.push(format!("{table} was not checked: {error}")),
                 Err(error) if error.kind() == ErrorKind::Damaged => lines.push(format!("table {table}: {error}")),
                 outcome => outcome?,
             }
@@ -35,10 +35,6 @@ pub(super) fn check(store: &ReadOnlyStore, report: &mut CheckReport, progress: &
     lines.retain(|line| seen.insert(line.clone()));
     sort_out(lines, report);
     Ok(())
-}
-
-fn is_virtual(store: &ReadOnlyStore, table: &str) -> Result<bool> {
-    Ok(store.schema()?.tables.get(table).is_some_and(|sql| sql.to_uppercase().starts_with("CREATE VIRTUAL")))
 }
 
 fn ask(store: &ReadOnlyStore, argument: &str, lines: &mut Vec<String>) -> Result<()> {

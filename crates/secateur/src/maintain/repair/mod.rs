@@ -14,7 +14,9 @@ use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::derived::{self, Design};
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::store::open::{Access, connect};
 use crate::store::schema::quoted;
+use crate::store::trigram::{self, AtNul};
 use crate::store::{Store, Tx};
 use crate::work::pace::Pace;
 use crate::work::space;
@@ -71,13 +73,15 @@ fn mend(path: &Path, found: &[Finding], options: &RepairOptions, progress: &dyn 
         require_no_holders(path, "stop that process, and run the command again")?;
     }
     let has = |kind| found.iter().any(|finding| finding.kind == kind);
+    // Our first write puts our own SQLite's version in the header.
+    let last_writers_way = trigram::foreign_writers_way(&connect(path, Access::Read).in_file(path)?);
     let mut backup = None;
     if has(FindingKind::Schema) {
         backup = (!options.no_backup).then(|| schema::back_up(path, progress)).transpose()?;
         schema::remove_duplicates(path).in_file(path)?;
     }
     let mut store = Store::open(path)?;
-    rebuild_indexes(&mut store, found, progress).in_file(path)?;
+    rebuild_indexes(&mut store, found, last_writers_way, progress).in_file(path)?;
     rederive_sessions(&mut store, found, progress).in_file(path)?;
     // Leaked pages may be all that is left of some table, so they go only when a backup has them.
     if backup.is_some() && has(FindingKind::LeakedPages) {
@@ -87,7 +91,12 @@ fn mend(path: &Path, found: &[Finding], options: &RepairOptions, progress: &dyn 
     Ok(backup)
 }
 
-fn rebuild_indexes(store: &mut Store, found: &[Finding], progress: &dyn Progress) -> Result<()> {
+fn rebuild_indexes(
+    store: &mut Store,
+    found: &[Finding],
+    last_writers_way: Option<AtNul>,
+    progress: &dyn Progress,
+) -> Result<()> {
     let faults = found.iter().filter(|finding| finding.repairable && finding.session_id.is_none());
     let (mismatched, others): (Vec<_>, Vec<_>) = faults.partition(|finding| finding.kind == FindingKind::TableIndex);
     if mismatched.is_empty() && others.is_empty() {
@@ -95,8 +104,11 @@ fn rebuild_indexes(store: &mut Store, found: &[Finding], progress: &dyn Progress
     }
     let is_named = |index: &&str| others.iter().any(|finding| finding.object.as_deref() == Some(index));
     let design = Design::of(store)?;
-    // How the trigram index treats NUL has to be read off it before it goes.
-    store.settle_trigram()?;
+    match last_writers_way {
+        _ if !is_named(&TRIGRAM_INDEX) => {}
+        Some(way) => store.use_trigram(way),
+        None => drop(store.settle_new_trigram()?),
+    }
     progress.stage("Rebuilding the indexes", None);
     store.write(|tx| {
         for (_, definition) in derived::missing_table_indexes(&tx.conn)? {

@@ -1,6 +1,7 @@
 //! Returning a store's free pages to the disk.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -8,12 +9,15 @@ use crate::disk::folder_of;
 use crate::disk::holders;
 use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
-use crate::store::Store;
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::store::{ReadOnlyStore, Store};
 use crate::work::rebuild::Rebuild;
+use crate::work::soundness::require_safe_to_fold_wal;
 use crate::work::space;
 
 pub(super) const HELD_HINT: &str = "stop that process first, or add --force to go ahead beside it";
+/// Other writers are locked out while the last checkpoint waits for a reader.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How [`optimize`] and [`optimize_storage`](super::optimize_storage) go about it.
 #[derive(Debug, Clone, Default)]
@@ -33,10 +37,20 @@ pub struct OptimizeOptions {
 pub struct OptimizeReport {
     /// The store's file and its WAL, before.
     pub bytes_before: u64,
-    /// The same, after.
+    /// The size that the store ends at, once its WAL is folded in.
     pub bytes_after: u64,
+    /// How much more it takes until then, because another process keeps the WAL in use.
+    pub bytes_pending: u64,
     /// Whether the search indexes were brought to the current layout.
     pub upgraded: bool,
+}
+
+impl OptimizeReport {
+    pub(super) fn measure(path: &Path, bytes_before: u64, upgraded: bool) -> Result<Self> {
+        let bytes_after = ReadOnlyStore::open(path)?.size_bytes()?;
+        let bytes_pending = space::bytes_on_disk(path)?.saturating_sub(bytes_after);
+        Ok(Self { bytes_before, bytes_after, bytes_pending, upgraded })
+    }
 }
 
 impl OptimizeOptions {
@@ -45,7 +59,11 @@ impl OptimizeOptions {
         if self.keep_free_pages && !self.force {
             holders::require_no_holders(path, HELD_HINT)?;
         }
-        Ok(self.keep_free_pages || self.force && !holders::holders(path)?.is_empty())
+        let in_place = self.keep_free_pages || self.force && holders::is_held(path);
+        if in_place {
+            require_safe_to_fold_wal(path)?;
+        }
+        Ok(in_place)
     }
 }
 
@@ -58,7 +76,7 @@ pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dy
     } else {
         Rebuild::lock(path, options.work_dir.as_deref(), HELD_HINT, progress)?.compact()?;
     }
-    Ok(OptimizeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, upgraded: false })
+    OptimizeReport::measure(path, bytes_before, false)
 }
 
 /// An exclusive lock is not to be had beside other connections, so this leaves the work to SQLite's own VACUUM.
@@ -78,8 +96,6 @@ pub(super) fn in_place(store: &mut Store, options: &OptimizeOptions, progress: &
         progress.stage("Vacuuming", None);
         store.conn.execute_batch("VACUUM").in_file(&path)?;
     }
-    if store.conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).in_file(&path)? {
-        tracing::warn!("another process is still reading the WAL, so it keeps its size until that process ends");
-    }
-    Ok(())
+    store.set_busy_timeout(READER_PATIENCE)?;
+    store.conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).in_file(&path)
 }

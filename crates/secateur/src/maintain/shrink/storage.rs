@@ -51,7 +51,7 @@ pub fn optimize_storage(
     } else {
         Rebuild::clear_leftovers(path, options.work_dir.as_deref())?;
     }
-    Ok(OptimizeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, upgraded })
+    OptimizeReport::measure(path, bytes_before, upgraded)
 }
 
 fn bytes_outside_indexes(store: &ReadOnlyStore) -> Result<u64> {
@@ -64,7 +64,10 @@ fn upgrade_in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn
     let index_bytes = (bytes_outside_indexes(store)? as f64 * INDEX_SHARE) as u64;
     let vacuum_bytes = if options.keep_free_pages { 0 } else { space::needed_to_rewrite(3 * index_bytes) };
     space::require_room(folder_of(store.path()), index_bytes + vacuum_bytes)?;
-    let at_nul = store.settle_trigram()?;
+    let at_nul = match Standing::of(store)? {
+        Standing::Other => store.settle_new_trigram()?,
+        _ => store.settle_trigram()?,
+    };
     progress.stage("Replacing the search indexes", None);
     store.write(|tx| {
         crate::store::trigram::remember_way(&tx.conn, at_nul)?;

@@ -58,7 +58,8 @@ impl Blueprint {
             Treatment::Replace => objects.retain(|object| !index_state::is_part(&object.name)),
         }
         let indexes = SearchIndex::all(store, treatment)?;
-        Ok(Self { objects, indexes, at_nul: store.settle_trigram()?, treatment })
+        let at_nul = if treatment == Treatment::Replace { store.settle_new_trigram() } else { store.settle_trigram() }?;
+        Ok(Self { objects, indexes, at_nul, treatment })
     }
 
     /// The tables whose rows are copied. The search indexes are built apart.

@@ -9,7 +9,10 @@ use crate::commands::Global;
 use crate::failure::failed;
 use crate::ui::{self, Bar, text};
 
-/// Look for damage in the pages, the indexes, every row and the cold file; nothing is changed
+const NEVER_CHECKED: &str =
+    "not checked: undo files and backups; times and JSON in tables other than sessions and messages";
+
+/// Look for damage in the pages, the indexes, the text of every table and the cold file; nothing is changed
 ///
 /// The exit status is 1 if anything is found.
 #[derive(Debug, clap::Args)]
@@ -34,6 +37,7 @@ impl CheckArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let report = maintain::check(global.store_path()?, &Bar::start())?;
         report.notes.iter().for_each(ui::note);
+        ui::note(NEVER_CHECKED);
         global.ui().print(&report, |out| match report.findings.is_empty() {
             true => writeln!(out, "The store is sound."),
             false => write_findings(out, "", &report.findings),

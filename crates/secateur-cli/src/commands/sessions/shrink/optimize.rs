@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use secateur::maintain::{OptimizeOptions, needs_storage_upgrade, optimize, optimize_storage};
+use secateur::maintain::{OptimizeOptions, OptimizeReport, needs_storage_upgrade, optimize, optimize_storage};
 
 use super::size_change;
 use crate::commands::Global;
-use crate::ui::{self, Bar};
+use crate::ui::{self, Bar, text};
 
 /// Merge the search indexes, return free pages to the disk and empty the WAL
 ///
@@ -56,6 +56,7 @@ impl Args {
         global.ui().print(&report, |out| {
             writeln!(out, "Optimized: {}.", size_change(report.bytes_before, report.bytes_after))
         })?;
+        note_pending(&report);
         if needs_storage_upgrade(&global.open_to_read()?)? {
             ui::hint("the search indexes have an old layout; `secateur sessions optimize-storage` replaces them");
         }
@@ -74,6 +75,7 @@ impl StorageArgs {
             }
             false => writeln!(out, "The search indexes already have the current layout."),
         })?;
+        note_pending(&report);
         if report.upgraded {
             ui::note(
                 "Hermes 0.19 still reads and writes this store, but its `sessions repair` would damage these indexes",
@@ -83,5 +85,14 @@ impl StorageArgs {
             ui::hint("`secateur sessions optimize` returns the freed pages to the disk");
         }
         Ok(())
+    }
+}
+
+fn note_pending(report: &OptimizeReport) {
+    if report.bytes_pending > 0 {
+        ui::note(format_args!(
+            "the store and its WAL take {} more than that until the other processes have closed it",
+            text::size(report.bytes_pending)
+        ));
     }
 }
