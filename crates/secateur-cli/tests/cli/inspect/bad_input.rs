@@ -35,7 +35,7 @@ fn one_bad_row_breaks_no_command_and_is_never_altered() {
          UPDATE messages SET timestamp = -5 WHERE session_id = 'negative';
          UPDATE messages SET content = CAST(x'1b5b324a6f6be29c' AS TEXT), timestamp = 5.49e246, tool_calls = '[{',
              display_metadata = 'x' WHERE session_id = 'bad';
-         INSERT INTO sessions (id, source, started_at, ended_at) VALUES (CAST(x'e29c' AS TEXT), 'cli', 1, 1)",
+         INSERT INTO sessions (id, source, started_at, ended_at) VALUES (CAST(x'e29c' AS TEXT), 'cli', 1e9, 1e9)",
     );
     let bad_rows = [
         "(SELECT * FROM messages WHERE session_id != 's')",

@@ -34,7 +34,7 @@ fn assert_repairs(sql: &str, kinds: &[&str]) -> (Home, Value) {
     assert_eq!(texts(&report["repaired"], "kind"), kinds);
     assert_eq!(home.values_of(&KEPT), home.values_of(&["kept"]));
     home.execute(
-        "INSERT INTO messages (session_id, role, content, timestamp, active) VALUES ('s', 'user', 'later', 1, 0);
+        "INSERT INTO messages (session_id, role, content, timestamp, active) VALUES ('s', 'user', 'later', 1e9, 0);
          INSERT INTO messages_fts (messages_fts, rank) VALUES ('integrity-check', 1);
          INSERT INTO messages_fts_trigram (messages_fts_trigram, rank) VALUES ('integrity-check', 1)",
     );
@@ -102,7 +102,7 @@ fn counters_and_display_columns_are_derived_again() {
 fn every_finding_is_reported_and_what_is_not_derived_is_left_alone() {
     let home = damaged(
         "DELETE FROM messages WHERE id = (SELECT max(id) FROM messages);
-         INSERT INTO messages (session_id, role, content, timestamp) VALUES ('gone', 'user', 'orphan', 1);
+         INSERT INTO messages (session_id, role, content, timestamp) VALUES ('gone', 'user', 'orphan', 1e9);
          UPDATE messages SET content = CAST(x'6f6be29c' AS TEXT), timestamp = 5.49e246 WHERE id = 1;
          UPDATE sessions SET model_config = '{', started_at = 'noon', message_count = 0",
     );
@@ -164,4 +164,59 @@ fn a_delete_detaches_a_cjk_index_that_it_cannot_feed_and_says_so() {
     );
     assert!(home.run(&["sessions", "delete", "s", "--yes"]).stderr.contains("marked stale"));
     assert_eq!(home.scalar::<String>("SELECT value FROM state_meta WHERE key = 'fts_cjk_stale'"), "1");
+}
+
+#[test]
+fn broken_text_is_found_in_every_table_and_what_was_not_checked_is_named() {
+    let home = damaged(
+        "CREATE TABLE keyed (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+         INSERT INTO keyed VALUES ('bytes', x'e29c'), ('text', CAST(x'e29c' AS TEXT));
+         INSERT INTO state_meta (rowid, key, value) VALUES (77, 'goal:s', CAST(x'6f6be29c' AS TEXT));
+         INSERT INTO system_prompts VALUES ('hash', CAST(x'ff' AS TEXT));
+         CREATE VIRTUAL TABLE notes USING fts5(text);
+         INSERT INTO state_meta VALUES ('fts_tool_full_content_high_water', '1')",
+    );
+    let found = findings(&home);
+    assert_eq!(texts(&found, "object"), ["keyed.value", "state_meta.value", "system_prompts.prompt"]);
+    assert_eq!(found[1]["message"], "table state_meta, rowid 77: value is not UTF-8 at byte 2");
+    let notes = home.exits(1, &["sessions", "check"]).stderr;
+    for unchecked in ["table notes was not checked", "messages_fts was not checked", "not checked: undo files"] {
+        assert!(notes.contains(unchecked), "{notes}");
+    }
+}
+
+#[test]
+fn a_time_that_no_hermes_wrote_is_a_finding_and_never_old() {
+    for time in ["7.1e-308", "0", "1", "-5", "86400 * 365", "1.79e12"] {
+        let home = Home::new();
+        home.add_idle("s", 200, &format!("started_at = {time}, ended_at = {time}, last_activity_at = {time}"));
+        home.execute(&format!("UPDATE messages SET timestamp = {time}"));
+        assert_eq!(texts(&findings(&home), "kind"), ["bad_time"; 4], "{time}");
+        home.json(&["sessions", "prune"]);
+        assert_eq!(home.scalar::<u32>("SELECT count(*) FROM messages"), 1, "{time}");
+    }
+}
+
+#[test]
+fn a_new_trigram_index_suits_the_sqlite_that_wrote_last() {
+    let picture = serde_json::json!([{"type": "text", "text": "creeping buttercup"}]);
+    for command in ["repair", "optimize-storage", "optimize-storage --no-vacuum"] {
+        // Before 3.48, SQLite indexes nothing after the NUL that such content starts with.
+        for (indexed_before, last_writer, hits) in [("''", 3_048_000u32, 1), ("content", 3_040_001, 0)] {
+            let home = Home::new();
+            home.add_session("s", &[secateur::Message::new("user", picture.clone())]);
+            home.execute(&format!(
+                "INSERT INTO messages_fts_trigram (messages_fts_trigram) VALUES ('delete-all');
+                 INSERT INTO messages_fts_trigram (rowid, content) SELECT id, {indexed_before} FROM messages;
+                 DROP TRIGGER messages_fts_trigram_insert; INSERT INTO state_meta VALUES ('fts_stale', '1')"
+            ));
+            let mut file = fs::read(home.db()).unwrap();
+            file[96..100].copy_from_slice(&last_writer.to_be_bytes());
+            home.write("state.db", file);
+            home.json(&[vec!["sessions"], command.split(' ').collect()].concat());
+            let found: u32 = home.scalar("SELECT count(*) FROM messages_fts_trigram('buttercup')");
+            assert_eq!(found, hits, "{command}");
+            home.run(&["sessions", "check"]);
+        }
+    }
 }

@@ -7,6 +7,7 @@ mod delete;
 mod homes;
 mod list;
 mod stats;
+mod surroundings;
 
 use secateur::Message;
 use serde_json::Value;

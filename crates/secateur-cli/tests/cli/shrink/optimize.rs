@@ -52,6 +52,19 @@ fn free_pages_return_to_the_disk_in_either_journal_mode_and_beside_a_holder() {
 }
 
 #[test]
+fn beside_a_reader_the_report_gives_the_size_that_the_store_ends_at() {
+    let home = bloated();
+    let reader = home.sql();
+    reader.execute_batch("DELETE FROM messages WHERE NOT active; BEGIN; SELECT count(*) FROM messages").unwrap();
+    let report = home.json(&["sessions", "optimize", "--force"]);
+    let size = |name: &str| home.path().join(name).metadata().unwrap().len();
+    let [after, pending] = ["bytes_after", "bytes_pending"].map(|field| report[field].as_u64().unwrap());
+    assert!(pending > 0 && after + pending == size("state.db") + size("state.db-wal"), "{report}");
+    drop(reader);
+    assert_eq!(after, size("state.db"));
+}
+
+#[test]
 fn unknown_objects_and_header_settings_survive_a_rewrite() {
     for command in ["optimize", "dedupe"] {
         let home = bloated();
@@ -128,7 +141,7 @@ fn a_prompt_that_ended_sessions_repeat_is_stored_once_by_the_migration() {
     make_inline(&home);
     let sessions =
         "UPDATE schema_version SET version = 22; INSERT INTO sessions (id, source, started_at, ended_at, system_prompt)
-                    VALUES ('a', 'cron', 1, 2, 'daily'), ('b', 'cron', 1, 2, 'daily'), ('c', 'cli', 1, 2, 'once')";
+                    VALUES ('a', 'cron', 1e9, 1e9, 'daily'), ('b', 'cron', 1e9, 1e9, 'daily'), ('c', 'cli', 1e9, 1e9, 'once')";
     home.sql().execute_batch(sessions).unwrap();
     home.json(&["sessions", "optimize-storage"]);
     let prompts = "SELECT group_concat(concat(id, ':', system_prompt, ':', prompt), ' ' ORDER BY id)

@@ -147,7 +147,7 @@ fn a_damaged_undo_file_restores_everything_or_nothing() {
 #[test]
 fn a_row_that_an_index_has_lost_is_not_lost_with_it() {
     let sound = Sound::new(stocked());
-    let lone = "INSERT INTO messages (session_id, role, timestamp, content) VALUES ('ended', 'user', 1, 'said once')";
+    let lone = "INSERT INTO messages (session_id, role, timestamp, content) VALUES ('ended', 'user', 1e9, 'said once')";
     sound.home.sql().execute_batch(lone).unwrap();
     for index in ["idx_messages_session", "idx_messages_session_id", "idx_messages_session_active"] {
         let page: usize = sound.home.scalar(&format!("SELECT rootpage FROM sqlite_schema WHERE name = '{index}'"));

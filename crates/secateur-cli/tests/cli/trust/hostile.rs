@@ -33,7 +33,7 @@ fn nothing_stored_or_named_reaches_the_terminal_in_a_result_an_error_or_a_log_li
         add_copies(&sound, &named(name));
     }
     let spoil = "UPDATE sessions SET title = id, model = id, cwd = id, git_branch = id, source = iif(id GLOB 'cold*', id, 'cli'),
-                 ended_at = iif(id GLOB 'open*', NULL, 1), end_reason = iif(id GLOB 'open*', NULL, id), message_count = 99";
+                 ended_at = iif(id GLOB 'open*', NULL, 1e9), end_reason = iif(id GLOB 'open*', NULL, id), message_count = 99";
     let strangers = format!(
         "{spoil}; ALTER TABLE messages ADD COLUMN \"{ESCAPES}\" DEFAULT ''; CREATE TABLE \"t{ESCAPES}\" AS SELECT zeroblob(300000);
          PRAGMA foreign_keys = OFF; INSERT INTO messages (session_id, role, timestamp, content, \"{ESCAPES}\")

@@ -7,9 +7,12 @@ mod fuzz;
 mod hostile;
 mod limits;
 mod mutate;
+mod outputs;
+mod process;
 mod reseal;
 mod stock;
 mod unfamiliar;
+mod wal;
 
 use std::fs;
 use std::io::{Seek, Write};
@@ -50,11 +53,16 @@ impl Cap {
         ended.stdout
     }
 
-    /// Styles are forced, since escape sequences are otherwise stripped from a pipe, whoever wrote them.
     #[track_caller]
     fn feed(self, home: &Home, arguments: &[&str], input: &[u8]) -> Ended {
         let mut stdin = tempfile::tempfile().unwrap();
         stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
+        self.read_from(home, arguments, stdin)
+    }
+
+    /// Styles are forced, since escape sequences are otherwise stripped from a pipe, whoever wrote them.
+    #[track_caller]
+    fn read_from(self, home: &Home, arguments: &[&str], stdin: fs::File) -> Ended {
         let plain = home.command(&[&["--yes"], arguments].concat());
         let script = format!("ulimit -v {} && ulimit -t {} && exec \"$@\"", self.mebibytes << 10, self.cpu_seconds);
         let mut capped = Command::new("sh");
