@@ -32,6 +32,7 @@ pub mod catalog;
 pub mod deletion;
 mod disk;
 mod error;
+mod hermes;
 mod json;
 mod lines;
 pub mod maintain;
@@ -44,6 +45,7 @@ pub mod transfer;
 mod work;
 
 pub use error::{Error, ErrorKind, Refusal, Result};
+pub use hermes::HermesRelease;
 pub use message::{Handle, Message, MessageId};
 pub use progress::Progress;
 pub use prune::{CachePrices, Edit, Policy, PrunePlan, Skip, Strategy, Transcript, plan};

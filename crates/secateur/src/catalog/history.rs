@@ -1,25 +1,21 @@
 //! A session's history as a person reads it: each message once, in its first place, however often it was copied.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
+use rusqlite::ToSql;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::error::Result;
-use crate::message::{Handle, MessageId, content};
+use crate::hermes::history::{self, Entry};
+use crate::message::{Handle, Message, MessageId, content};
 use crate::store::ReadOnlyStore;
-use crate::store::cell::{Cell, hash_value};
 use crate::store::row::TIMESTAMPS;
 use crate::store::rows::{RowState, StoredRow};
-use crate::store::schema::VISIBLE;
-use crate::store::twin::is_model_only;
 
 /// One message of the history.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HistoryEntry {
-    /// The row that is shown.
+    /// The row that stands for it: the live one, or else the newest.
     pub message_id: MessageId,
     /// Who speaks.
     pub role: String,
@@ -51,69 +47,49 @@ pub struct ToolCall {
 
 impl ReadOnlyStore {
     /// The history that Hermes displays for this session: compacted turns too, but none that the user undid.
+    ///
+    /// Each message is there once. Where Hermes has replaced a result with a stub, it has the text of the original.
     pub fn history(&self, session_id: &str) -> Result<Vec<HistoryEntry>> {
         self.read(|| {
             self.require_session(session_id)?;
             self.require_agreeing_indexes(&session_id)?;
-            let visible = format!("id IN (SELECT id FROM messages WHERE session_id = ?1) AND {VISIBLE}");
-            folded(|visit| self.each_row(&visible, [session_id], visit))
+            let mut entries = Vec::new();
+            folded(self, &session_id, |entry, _| {
+                entries.push(entry);
+                Ok(())
+            })?;
+            Ok(entries)
         })
     }
 }
 
-/// The history of the rows that `each_row` passes to its argument, in id order.
-pub(crate) fn folded(each_row: impl FnOnce(&mut dyn FnMut(StoredRow)) -> Result<()>) -> Result<Vec<HistoryEntry>> {
-    let (mut shown, mut places) = (Vec::<StoredRow>::new(), HashMap::new());
-    each_row(&mut |stored| {
-        if stored.state == RowState::Withdrawn || is_model_only(&stored.row) {
-            return;
+/// Visits a session's history, with the message whose text each entry has. One message is in memory at a time.
+pub(crate) fn folded(
+    store: &ReadOnlyStore,
+    session_id: &dyn ToSql,
+    mut visit: impl FnMut(HistoryEntry, Message) -> Result<()>,
+) -> Result<()> {
+    for entry in history::of(&store.versions(session_id)?, store.hermes_release()?) {
+        if let Some(stored) = store.rows_where("id = ?1", [entry.shown.id])?.pop() {
+            let message = stored.message();
+            visit(HistoryEntry::of(entry, &stored, &message), message)?;
         }
-        match places.entry(identity(&stored)) {
-            Entry::Vacant(place) => {
-                place.insert(shown.len());
-                shown.push(stored);
-            }
-            Entry::Occupied(place) => {
-                // The live copy stands for the message, or else the newest.
-                let earlier = &mut shown[*place.get()];
-                if stored.state == RowState::Live || earlier.state != RowState::Live {
-                    *earlier = stored;
-                }
-            }
-        }
-    })?;
-    shown.retain(|stored| stored.row.get("display_kind").bytes() != Some(b"hidden"));
-    Ok(shown.into_iter().map(|stored| HistoryEntry::of(&stored)).collect())
-}
-
-/// Equal for the rows that Hermes displays as one. A turn is known by its calls' ids, as a prune shortens the rest.
-fn identity(stored: &StoredRow) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new();
-    let mut add = |cell: &Cell| hash_value(&mut hasher, cell.as_ref());
-    ["role", "timestamp", "tool_call_id", "tool_name"].iter().for_each(|name| add(stored.row.get(name)));
-    let calls = stored.row.get("tool_calls").text().and_then(|calls| crate::json::parse(&calls).ok());
-    let id_of = |call: &Value| Some(call["call_id"].as_str().or(call["id"].as_str())?.to_owned());
-    let ids = calls.and_then(|calls| calls.as_array()?.iter().map(id_of).collect::<Option<Vec<_>>>());
-    match ids.filter(|ids| !ids.is_empty()) {
-        Some(ids) => ids.into_iter().for_each(|id| add(&id.into())),
-        None => ["content", "tool_calls"].iter().for_each(|name| add(stored.row.get(name))),
     }
-    hasher.finalize()
+    Ok(())
 }
 
 impl HistoryEntry {
-    fn of(stored: &StoredRow) -> Self {
-        let message = stored.message();
+    fn of(entry: Entry<'_>, stored: &StoredRow, message: &Message) -> Self {
         let spelled = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let call = |call: &Value| {
             let function = call.get("function").unwrap_or(call);
             ToolCall { name: spelled(&function["name"]), arguments: spelled(&function["arguments"]) }
         };
         Self {
-            message_id: stored.id,
+            message_id: MessageId(entry.latest.id),
             role: message.role().to_owned(),
             timestamp: stored.row.get("timestamp").number().filter(|time| TIMESTAMPS.contains(time)),
-            live: stored.state == RowState::Live,
+            live: entry.latest.state == RowState::Live,
             text: message.text().into_owned(),
             images: content::count_images(message.content()),
             tool_calls: message.tool_calls().iter().map(call).collect(),

@@ -3,7 +3,7 @@
 use super::row::Row;
 use super::rows::{Clock, RowState, StoredRow, live_in_session};
 use super::schema::LIVE;
-use super::{Store, Tx};
+use super::{ReadOnlyStore, Store, Tx};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Message, MessageId, Origin};
 
@@ -55,6 +55,7 @@ impl Tx<'_> {
         }
         let count = "UPDATE sessions SET rewind_count = ifnull(rewind_count, 0) + 1 WHERE id = ?1";
         self.conn.execute(count, [session_id])?;
+        self.raise_revision(&session_id)?;
         self.recount(session_id).map(drop)
     }
 
@@ -74,5 +75,16 @@ impl Tx<'_> {
         )?;
         count.execute((session_id, messages.len(), calls))?;
         Ok(rows)
+    }
+}
+
+impl ReadOnlyStore {
+    /// Makes current Hermes reload a session. Its own triggers miss rows that are added back, withdrawn or removed.
+    pub(crate) fn raise_revision(&self, session_id: &dyn rusqlite::ToSql) -> Result<()> {
+        if self.schema()?.has_session_column("transcript_revision") {
+            let raise = "UPDATE sessions SET transcript_revision = transcript_revision + 1 WHERE id = ?1";
+            self.conn.prepare_cached(raise)?.execute([session_id])?;
+        }
+        Ok(())
     }
 }

@@ -1,19 +1,17 @@
-//! The twin: the archived copy that keeps a row's full body searchable once the live row holds a stub.
+//! Writing twins, the archived copies that keep the text of edited rows, and reading the versions of messages back.
 
 use std::collections::BTreeMap;
+
+use rusqlite::Params;
+use rusqlite::types::ValueRef;
 
 use super::row::Row;
 use super::rows::{RowState, StoredRow};
 use super::{ReadOnlyStore, Tx};
 use crate::error::Result;
+use crate::hermes::{HermesRelease, MODEL_ONLY, Standings, Version};
 
-/// Hermes's key for a row that it never displays. Without it the full body would show after the last message.
-const MODEL_ONLY: &str = "model_only";
-
-pub(crate) fn is_model_only(row: &Row) -> bool {
-    row.metadata().get(MODEL_ONLY) == Some("true")
-}
-
+/// Without the mark, Hermes would show the full body after the last message.
 fn twin_metadata(of: &Row) -> Option<String> {
     let mut metadata = of.metadata();
     metadata.set(MODEL_ONLY, "true".into());
@@ -41,11 +39,47 @@ impl ReadOnlyStore {
         let condition = "id IN (SELECT id FROM messages WHERE session_id = ?1 AND active = 0 AND timestamp = ?2)
                          AND +id > ?3 AND role = ?4 AND tool_call_id IS ?5";
         let key = (session_id, of.row.get("timestamp"), of.id.0, of.row.get("role"), of.row.get("tool_call_id"));
-        let mut twins = self.rows_where(condition, key)?;
-        twins.retain(|twin| {
-            let same_message = twin.row.get("message_uid") == of.row.get("message_uid");
-            twin.state == RowState::Archived && same_message && is_model_only(&twin.row)
-        });
+        let later = self.versions_where(condition, key)?;
+        if later.is_empty() {
+            return Ok(Vec::new());
+        }
+        let edited = self.versions_where("id = ?1", [of.id.0])?;
+        let standings = Standings::of(edited.iter().chain(&later));
+        let is_own = |row: &&Version| {
+            let of_same_message = edited.iter().any(|edited| standings.message(edited) == standings.message(row));
+            row.state == RowState::Archived && standings.is_twin(row) && of_same_message
+        };
+        let mut twins = Vec::new();
+        for twin in later.iter().filter(is_own) {
+            twins.extend(self.rows_where("id = ?1", [twin.id])?);
+        }
         Ok(twins)
     }
+
+    /// Every row of a session as Hermes's rules see it, in id order.
+    pub(crate) fn versions(&self, session_id: &dyn rusqlite::ToSql) -> Result<Vec<Version>> {
+        self.versions_where("id IN (SELECT id FROM messages WHERE session_id = ?1)", [session_id])
+    }
+
+    pub(super) fn versions_where(&self, condition: &str, params: impl Params) -> Result<Vec<Version>> {
+        let sql = format!("SELECT {} FROM messages WHERE {condition} ORDER BY id", self.version_columns()?);
+        let read = |row: &rusqlite::Row<'_>| Ok(Version::read(&|name| version_column(row, name)));
+        Ok(self.conn.prepare_cached(&sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+    }
+
+    /// The start of a SELECT list for [`version_column`].
+    pub(super) fn version_columns(&self) -> Result<String> {
+        let schema = self.schema()?;
+        Ok(Version::COLUMNS.map(|name| schema.message_column_or_null(name)).join(", "))
+    }
+
+    /// The newest release of Hermes that has opened the store, as far as its columns tell.
+    pub fn hermes_release(&self) -> Result<HermesRelease> {
+        Ok(HermesRelease::of(&self.schema()?.session_columns))
+    }
+}
+
+pub(super) fn version_column<'a>(row: &'a rusqlite::Row<'_>, name: &str) -> ValueRef<'a> {
+    let position = Version::COLUMNS.iter().position(|column| *column == name);
+    position.and_then(|at| row.get_ref(at).ok()).unwrap_or(ValueRef::Null)
 }

@@ -2,6 +2,7 @@
 
 mod fates;
 mod forecast;
+mod ledger;
 mod packing;
 pub(super) mod report;
 mod rows;
@@ -17,6 +18,7 @@ use serde::Deserialize;
 use super::needs_storage_upgrade;
 use crate::catalog::{Family, Members};
 use crate::error::{InFile, Result};
+use crate::hermes::HermesRelease;
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
@@ -99,7 +101,7 @@ fn measure(store: &ReadOnlyStore, stats: &mut Stats) -> Result<()> {
     stats.reclaimable_bytes = stats.disk_bytes.saturating_sub(in_use);
     stats.side_files = side_files::beside(store.path());
     stats.needs_storage_upgrade = needs_storage_upgrade(store)?;
-    stats.deletes_by_default = store.tracks_activity()?;
+    stats.deletes_by_default = store.hermes_release()? == HermesRelease::V22;
     Ok(())
 }
 

@@ -42,7 +42,7 @@ pub struct Stats {
     pub side_files: Vec<SideFile>,
     /// Whether the search indexes are of an old layout, or incomplete.
     pub needs_storage_upgrade: bool,
-    /// Whether Hermes 0.22 or later has upgraded the store. Only those delete old sessions unless told not to.
+    /// Whether the store is at Hermes 0.22, the only release that deletes old sessions unless told not to.
     pub deletes_by_default: bool,
     /// The sessions that retention deletes when it next runs, the longest idle first.
     pub past_retention: Vec<String>,
@@ -59,7 +59,7 @@ pub struct Stats {
 pub struct Survey {
     /// What each operation would free if it ran now.
     pub gains: Gains,
-    /// Copies with fresh timestamps, which a dedupe removes only on request.
+    /// Copies with fresh timestamps and uids, which a dedupe removes only on request.
     pub restamped: Tally,
     /// Copies among the live rows, likewise.
     pub live_copies: Tally,

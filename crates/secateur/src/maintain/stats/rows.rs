@@ -1,6 +1,6 @@
 //! One pass over the sessions and messages, putting each byte down to what it holds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rusqlite::types::ValueRef;
 
@@ -35,6 +35,7 @@ pub(super) struct Census {
     pub(super) session_pages: Futures<u64>,
     pub(super) rows: Futures<u64>,
     /// Bodies and calls, without images, of the live, the archived and the withdrawn rows that are no copies.
+    /// A withdrawn original counts as archived.
     pub(super) text: [u64; 3],
     pub(super) images: u64,
     /// Whole rows.
@@ -57,6 +58,7 @@ impl Census {
         store: &ReadOnlyStore,
         family: &Family,
         (fates, freezable): (&Fates, &Members),
+        withdrawn_originals: &[i64],
         progress: &dyn Progress,
     ) -> Result<Self> {
         let schema = store.schema()?;
@@ -79,15 +81,16 @@ impl Census {
 
         let names = ["session_id", "role", "content", "tool_calls", "tool_name", "active", "compacted"];
         let places = places_of(&schema.message_columns, names);
+        let originals: HashSet<_> = withdrawn_originals.iter().collect();
         census.message_pages = repack(store, "messages", progress, |record| {
             let fate = fates.of(record.rowid);
-            census.add_message(family, record, places, fate);
+            census.add_message(family, record, places, fate, originals.contains(&record.rowid));
             fate
         })?;
         Ok(census)
     }
 
-    fn add_message(&mut self, family: &Family, record: &Record<'_>, places: [usize; 7], fate: Fate) {
+    fn add_message(&mut self, family: &Family, record: &Record<'_>, places: [usize; 7], fate: Fate, is_original: bool) {
         let [session_id, role, body, calls, tool, active, compacted] = pick(record, places);
         let session = session_of(family, session_id);
         let (state, is_copy) = (RowState::of(&active.into(), &compacted.into()), !fate.stays_in(DEDUPED));
@@ -117,7 +120,8 @@ impl Census {
         }
         let images = image_bytes(body);
         self.images += images;
-        self.text[state as usize] += body.len() as u64 - images + value_bytes(calls);
+        let counted_as = if is_original { RowState::Archived } else { state };
+        self.text[counted_as as usize] += body.len() as u64 - images + value_bytes(calls);
         if let (Some(session), b"user" | b"system") = (session, role) {
             self.note_prompt(family, session, body, false);
         }

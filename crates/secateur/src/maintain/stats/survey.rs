@@ -5,6 +5,7 @@ use std::{panic, thread};
 
 use super::fates::{DEDUPED, FROZEN, Fates, OPTIMIZED};
 use super::forecast::{Forecast, repack_others};
+use super::ledger::{LEDGER, Ledger};
 use super::report::{self, Gains, OverCap, Part, RepeatedText, SessionSize, Stats, Survey};
 use super::rows::Census;
 use super::trees::{self, Tree};
@@ -34,10 +35,11 @@ pub(super) fn complete(
         side_by_side(store, || plan_dedupe(store, &DedupeOptions::default(), progress), trees::read)?;
     let freezable = store.finished(family).in_file(path)?;
     let fates = fates(store, family, &plan, &freezable).in_file(path)?;
+    let ledger = store.read(|| Ledger::measure(store, family, &freezable)).in_file(path)?;
     progress.stage("Measuring", Some(stats.rows));
     let (census, repacked) = side_by_side(
         store,
-        || Census::take(store, family, (&fates, &freezable), progress).in_file(path),
+        || Census::take(store, family, (&fates, &freezable), &plan.withdrawn_originals, progress).in_file(path),
         |store| repack_others(store, &trees, &fates, progress),
     )?;
     let page_size = store.conn.query_row("PRAGMA page_size", [], |row| row.get(0))?;
@@ -46,9 +48,9 @@ pub(super) fn complete(
     let orphans = &census.loads[family.sessions.len()].size;
 
     stats.file_bytes = stats.file_bytes.max(database_bytes);
-    stats.parts = parts(&trees, &census, columns, stats.file_bytes);
+    stats.parts = parts(&trees, &census, &ledger, columns, stats.file_bytes);
     stats.redundant_rows = Some(plan.copies.redundant.rows);
-    let gains = gains(&forecast, stats, !freezable.is_empty());
+    let gains = gains(&forecast, &ledger, stats, !freezable.is_empty());
     stats.survey = Some(Survey {
         gains,
         restamped: plan.copies.restamped,
@@ -91,13 +93,13 @@ fn fates(store: &ReadOnlyStore, family: &Family, plan: &DedupePlan, freezable: &
 }
 
 /// Also sets what can be reclaimed. An operation that finds nothing to do leaves the file as it is.
-fn gains(forecast: &Forecast<'_>, stats: &mut Stats, can_freeze: bool) -> Gains {
+fn gains(forecast: &Forecast<'_>, ledger: &Ledger, stats: &mut Stats, can_freeze: bool) -> Gains {
     let gain = |applies: bool, after: u64| if applies { stats.disk_bytes.saturating_sub(after) } else { 0 };
     let gains = Gains {
         optimize: gain(true, forecast.file_bytes(OPTIMIZED)),
         optimize_storage: gain(stats.needs_storage_upgrade, forecast.upgraded_bytes(OPTIMIZED)),
         dedupe: gain(stats.redundant_rows != Some(0), forecast.file_bytes(DEDUPED)),
-        freeze: gain(can_freeze, forecast.file_bytes(FROZEN)),
+        freeze: gain(can_freeze, forecast.file_bytes(FROZEN).saturating_sub(ledger.freezable)),
     };
     let together = gain(stats.needs_storage_upgrade, forecast.upgraded_bytes(DEDUPED));
     stats.reclaimable_bytes = together.max(gains.dedupe).max(gains.optimize);
@@ -105,7 +107,7 @@ fn gains(forecast: &Forecast<'_>, stats: &mut Stats, can_freeze: bool) -> Gains 
 }
 
 /// Each b-tree's pages are shared out among what it holds. What no tree has is free.
-fn parts(trees: &[Tree], census: &Census, columns: &[String], file_bytes: u64) -> Vec<Part> {
+fn parts(trees: &[Tree], census: &Census, ledger: &Ledger, columns: &[String], file_bytes: u64) -> Vec<Part> {
     let [live, archived, withdrawn] = census.text;
     let mut in_messages = vec![
         ("live text".to_owned(), live),
@@ -118,12 +120,14 @@ fn parts(trees: &[Tree], census: &Census, columns: &[String], file_bytes: u64) -
     let heavy = columns.iter().zip(&census.columns).filter(|(name, (_, bytes))| is_heavy(name, *bytes));
     in_messages.extend(heavy.map(|(name, (_, bytes))| (format!("column {name}"), *bytes)));
     let in_sessions = [("prompts".to_owned(), census.inline_prompts)];
+    let in_state_meta = [("stored turn results".to_owned(), ledger.results), (LEDGER.into(), ledger.tombstones)];
 
     let mut sizes = vec![(FREE_PAGES.to_owned(), file_bytes.saturating_sub(trees.iter().map(|tree| tree.bytes).sum()))];
     for tree in trees {
         let (contents, rest) = match tree.name.as_str() {
             "messages" => (&in_messages[..], "row overhead"),
             "sessions" => (&in_sessions[..], tree.purpose()),
+            "state_meta" => (&in_state_meta[..], tree.purpose()),
             _ => (&[][..], tree.purpose()),
         };
         // Rows that a running Hermes added between the passes must not take more than the tree had.

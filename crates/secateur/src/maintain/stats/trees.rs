@@ -1,5 +1,6 @@
 //! The file's b-trees: what each takes now, and what it is for.
 
+use super::ledger::LEDGER;
 use crate::error::Result;
 use crate::store::ReadOnlyStore;
 use crate::store::indexes::{TRIGRAM_INDEX, WORD_INDEX};
@@ -57,6 +58,7 @@ impl Tree {
             (_, table) if table.starts_with("messages_fts_cjk") => "CJK index",
             (_, "messages") => "row indexes",
             (_, "system_prompts") => "prompts",
+            (_, "session_admissions" | "worker_executions" | "worker_receipts") => LEDGER,
             (_, "sessions") => "sessions",
             _ => "other tables",
         }

@@ -1,16 +1,19 @@
 //! Collecting hits from rows, one for each message however many rows hold it.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 
 use serde::Serialize;
 
 use super::query::{Fit, Query};
+use crate::error::Result;
+use crate::hermes::{Columns, Key, Standings, Version, key_of};
 use crate::json;
 use crate::message::{Handle, MessageId, content};
-use crate::prune;
+use crate::store::cell::{Cell, bytes_of};
 use crate::store::indexes::INDEXED_RESULT_CHARS;
+use crate::store::rows::RowState;
 
 /// A message that answers a search.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -32,18 +35,8 @@ pub struct Hit {
     pub handle: Option<Handle>,
 }
 
-/// The parts of a visible row that a search reads.
-pub(crate) struct Candidate<'a> {
-    pub(crate) id: MessageId,
-    pub(crate) session_id: &'a [u8],
-    pub(crate) role: &'a [u8],
-    pub(crate) timestamp: Option<f64>,
-    pub(crate) live: bool,
-    pub(crate) tool_call_id: &'a [u8],
-    pub(crate) content: &'a [u8],
-    pub(crate) tool_name: &'a [u8],
-    pub(crate) tool_calls: &'a [u8],
-}
+/// Passes the rows of a session to a visitor, newest first, until it breaks. A row needs [`Version::COLUMNS`].
+pub(crate) type EachRow<'a> = dyn Fn(&mut dyn FnMut(&Columns<'_>) -> Result<ControlFlow<()>>) -> Result<()> + 'a;
 
 /// The hits so far. Those that match only inside longer words count if there turn out to be no others.
 pub(crate) struct Hits<'a> {
@@ -56,11 +49,10 @@ pub(crate) struct Hits<'a> {
 #[derive(Default)]
 struct Found {
     hits: Vec<Hit>,
-    messages: HashSet<(u64, u64)>,
-    /// The calls whose stub, and those whose body, is among the hits.
-    stubs: HashSet<u64>,
-    bodies: HashSet<u64>,
-    digest: RandomState,
+    /// The texts among the hits, under each key of their message.
+    texts: HashSet<(Key, Key)>,
+    /// The messages that have a hit, each with that hit's position while it is only a stub's.
+    messages: HashMap<Key, Option<usize>>,
 }
 
 impl<'a> Hits<'a> {
@@ -76,32 +68,78 @@ impl<'a> Hits<'a> {
         self.words.hits.is_empty()
     }
 
+    /// Searches a session that is not in the store. Its rows are read a second time if one of them is a hit.
+    pub(crate) fn offer_session(&mut self, session_id: &str, roles: &[String], each_row: &EachRow<'_>) -> Result<()> {
+        let mut standings = None;
+        let mut is_searchable = |row: &Version| {
+            if standings.is_none() {
+                let mut rows = Vec::new();
+                each_row(&mut |column| {
+                    rows.push(Version::read(column));
+                    Ok(ControlFlow::Continue(()))
+                })?;
+                standings = Some(Standings::of(rows.iter().rev()));
+            }
+            Ok(standings.as_ref().is_some_and(|standings| standings.is_searchable(row)))
+        };
+        each_row(&mut |column| {
+            if roles.is_empty() || roles.iter().any(|role| bytes_of(column("role")) == Some(role.as_bytes())) {
+                self.offer_row(session_id.as_bytes(), column, false, &mut is_searchable)?;
+            }
+            Ok(if self.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })
+    }
+
     /// Adds the row if it answers the query. `vouched` says that an index has already found so.
-    pub(crate) fn offer(&mut self, row: &Candidate<'_>, vouched: bool) {
-        let is_result = row.role == b"tool";
-        let is_stub =
-            is_result && row.content.starts_with(b"[") && str::from_utf8(row.content).is_ok_and(prune::is_stub);
-        let (body, calls) = (readable_body(row.content), unescaped(row.tool_calls));
-        let texts = [&*body, &*calls, row.tool_name];
+    ///
+    /// `is_searchable` is asked last, and never of a live row, since it may have to read the whole session.
+    pub(super) fn offer_row(
+        &mut self,
+        session_id: &[u8],
+        column: &Columns<'_>,
+        vouched: bool,
+        is_searchable: impl FnOnce(&Version) -> Result<bool>,
+    ) -> Result<()> {
+        let bytes = |name| bytes_of(column(name)).unwrap_or_default();
+        let stored = bytes("content");
+        let body = readable_body(stored);
+        let calls = unescaped(bytes("tool_calls"));
+        let texts = [&*body, &*calls, bytes("tool_name")];
         // An index also holds the keys and images of a list of parts, and may cut a long result inside a word.
-        let is_cut = is_result && row.content.len() > INDEXED_RESULT_CHARS;
-        let vouched = vouched && !is_cut && !row.content.starts_with(content::MARKER.as_bytes());
+        let is_cut = bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
+        let vouched = vouched && !is_cut && !stored.starts_with(content::MARKER.as_bytes());
         let found = match if vouched { Fit::Words } else { self.query.fit(&texts) } {
             Fit::Words => &mut self.words,
             Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,
-            _ => return,
+            _ => return Ok(()),
         };
-        if found.hits.len() < self.limit && found.is_new(row, is_stub) {
-            found.hits.push(Hit {
-                session_id: String::from_utf8_lossy(row.session_id).into_owned(),
-                message_id: row.id,
-                role: String::from_utf8_lossy(row.role).into_owned(),
-                snippet: self.query.snippet(&texts),
-                timestamp: row.timestamp,
-                live: row.live,
-                handle: (is_result && !is_stub).then(|| Handle::of(row.content)),
-            });
+        let row = Version::read(column);
+        // A copy keeps its timestamp or its uid, and so does a stub. Hermes trims the text of its copies.
+        let by_uid = row.uid.map(|uid| key_of((session_id, uid, bytes("role"), bytes("tool_call_id"))));
+        let keys = Vec::from_iter(by_uid.into_iter().chain([key_of((session_id, row.moment))]));
+        let text = key_of((stored.trim_ascii(), first_call(bytes("tool_calls"))));
+        let Some(place) = found.place_for(&keys, text, row.is_stub).filter(|&place| place < self.limit) else {
+            return Ok(());
+        };
+        if row.is_hidden || row.state != RowState::Live && !is_searchable(&row)? {
+            return Ok(());
         }
+        let hit = Hit {
+            session_id: String::from_utf8_lossy(session_id).into_owned(),
+            message_id: MessageId(row.id),
+            role: String::from_utf8_lossy(bytes("role")).into_owned(),
+            snippet: self.query.snippet(&texts),
+            timestamp: Cell::from(column("timestamp")).number(),
+            live: row.state == RowState::Live,
+            handle: (row.is_result && !row.is_stub).then(|| Handle::of(stored)),
+        };
+        match found.hits.get_mut(place) {
+            Some(stubs_hit) => *stubs_hit = hit,
+            None => found.hits.push(hit),
+        }
+        found.texts.extend(keys.iter().map(|&key| (key, text)));
+        found.messages.extend(keys.iter().map(|&key| (key, row.is_stub.then_some(place))));
+        Ok(())
     }
 
     pub(crate) fn into_hits(self) -> Vec<Hit> {
@@ -110,15 +148,14 @@ impl<'a> Hits<'a> {
 }
 
 impl Found {
-    /// Copies keep their timestamp, and a stub also keeps the call id of its body. Hermes trims the copies' text.
-    fn is_new(&mut self, row: &Candidate<'_>, is_stub: bool) -> bool {
-        let call = self.digest.hash_one((row.session_id, row.role, row.tool_call_id, row.timestamp.map(f64::to_bits)));
-        if is_stub {
-            return !self.bodies.contains(&call) && self.stubs.insert(call);
+    /// Where a row's hit goes: at the end, in place of its stub's, or nowhere if its message has a hit as good.
+    fn place_for(&self, keys: &[Key], text: Key, is_stub: bool) -> Option<usize> {
+        let earlier = keys.iter().find_map(|key| self.messages.get(key));
+        if is_stub && earlier.is_some() || keys.iter().any(|&key| self.texts.contains(&(key, text))) {
+            return None;
         }
-        let message = (call, self.digest.hash_one((row.content.trim_ascii(), first_call(row.tool_calls))));
-        self.bodies.insert(call);
-        self.messages.insert(message) && !self.stubs.remove(&call)
+        let of_stub = earlier.copied().flatten().filter(|&place| self.hits[place].handle.is_none());
+        Some(of_stub.unwrap_or(self.hits.len()))
     }
 }
 
@@ -159,5 +196,36 @@ fn unescaped(json_text: &[u8]) -> Cow<'_, [u8]> {
             text.into()
         }
         _ => json_text.into(),
+    }
+}
+
+/// The parts of a visible row that a search reads.
+pub(crate) struct Candidate<'a> {
+    pub(crate) id: MessageId,
+    pub(crate) session_id: &'a [u8],
+    pub(crate) role: &'a [u8],
+    pub(crate) timestamp: Option<f64>,
+    pub(crate) live: bool,
+    pub(crate) tool_call_id: &'a [u8],
+    pub(crate) content: &'a [u8],
+    pub(crate) tool_name: &'a [u8],
+    pub(crate) tool_calls: &'a [u8],
+}
+
+impl Hits<'_> {
+    pub(crate) fn offer(&mut self, row: &Candidate<'_>, vouched: bool) {
+        use rusqlite::types::ValueRef;
+        let column = |name: &str| match name {
+            "id" => ValueRef::Integer(row.id.0),
+            "active" => ValueRef::Integer(row.live.into()),
+            "timestamp" => row.timestamp.map_or(ValueRef::Null, ValueRef::Real),
+            "role" => ValueRef::Text(row.role),
+            "tool_call_id" => ValueRef::Text(row.tool_call_id),
+            "content" => ValueRef::Text(row.content),
+            "tool_name" => ValueRef::Text(row.tool_name),
+            "tool_calls" => ValueRef::Text(row.tool_calls),
+            _ => ValueRef::Null,
+        };
+        _ = self.offer_row(row.session_id, &column, vouched, |_| Ok(true));
     }
 }

@@ -3,7 +3,8 @@
 pub(crate) mod hits;
 pub(crate) mod query;
 
-use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
+use std::collections::{BinaryHeap, HashMap};
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use rusqlite::Row;
@@ -11,12 +12,13 @@ use serde::Deserialize;
 
 use super::cell::{Cell, bytes_of};
 use super::indexes::{TRIGRAM_INDEX, WORD_INDEX};
-use super::schema::{LIVE, VISIBLE};
+use super::schema::VISIBLE;
+use super::twin::version_column;
 use super::{ReadOnlyStore, meta};
 use crate::error::Result;
-use crate::message::MessageId;
+use crate::hermes::{Standings, Version};
 pub use hits::Hit;
-use hits::{Candidate, Hits};
+use hits::Hits;
 use query::Query;
 
 /// What to look for.
@@ -60,15 +62,20 @@ impl ReadOnlyStore {
         let query = Query::parse(&search.query)?;
         let mut hits = Hits::new(&query, search.limit);
         self.read(|| {
-            let kind = self.schema()?.message_column_or_null("display_kind");
             let mut fetch = self.conn.prepare_cached(&format!(
-                "SELECT id, session_id, role, timestamp, {LIVE}, tool_call_id, content, tool_name, tool_calls
-                 FROM messages WHERE id = ?2 AND {OF_ROLES} AND {VISIBLE} AND {kind} IS NOT 'hidden'"
+                "SELECT {}, session_id FROM messages WHERE id = ?2 AND {OF_ROLES} AND ({VISIBLE} OR role = 'tool')",
+                self.version_columns()?
             ))?;
+            let mut standings = HashMap::new();
             let roles = (!search.roles.is_empty()).then(|| serde_json::Value::from(search.roles.clone()).to_string());
             let mut offer = |id: i64, vouched: bool| {
                 if let Some(row) = fetch.query((&roles, id))?.next()? {
-                    hits.offer(&candidate(row)?, vouched);
+                    let session = Version::COLUMNS.len();
+                    let is_searchable = |version: &Version| {
+                        let time = version_column(row, "timestamp").into();
+                        self.is_searchable(version, &row.get(session)?, &time, &mut standings)
+                    };
+                    hits.offer_row(bytes_at(row, session)?, &|name| version_column(row, name), vouched, is_searchable)?;
                 }
                 Ok(if hits.is_full() { Break(()) } else { Continue(()) })
             };
@@ -79,6 +86,31 @@ impl ReadOnlyStore {
             Ok(())
         })?;
         Ok(hits.into_hits())
+    }
+
+    /// Only a withdrawn row or a twin depends on the rest of its session, which is then read once into `sessions`.
+    fn is_searchable(
+        &self,
+        row: &Version,
+        session: &Cell,
+        time: &Cell,
+        sessions: &mut HashMap<Vec<u8>, Standings>,
+    ) -> Result<bool> {
+        let standings = match sessions.entry(session.bytes().unwrap_or_default().to_vec()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let at_that_time = "id IN (SELECT id FROM messages WHERE session_id = ?1 AND timestamp = ?2)";
+                let may_be_twin = || -> Result<bool> {
+                    let nearby = self.versions_where(at_that_time, (session, time))?;
+                    Ok(row.is_model_only || Standings::of(&nearby).is_twin(row))
+                };
+                if row.is_visible() && !may_be_twin()? {
+                    return Ok(true);
+                }
+                unknown.insert(Standings::of(&self.versions(session)?))
+            }
+        };
+        Ok(standings.is_searchable(row))
     }
 
     /// Offers the rows that an index names, the most relevant first.
@@ -136,18 +168,4 @@ fn in_session(id: &str, session_id: Option<&str>) -> String {
 
 fn bytes_at<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a [u8]> {
     Ok(bytes_of(row.get_ref(column)?).unwrap_or_default())
-}
-
-fn candidate<'a>(row: &'a Row<'_>) -> Result<Candidate<'a>> {
-    Ok(Candidate {
-        id: MessageId(row.get(0)?),
-        session_id: bytes_at(row, 1)?,
-        role: bytes_at(row, 2)?,
-        timestamp: row.get::<_, Cell>(3)?.number(),
-        live: row.get(4)?,
-        tool_call_id: bytes_at(row, 5)?,
-        content: bytes_at(row, 6)?,
-        tool_name: bytes_at(row, 7)?,
-        tool_calls: bytes_at(row, 8)?,
-    })
 }

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::Subject;
 use crate::catalog::{HistoryEntry, folded};
 use crate::error::Result;
-use crate::message::{Handle, Message, content};
+use crate::message::{Handle, Message, MessageId, content};
+use crate::store::cell::{Cell, bytes_of};
 use crate::store::row::TIMESTAMPS;
-use crate::store::schema::VISIBLE;
 use crate::transfer::tables::PROMPTS;
 
 /// A message of the history. A stub has given way to its original, unless that is shown too or is gone.
@@ -90,30 +90,73 @@ impl Subject<'_> {
 
     /// Visits the history in the order that Hermes displays it, and returns the number of its messages.
     pub(super) fn each_shown(&self, users_only: bool, mut visit: impl FnMut(&Shown) -> Result<()>) -> Result<u64> {
-        let visible = format!("id IN (SELECT id FROM messages WHERE session_id = ?1) AND {VISIBLE}");
-        let mut originals = HashMap::new();
-        let mut history = folded(|fold| {
-            self.store.each_row(&visible, [self.id], |stored| {
-                if stored.row.get("role").bytes() == Some(b"tool") {
-                    originals.insert(Handle::of(stored.row.get("content").bytes().unwrap_or_default()), stored.id);
-                }
-                fold(stored);
-            })
-        })?;
-        history.retain(|entry| !users_only || entry.role == "user");
-        let (count, shown) = (history.len() as u64, history.iter().map(|it| it.message_id).collect::<HashSet<_>>());
-        for mut entry in history {
-            let original = entry.handle.and_then(|handle| originals.get(&handle)).filter(|id| !shown.contains(id));
-            let id = original.unwrap_or(&entry.message_id);
-            if let Some(message) = self.store.rows_where("id = ?1", [id.0])?.pop().map(|stored| stored.message()) {
-                if original.is_some() {
-                    entry.text = message.text().into_owned();
-                }
-                visit(&Shown { entry, message })?;
-            }
+        let mut originals = Originals { subject: self, stored: None, shown: HashSet::new() };
+        let mut count = 0;
+        folded(self.store, self.id, |mut entry, mut message| {
             self.step()?;
-        }
+            if users_only && entry.role != "user" {
+                return Ok(());
+            }
+            if let Some(original) = originals.behind(&message)? {
+                entry.text = original.text().into_owned();
+                message = original;
+            }
+            count += 1;
+            visit(&Shown { entry, message })
+        })?;
         Ok(count)
+    }
+}
+
+/// Finds the originals of our stubs, as the history goes by.
+struct Originals<'a> {
+    subject: &'a Subject<'a>,
+    /// The tool results of the session and its ancestors, once a stub has been met.
+    stored: Option<HashMap<Handle, MessageId>>,
+    /// The call id and the handle of each result that has been shown in full.
+    shown: HashSet<(Option<String>, Handle)>,
+}
+
+impl Originals<'_> {
+    /// The original to show in place of this message, if it is a stub whose original has not been shown.
+    fn behind(&mut self, message: &Message) -> Result<Option<Message>> {
+        let call_id = message.text_at("tool_call_id").map(str::to_owned);
+        let Some(mut handle) = message.handle() else {
+            if message.is_tool_result() {
+                self.shown.insert((call_id, Handle::of(&content::encode(message.content()).unwrap_or_default())));
+            }
+            return Ok(None);
+        };
+        // A result that lost its images and was summarised later is two stubs deep.
+        let mut original = None;
+        let mut followed = HashSet::new();
+        while followed.insert(handle) && !self.shown.contains(&(call_id.clone(), handle)) {
+            let Some(found) = self.find(handle)? else { break };
+            handle = found.handle().unwrap_or(handle);
+            original = Some(found);
+        }
+        Ok(original)
+    }
+
+    fn find(&mut self, handle: Handle) -> Result<Option<Message>> {
+        let store = self.subject.store;
+        if self.stored.is_none() {
+            let stored = self.stored.insert(HashMap::new());
+            let line = store.ancestry(&self.subject.name())?.into_iter().map(|session| Cell::from(session.id));
+            let mut results = store
+                .conn
+                .prepare_cached("SELECT content, id FROM messages WHERE session_id = ?1 AND role = 'tool'")?;
+            // The session comes first by itself, as its own row may be missing.
+            for session in [self.subject.id.clone()].into_iter().chain(line.skip(1)) {
+                let mut rows = results.query([session])?;
+                while let Some(row) = rows.next()? {
+                    let body = bytes_of(row.get_ref(0)?).unwrap_or_default();
+                    stored.entry(Handle::of(body)).or_insert(MessageId(row.get(1)?));
+                }
+            }
+        }
+        let Some(id) = self.stored.as_ref().and_then(|stored| stored.get(&handle)) else { return Ok(None) };
+        Ok(store.rows_where("id = ?1", [id.0])?.pop().map(|stored| stored.message()))
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// Build the compact copy in this folder, such as one on another disk
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
-    /// Also remove archived messages that a compaction wrote again with fresh timestamps
+    /// Also remove archived messages that a compaction wrote again with fresh timestamps and no uid to tell by
     #[arg(long)]
     restamped: bool,
     /// Also remove a transcript that was appended again as live messages
@@ -51,6 +51,7 @@ pub(crate) struct Args {
 struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<String>,
+    #[serde(serialize_with = "secateur::maintain::serialize_paths")]
     store: PathBuf,
     dry_run: bool,
     #[serde(flatten)]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::scan::History;
-use super::text::Key;
+use crate::hermes::Key;
 
 /// The longest gap between two messages of one burst, which is faster than a conversation goes.
 const BURST_GAP_SECONDS: f64 = 0.25;
@@ -16,11 +16,11 @@ const MAX_STEP: usize = 2;
 /// The messages that the evidence points to, oldest first.
 pub(super) fn suspects(history: &History) -> Vec<Key> {
     let mut seen = HashSet::default();
-    let is_new = (0..history.rows.len()).map(|at| seen.insert(history.text_of(at).message)).collect();
+    let is_new = (0..history.rows.len()).map(|at| seen.insert(history.rows[at].moment)).collect();
     let evidence = Evidence { history, is_new };
     let rows: BTreeSet<usize> =
         [evidence.by_uid(), evidence.by_summary(), evidence.by_burst()].into_iter().flatten().collect();
-    rows.into_iter().map(|at| history.text_of(at).message).collect()
+    rows.into_iter().map(|at| history.rows[at].moment).collect()
 }
 
 struct Evidence<'a> {

@@ -45,9 +45,7 @@ fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
     // A copy that was changed stays, and would be a stray without the copies around it.
     let is_changed = |other: Option<&Pair>, expected: Option<usize>| {
         other.zip(expected).is_some_and(|(&other, expected)| {
-            !is_copy(other)
-                && other.0 > expected
-                && history.text_of(other.0).message == history.text_of(expected).message
+            !is_copy(other) && other.0 > expected && history.rows[other.0].moment == history.rows[expected].moment
         })
     };
 

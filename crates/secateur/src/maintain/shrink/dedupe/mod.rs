@@ -3,6 +3,7 @@
 //! Each session is planned, the plan is proved, and its rows are recorded in the undo file. Only then is anything
 //! written: the whole store at once, or row by row beside a running Hermes.
 
+mod displays;
 mod evidence;
 mod live_copies;
 mod online;
@@ -34,7 +35,7 @@ pub use session::{Copies, Tally};
 
 const HELD_HINT: &str = "stop that process first, or add --online to work beside it";
 
-/// What a dedupe removes, and how. By default it removes exact copies from a store that nobody else has open.
+/// What a dedupe removes, and how. By default it removes sure copies from a store that nobody else has open.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DedupeOptions {
@@ -59,6 +60,7 @@ pub struct DedupeReport {
     /// The same, after.
     pub bytes_after: u64,
     /// The file that [`undo`](super::undo) takes. There is none if there was nothing to remove.
+    #[serde(serialize_with = "crate::maintain::serialize_paths")]
     pub undo_file: Option<PathBuf>,
     /// Sessions that an online run left for the next, as an agent was working on them.
     pub skipped_sessions: Vec<String>,
@@ -121,6 +123,8 @@ fn rewrite(planner: &Planner, path: &Path, options: &DedupeOptions, progress: &d
     }
     let draft = rebuild.copy(omit, report.plan.compact_bytes, |draft| {
         recounted.iter().flatten().try_for_each(|session| draft.recount(session).map(drop))?;
+        let mut changed = report.plan.sessions.iter().filter(|session| !session.removed_ids.is_empty());
+        changed.try_for_each(|session| draft.raise_revision(&session.session_id))?;
         preparation.undo.mark_store(&draft.conn)
     })?;
     draft.write_back(|| preparation.undo.publish().map(|file| report.undo_file = Some(file)))?;

@@ -125,22 +125,26 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     if batch.iter().any(|removal| removal.state == RowState::Live) {
         tx.recount(&plan.name())?;
     }
+    tx.raise_revision(&plan.session)?;
     Ok(true)
 }
 
 fn is_still_redundant(tx: &Tx<'_>, removal: &Removal) -> Result<bool> {
     let schema = tx.schema()?;
-    let may_differ = match removal.claim {
-        Claim::None => "id",
-        Claim::Restamped => "timestamp",
-        Claim::LiveCopy => "content",
+    let (may_differ, condition) = match removal.claim {
+        Claim::None if schema.has_message_column("message_uid") => {
+            ("timestamp", " AND (copy.timestamp IS survivor.timestamp OR copy.message_uid = survivor.message_uid)")
+        }
+        Claim::None => ("id", ""),
+        Claim::Restamped => ("timestamp", ""),
+        Claim::LiveCopy => ("content", ""),
     };
     let compared =
         schema.message_columns.iter().filter(|name| !PLACEMENT.contains(&name.as_str()) && *name != may_differ);
     let equal: String = compared.map(|name| format!(" AND copy.{0} IS survivor.{0}", quoted(name))).collect();
     let mut pair = tx.conn.prepare_cached(&format!(
         "SELECT copy.active, copy.compacted, survivor.active, survivor.compacted, copy.content, survivor.content
-         FROM messages AS copy, messages AS survivor WHERE copy.id = ?1 AND survivor.id = ?2{equal}"
+         FROM messages AS copy, messages AS survivor WHERE copy.id = ?1 AND survivor.id = ?2{equal}{condition}"
     ))?;
     let mut found = pair.query([removal.id, removal.survivor])?;
     let Some(row) = found.next()? else { return Ok(false) };

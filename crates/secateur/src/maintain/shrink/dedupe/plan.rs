@@ -35,6 +35,8 @@ pub struct DedupePlan {
     pub space_needed: u64,
     /// A rough duration.
     pub seconds: f64,
+    #[serde(skip)]
+    pub(crate) withdrawn_originals: Vec<i64>,
 }
 
 /// The copies in one session.
@@ -48,6 +50,8 @@ pub struct SessionCopies {
     pub copies: Copies,
     #[serde(skip)]
     pub(crate) removed_ids: Vec<i64>,
+    #[serde(skip)]
+    withdrawn_originals: Vec<i64>,
 }
 
 /// Finds the copies in a store, session by session, and changes nothing.
@@ -74,7 +78,8 @@ pub(super) fn sessions_by_size(store: &ReadOnlyStore) -> Result<(Vec<Cell>, u64)
 impl SessionPlan {
     pub(super) fn summary(&self) -> SessionCopies {
         let removed_ids = self.removals.iter().map(|removal| removal.id).collect();
-        SessionCopies { session_id: self.name(), copies: self.copies, removed_ids }
+        let withdrawn_originals = self.withdrawn_originals.clone();
+        SessionCopies { session_id: self.name(), copies: self.copies, removed_ids, withdrawn_originals }
     }
 }
 
@@ -82,6 +87,8 @@ impl DedupePlan {
     pub(super) fn of(store: &ReadOnlyStore, mut sessions: Vec<SessionCopies>, options: &DedupeOptions) -> Result<Self> {
         let mut copies = Copies::default();
         sessions.iter().for_each(|session| copies += session.copies);
+        let withdrawn_originals =
+            sessions.iter_mut().flat_map(|it| std::mem::take(&mut it.withdrawn_originals)).collect();
         sessions.retain(|it| it.copies.redundant.rows + it.copies.restamped.rows + it.copies.live_copies.rows > 0);
         sessions.sort_by(|a, b| (b.copies.removed.bytes, &a.session_id).cmp(&(a.copies.removed.bytes, &b.session_id)));
         let used = space::bytes_in_use(store)?;
@@ -91,7 +98,8 @@ impl DedupePlan {
             (rows, true) => (rows * ROW_OVERHEAD_BYTES, rows as f64 / ONLINE_RATE),
             (_, false) => (space::needed_to_rewrite(compact_bytes), compact_bytes as f64 / REWRITE_RATE),
         };
-        Ok(Self { copies, sessions, compact_bytes, space_needed, seconds: used as f64 / READ_RATE + rewriting })
+        let seconds = used as f64 / READ_RATE + rewriting;
+        Ok(Self { copies, sessions, compact_bytes, space_needed, seconds, withdrawn_originals })
     }
 }
 

@@ -3,9 +3,9 @@
 use foldhash::{HashMap, HashSet};
 
 use super::evidence::suspects;
-use super::rule::displayed;
 use super::scan::History;
-use super::text::Key;
+use crate::hermes::Key;
+use crate::hermes::display::Display;
 use crate::store::rows::RowState;
 
 /// The positions of the rows of each restamped message that can go whole.
@@ -14,7 +14,7 @@ pub(super) fn find(history: &History) -> Vec<Vec<usize>> {
     let mut rows_of: HashMap<Key, Vec<usize>> = suspects.iter().map(|&message| (message, Vec::new())).collect();
     let mut elsewhere = Elsewhere::new(history);
     for at in 0..history.rows.len() {
-        match rows_of.get_mut(&history.text_of(at).message) {
+        match rows_of.get_mut(&history.rows[at].moment) {
             Some(rows) => rows.push(at),
             None => elsewhere.add(at),
         }
@@ -34,36 +34,45 @@ struct Elsewhere<'a> {
     history: &'a History,
     /// The rows that are displayed now, and those that would be after a rewind.
     shown: [HashSet<usize>; 2],
-    /// The earliest row with each wording in each of those ways.
-    earliest: HashMap<(Key, usize), usize>,
+    /// The uids that have been kept across a change of timestamp. Only a row of the same uid can stand in for theirs.
+    carried_uids: HashSet<Key>,
+    /// The earliest row with each wording in each of those ways: under any uid, and under its own.
+    earliest: HashMap<Use, usize>,
 }
+
+/// A wording, a uid or `None` for any, and one of the ways in which a row can matter.
+type Use = (usize, Option<Key>, usize);
 
 impl<'a> Elsewhere<'a> {
     fn new(history: &'a History) -> Self {
-        let shown = [RowState::Withdrawn, RowState::Live].map(|hidden| {
-            let rows = (0..history.rows.len()).filter(|&at| history.rows[at].state != hidden);
-            displayed(history, rows, |at| history.text_of(at).display).into_values().collect()
+        let shown = [false, true].map(|is_rewound| {
+            let display = Display::of(history.rows.iter().map(|row| &row.version), is_rewound);
+            display.lines(|row| Some(row.identity())).iter().map(|line| history.position(line.chosen)).collect()
         });
-        Self { history, shown, earliest: HashMap::default() }
+        let mut first_moments = HashMap::default();
+        let uids = history.rows.iter().filter_map(|row| Some((row.uid?, row.moment)));
+        let carried = uids.filter(|&(uid, moment)| *first_moments.entry(uid).or_insert(moment) != moment);
+        Self { history, shown, carried_uids: carried.map(|(uid, _)| uid).collect(), earliest: HashMap::default() }
     }
 
     /// A row is stored, and may be searchable, displayed now and displayed after a rewind.
-    fn uses(&self, at: usize) -> impl Iterator<Item = (Key, usize)> + use<> {
+    fn uses(&self, at: usize, uid: Option<Key>) -> impl Iterator<Item = Use> + use<> {
         let ways = [true, self.history.rows[at].is_visible(), self.shown[0].contains(&at), self.shown[1].contains(&at)];
         let wording = self.history.text_of(at).wording;
-        (0..ways.len()).filter(move |&way| ways[way]).map(move |way| (wording, way))
+        (0..ways.len()).filter(move |&way| ways[way]).map(move |way| (wording, uid, way))
     }
 
     fn add(&mut self, at: usize) {
-        for usage in self.uses(at) {
+        for usage in self.uses(at, None).chain(self.uses(at, self.history.rows[at].uid)) {
             self.earliest.entry(usage).and_modify(|earliest| *earliest = at.min(*earliest)).or_insert(at);
         }
     }
 
     /// The wording must also have been said before this row, or its removal would move the message.
     fn covers(&self, at: usize) -> bool {
-        let said_before =
-            self.earliest.get(&(self.history.text_of(at).wording, 0)).is_some_and(|&earliest| earliest < at);
-        said_before && self.uses(at).all(|usage| self.earliest.contains_key(&usage))
+        let uid = self.history.rows[at].uid.filter(|uid| self.carried_uids.contains(uid));
+        let first_said = self.earliest.get(&(self.history.text_of(at).wording, uid, 0));
+        first_said.is_some_and(|&first| first < at)
+            && self.uses(at, uid).all(|usage| self.earliest.contains_key(&usage))
     }
 }

@@ -1,9 +1,10 @@
 //! Which of a session's rows must stay, so that Hermes replays, displays and restores what it did before.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::scan::{Entry, History};
-use super::text::{Key, Role, Todo, key_of};
+use super::text::{Role, Todo};
+use crate::hermes::Key;
 use crate::store::rows::RowState;
 
 /// The rows that a bolder class has claimed, by position.
@@ -22,52 +23,46 @@ pub(super) fn kept(history: &History, claims: &[Claim]) -> Vec<bool> {
     rule.keep_one_of_each_text();
     rule.keep_the_status_row();
     rule.keep_the_todo_list();
-    // Either step may keep a row that gives the other more to do.
-    while rule.keep_uid_carriers() | rule.keep_displayed_rows() {}
+    // Each step may keep a row that gives the others more to do.
+    while rule.keep_uid_carriers() | rule.keep_the_displays() {}
     rule.kept
 }
 
-/// The row that Hermes shows for each group: the live one, or else the newest.
-pub(super) fn displayed(
-    history: &History,
-    among: impl Iterator<Item = usize>,
-    group: impl Fn(usize) -> Option<Key>,
-) -> HashMap<Key, usize> {
-    let mut shown = HashMap::default();
-    for (key, at) in among.filter(|&at| history.rows[at].is_visible()).filter_map(|at| Some((group(at)?, at))) {
-        let rank = |at: usize| (history.rows[at].state == RowState::Live, at);
-        shown.entry(key).and_modify(|best| *best = std::cmp::max_by_key(*best, at, |&at| rank(at))).or_insert(at);
-    }
-    shown
-}
-
-struct Rule<'a> {
-    history: &'a History,
-    claims: &'a [Claim],
-    kept: Vec<bool>,
+pub(super) struct Rule<'a> {
+    pub(super) history: &'a History,
+    pub(super) claims: &'a [Claim],
+    pub(super) kept: Vec<bool>,
 }
 
 impl<'a> Rule<'a> {
-    fn unclaimed(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
+    pub(super) fn unclaimed(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
         let claims = self.claims;
         self.history.rows.iter().enumerate().filter(move |&(at, _)| claims[at] == Claim::None)
     }
 
-    fn present(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
+    pub(super) fn present(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
         let claims = self.claims;
         self.history.rows.iter().enumerate().filter(move |&(at, _)| claims[at] != Claim::LiveCopy)
     }
 
-    fn keep(&mut self, at: usize) -> bool {
+    /// Returns whether that is a change.
+    pub(super) fn keep(&mut self, at: usize) -> bool {
         !std::mem::replace(&mut self.kept[at], true)
     }
 
-    /// Every live row, and each text's oldest archived row, which holds its place in the display; or else its oldest row.
+    /// Every live row, and of each set of copies the oldest archived row, which holds its place in the display; or
+    /// else its oldest row. Copies have the same text, or the same uid and wording.
     fn keep_one_of_each_text(&mut self) {
         let mut is_held = vec![false; self.history.texts.len()];
+        let mut held_uids = HashSet::default();
         for state in [RowState::Archived, RowState::Live, RowState::Withdrawn] {
             for (at, row) in self.unclaimed().filter(|(_, row)| row.state == state) {
-                self.kept[at] = !std::mem::replace(&mut is_held[row.text], true) || state == RowState::Live;
+                let by_uid = self.history.uid_and_wording(at);
+                if state == RowState::Live || !is_held[row.text] && by_uid.is_none_or(|key| !held_uids.contains(&key)) {
+                    self.kept[at] = true;
+                    is_held[row.text] = true;
+                    held_uids.extend(by_uid);
+                }
             }
         }
     }
@@ -100,7 +95,7 @@ impl<'a> Rule<'a> {
     }
 
     fn keep_uid_carriers(&mut self) -> bool {
-        let absorbed = |at| self.history.text_of(at).absorbed_uids.as_slice();
+        let absorbed = |at: usize| self.history.rows[at].absorbed.as_slice();
         let answered = |at: usize| self.history.rows[at].answers.as_slice();
         self.keep_carriers(absorbed, |row| row.uid.as_slice()) | self.keep_carriers(answered, |row| &row.calls)
     }
@@ -116,51 +111,5 @@ impl<'a> Rule<'a> {
             }
         }
         changed
-    }
-
-    /// Hermes groups rows for display in several ways, and in each the survivors must show the same text.
-    fn keep_displayed_rows(&mut self) -> bool {
-        let history = self.history;
-        let by_identity = |at| history.text_of(at).display;
-        // A user turn that was merged into a summary is grouped by the user's part of it, which only Hermes can find.
-        let summaries: HashSet<Key> =
-            history.texts.iter().filter(|text| text.is_summary).map(|text| text.message).collect();
-        let by_message = |at| by_identity(at).and(summaries.get(&history.text_of(at).message).copied());
-        let by_slot = |at: usize| by_identity(at).and(history.rows[at].slot).map(key_of);
-        let unslotted = self.unclaimed().find(|(_, row)| row.is_visible() && row.slot.is_none());
-        self.keep_displayed(by_identity)
-            | self.keep_displayed(by_message)
-            | match unslotted {
-                None => self.keep_displayed(by_slot),
-                Some((at, _)) => self.slots_would_mislead() && self.keep(at),
-            }
-    }
-
-    /// Now, and once the live rows have been rewound.
-    fn keep_displayed(&mut self, group: impl Fn(usize) -> Option<Key>) -> bool {
-        let (history, mut changed) = (self.history, false);
-        for hidden in [RowState::Withdrawn, RowState::Live] {
-            let rows = || self.unclaimed().filter(|(_, row)| row.state != hidden).map(|(at, _)| at);
-            let after = displayed(history, rows().filter(|&at| self.kept[at]), &group);
-            for (key, at) in displayed(history, rows(), &group) {
-                if after.get(&key).is_none_or(|&other| history.rows[other].text != history.rows[at].text) {
-                    changed |= self.keep(at);
-                }
-            }
-        }
-        changed
-    }
-
-    /// One row without a slot makes Hermes work all slots out anew. Would it trust wrong ones once such rows are gone?
-    fn slots_would_mislead(&self) -> bool {
-        let survivors = || self.unclaimed().filter(|&(at, row)| self.kept[at] && row.is_visible());
-        let mut first_ids = HashMap::default();
-        let mut is_wrong = |(at, row): (usize, &Entry)| {
-            self.history
-                .text_of(at)
-                .display
-                .is_some_and(|key| row.slot != Some(*first_ids.entry(key).or_insert(row.id)))
-        };
-        survivors().all(|(_, row)| row.slot.is_some()) && survivors().any(&mut is_wrong)
     }
 }

@@ -1,30 +1,30 @@
 //! Reading a session into what the rule needs: which rows are copies of one another, and a few facts about each.
 
 use std::hash::BuildHasher;
+use std::ops::Deref;
 
 use foldhash::HashMap;
 use rusqlite::types::ValueRef;
 
-use super::text::{Key, LEADING, PLACEMENT, TIMESTAMP, Text, key_of, spell_from, strings_in};
+use super::text::{CONTENT, LEADING, PLACEMENT, Text, spell, spell_from};
 use crate::error::Result;
+use crate::hermes::{Key, Version, strings_in};
 use crate::progress::{Progress, step};
 use crate::store::ReadOnlyStore;
-use crate::store::cell::{Cell, bytes_of};
+use crate::store::cell::Cell;
 use crate::store::rows::RowState;
 use crate::store::schema::quoted_list;
 
-/// The first copy of each text is kept in memory up to this total. Later ones are read again when they are needed.
+/// The first copy of each wording is kept in memory up to this total. Later ones are read again when they are needed.
 const CACHE_BYTES: usize = 48 << 20;
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub(super) id: i64,
-    pub(super) state: RowState,
+    pub(super) version: Version,
     /// An index into [`History::texts`].
     pub(super) text: usize,
-    /// Where Hermes has put it on the page, if it has.
-    pub(super) slot: Option<i64>,
-    pub(super) uid: Option<Key>,
+    /// Whether both of its display columns are filled in. One row without them makes Hermes fill in all anew.
+    pub(super) is_placed: bool,
     /// The uid of the call that it answers, and those of the calls that it makes.
     pub(super) answers: Option<Key>,
     pub(super) calls: Vec<Key>,
@@ -37,9 +37,11 @@ pub(super) struct History {
     pub(super) texts: Vec<Text>,
 }
 
-impl Entry {
-    pub(super) fn is_visible(&self) -> bool {
-        self.state != RowState::Withdrawn
+impl Deref for Entry {
+    type Target = Version;
+
+    fn deref(&self) -> &Version {
+        &self.version
     }
 }
 
@@ -48,47 +50,61 @@ impl History {
         &self.texts[self.rows[at].text]
     }
 
+    /// Equal for the rows of one uid that differ in their timestamp at most, as the gateway's copies do.
+    pub(super) fn uid_and_wording(&self, at: usize) -> Option<(Key, usize)> {
+        Some((self.rows[at].uid?, self.text_of(at).wording))
+    }
+
+    /// The position of one of the session's rows.
+    pub(super) fn position(&self, row: &Version) -> usize {
+        self.rows.partition_point(|other| other.id < row.id)
+    }
+
     pub(super) fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progress) -> Result<Self> {
         let schema = store.schema()?;
         let others =
             schema.message_columns.iter().filter(|name| !PLACEMENT.iter().chain(&LEADING).any(|known| known == name));
-        let others: Vec<_> = others.collect();
-        let position =
-            |name: &str| others.iter().position(|other| *other == name).map(|at| TIMESTAMP + LEADING.len() + at);
-        let optional = [position("display_metadata"), position("absorbed_message_uids")];
+        let compared: Vec<&str> = LEADING.into_iter().chain(others.map(String::as_str)).collect();
+        let positions: HashMap<&str, usize> = PLACEMENT.iter().chain(&compared).copied().zip(0..).collect();
         let placement = PLACEMENT.map(|name| schema.message_column_or_null(name)).join(", ");
-        let select = format!(
-            "SELECT {placement}, {} FROM messages",
-            quoted_list(LEADING.into_iter().chain(others.iter().map(|name| name.as_str())))
-        );
+        let select = format!("SELECT {placement}, {} FROM messages", quoted_list(&compared));
         let mut in_order = store.conn.prepare_cached(&format!(
             "{select} WHERE id IN (SELECT id FROM messages WHERE session_id = ?1) ORDER BY id"
         ))?;
         let mut by_id = store.conn.prepare_cached(&format!("{select} WHERE id = ?1"))?;
 
-        let (mut history, mut known, mut said) = (Self::default(), KnownTexts::default(), Vec::new());
+        let mut history = Self::default();
+        let mut wordings = KnownWordings::default();
+        let mut texts = HashMap::default();
+        let mut said = Vec::new();
         let mut rows = in_order.query([session])?;
         while let Some(row) = rows.next()? {
+            let column =
+                |name: &str| positions.get(name).and_then(|&at| row.get_ref(at).ok()).unwrap_or(ValueRef::Null);
             let id = row.get(0)?;
-            spell_from(row, TIMESTAMP, &mut said)?;
-            let reread = |id: i64, bytes: &mut Vec<u8>| by_id.query_row([id], |row| spell_from(row, TIMESTAMP, bytes));
-            let text = known.find_or_add(id, &said, reread)?;
+            spell_from(row, CONTENT, &mut said)?;
+            let reread = |id: i64, bytes: &mut Vec<u8>| by_id.query_row([id], |row| spell_from(row, CONTENT, bytes));
+            let wording = wordings.find_or_add(id, &said, reread)?;
+            let mut time = Vec::new();
+            spell(column("timestamp"), &mut time);
+            let bytes = said.len() + time.len();
+            let text = *texts.entry((wording, time)).or_insert(history.texts.len());
             if text == history.texts.len() {
-                history.texts.push(Text::read(row, optional, said.len())?);
+                history.texts.push(Text::read(row, &column, wording, bytes)?);
             }
-            let uid = |at| row.get_ref(at).map(|value| bytes_of(value).map(key_of));
-            history.rows.push(Entry {
+            let version = Version {
                 id,
                 state: RowState::of(&row.get(1)?, &row.get(2)?),
+                uid: Version::uid_in(column("message_uid")),
+                slot: column("display_order").as_i64().ok(),
+                ..history.texts[text].version.clone()
+            };
+            history.rows.push(Entry {
+                is_placed: version.slot.is_some() && column("display_identity") != ValueRef::Null,
+                version,
                 text,
-                slot: row
-                    .get_ref(4)?
-                    .as_i64()
-                    .ok()
-                    .filter(|_| row.get_ref(3).is_ok_and(|identity| identity != ValueRef::Null)),
-                uid: uid(5)?,
-                answers: uid(6)?,
-                calls: strings_in(row.get_ref(7)?),
+                answers: Version::uid_in(column("tool_call_uid")),
+                calls: strings_in(column("tool_call_uids")),
             });
             step(progress, 1)?;
         }
@@ -96,15 +112,15 @@ impl History {
     }
 }
 
-/// Finds the earlier row that says the same. A hash finds the candidates, and their bytes decide.
+/// Finds the earlier row that says the same, at whatever time. A hash finds the candidates, and their bytes decide.
 #[derive(Default)]
-struct KnownTexts {
+struct KnownWordings {
     by_hash: HashMap<Key, Vec<usize>>,
     first_rows: Vec<(i64, Option<Box<[u8]>>)>,
     cached_bytes: usize,
 }
 
-impl KnownTexts {
+impl KnownWordings {
     fn find_or_add(
         &mut self,
         id: i64,
@@ -113,13 +129,13 @@ impl KnownTexts {
     ) -> Result<usize> {
         let hash = self.by_hash.hasher().hash_one(said);
         let (candidates, mut again) = (self.by_hash.entry(hash).or_default(), Vec::new());
-        for &text in candidates.iter() {
-            let (first_id, cached) = &self.first_rows[text];
+        for &wording in candidates.iter() {
+            let (first_id, cached) = &self.first_rows[wording];
             if cached.is_none() {
                 reread(*first_id, &mut again)?;
             }
             if cached.as_deref().unwrap_or(&again) == said {
-                return Ok(text);
+                return Ok(wording);
             }
         }
         let fits = self.cached_bytes + said.len() <= CACHE_BYTES;

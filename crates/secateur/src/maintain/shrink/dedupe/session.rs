@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::rule::{self, Claim};
 use super::scan::History;
-use super::text::{Key, Role};
+use super::text::Role;
 use super::{DedupeOptions, live_copies, restamped};
 use crate::error::Result;
+use crate::hermes::{Key, Standings};
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
@@ -44,7 +45,7 @@ impl AddAssign for Tally {
 pub struct Copies {
     /// All rows, copies or not.
     pub all: Tally,
-    /// Exact copies that nothing depends on.
+    /// Copies that nothing depends on: exact ones, and those with the same uid and a new timestamp.
     pub redundant: Tally,
     /// Messages that a compaction wrote again with fresh timestamps.
     pub restamped: Tally,
@@ -80,6 +81,8 @@ pub(super) struct SessionPlan {
     pub(super) copies: Copies,
     /// In id order.
     pub(super) removals: Vec<Removal>,
+    /// The ids of the tool results that Hermes withdrew without the user undoing them.
+    pub(super) withdrawn_originals: Vec<i64>,
 }
 
 impl SessionPlan {
@@ -112,7 +115,14 @@ impl SessionPlan {
             },
             removed: tally(&history, |at| !verdict.kept[at]),
         };
-        Ok(Self { session: session.clone(), copies, removals })
+        let standings = Standings::of(history.rows.iter().map(|row| &row.version));
+        let originals = history.rows.iter().filter(|row| standings.is_withdrawn_original(row));
+        Ok(Self {
+            session: session.clone(),
+            copies,
+            removals,
+            withdrawn_originals: originals.map(|row| row.id).collect(),
+        })
     }
 
     pub(super) fn name(&self) -> String {
@@ -148,10 +158,13 @@ impl Verdict {
 
     fn removals(&self, history: &History, live_copies: &[(usize, usize)]) -> Vec<Removal> {
         // An archived survivor is best, since nothing edits it.
-        let (mut by_text, mut by_wording) = (HashMap::default(), HashMap::default());
+        let mut by_text = HashMap::default();
+        let mut by_uid = HashMap::default();
+        let mut by_wording = HashMap::default();
         for state in [RowState::Archived, RowState::Live, RowState::Withdrawn] {
             for (at, row) in history.rows.iter().enumerate().filter(|&(at, row)| self.kept[at] && row.state == state) {
                 by_text.entry(row.text).or_insert(at);
+                by_uid.entry(history.uid_and_wording(at)).or_insert(at);
                 by_wording.entry(history.text_of(at).wording).or_insert(at);
             }
         }
@@ -160,10 +173,14 @@ impl Verdict {
         let removal = |at: usize| {
             let (row, text, claim) = (&history.rows[at], history.text_of(at), self.claims[at]);
             if claim != Claim::None && (claim, text.role) != (Claim::LiveCopy, Role::Tool) {
-                unit = if claim == Claim::LiveCopy { at as Key } else { text.message };
+                unit = if claim == Claim::LiveCopy { at as Key } else { row.moment };
             }
             let survivor = match claim {
-                Claim::None => by_text.get(&row.text),
+                Claim::None => {
+                    let of_uid = history.uid_and_wording(at).and_then(|key| by_uid.get(&Some(key)));
+                    let copies = by_text.get(&row.text).into_iter().chain(of_uid);
+                    copies.min_by_key(|&&other| !history.rows[other].is_visible())
+                }
                 Claim::Restamped => by_wording.get(&text.wording),
                 Claim::LiveCopy => first_copies.get(&at),
             };

@@ -183,6 +183,9 @@ impl<'a> Restorer<'a> {
         for column in SET_BY_TRIGGERS.into_iter().filter(|name| self.position(name).is_some()).map(quoted) {
             tx.conn.execute_batch(&format!("UPDATE messages SET {column} = NULL WHERE id IN (SELECT id FROM restored WHERE {column} IS NULL) AND {column} NOTNULL"))?;
         }
+        if outcome.restored > 0 {
+            tx.raise_revision(&session)?;
+        }
         if revives {
             tx.require_unleased(&session_id, None)?;
             tx.recount(&session_id)?;

@@ -6,8 +6,8 @@ mod render;
 use std::path::Path;
 
 use anyhow::Result;
-use secateur::ReadOnlyStore;
 use secateur::maintain::{self, Stats, StatsOptions};
+use secateur::{HermesRelease, ReadOnlyStore};
 use serde::Serialize;
 
 use crate::commands::Global;
@@ -93,7 +93,9 @@ impl Args {
         });
         config.complaints(&["compression", "sessions"]).into_iter().for_each(ui::warn);
         let mut options = StatsOptions::default();
-        (options.retention_days, options.resume_cap) = (config.retention_days(), config.resume_cap());
+        // The owner of a store before 0.22 is told what an upgrade to it would delete.
+        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.resume_cap = config.resume_cap();
         options.quick = self.quick;
         let stats = maintain::stats(&store, &options, &Bar::start())?;
         let is_in_force = stats.deletes_by_default || config.stored("sessions.auto_prune").is_some();

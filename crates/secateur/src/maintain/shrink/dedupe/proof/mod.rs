@@ -1,18 +1,18 @@
 //! The proof that a session loses nothing. It reads the rows for itself, works out what Hermes would make of them with
 //! and without the removed ones, and compares. It shares no logic with the rule, so that one mistake cannot fool both.
 
+mod pages;
 mod reading;
 
-use std::collections::BTreeMap;
-
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::DedupeOptions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
-use reading::{Digest, Row, When, read};
+use pages::{Counts, Page};
+use reading::{Digest, Row, read};
 
 pub(super) fn prove(
     store: &ReadOnlyStore,
@@ -37,6 +37,11 @@ pub(super) fn prove(
         (comparison.nothing_lost(|row| row.visible), "a message could no longer be found"),
         (comparison.same_display(|row| row.visible), "the display would change"),
         (comparison.same_display(|row| row.visible && !row.live), "the display would change after a rewind"),
+        (comparison.same_when_resumed(|row| row.visible), "current Hermes would show or hide other turns"),
+        (
+            comparison.same_when_resumed(|row| row.visible && !row.live),
+            "current Hermes would show or hide other turns after a rewind",
+        ),
         (before.last().map(|row| row.id) == after.last().map(|row| row.id), "its status would change"),
         (todo_list(&before) == todo_list(&after), "its todo list would change"),
         (comparison.uids_still_lead_somewhere(), "a uid would lead nowhere"),
@@ -61,7 +66,7 @@ fn live_copies_follow_their_originals(rows: &[Row], removed: &HashSet<i64>) -> b
 struct Comparison<'a> {
     before: &'a [&'a Row],
     after: &'a [&'a Row],
-    /// Whether messages that differ in their timestamp alone may be folded into one.
+    /// Whether messages that differ in their timestamp may be folded into one even where their uids differ.
     folds: bool,
 }
 
@@ -71,28 +76,27 @@ impl Comparison<'_> {
         live_ids(self.before) == live_ids(self.after)
     }
 
-    fn nothing_lost(&self, counts: fn(&Row) -> bool) -> bool {
-        let messages = |rows: &[&Row]| -> HashSet<_> {
-            rows.iter()
-                .filter(|row| counts(row))
-                .map(|row| (row.said.digest, (!self.folds).then_some(row.when)))
-                .collect()
-        };
-        messages(self.before) == messages(self.after)
+    /// Each row needs an equal that has its timestamp or its uid.
+    fn nothing_lost(&self, counts: Counts) -> bool {
+        let survivors = || self.after.iter().filter(|row| counts(row));
+        let by_time = |row: &Row| (row.said.digest, (!self.folds).then_some(row.when));
+        let by_uid = |row: &Row| Some((row.said.digest, row.uid?));
+        let times: HashSet<_> = survivors().map(|row| by_time(row)).collect();
+        let uids: HashSet<_> = survivors().filter_map(|row| by_uid(row)).collect();
+        let has_equal = |row: &Row| times.contains(&by_time(row)) || by_uid(row).is_some_and(|key| uids.contains(&key));
+        self.before.iter().all(|row| !counts(row) || has_equal(row))
     }
 
-    /// On resume Hermes works out the identities. Its paged view trusts the stored slots, if every row has one.
-    fn same_display(&self, counts: fn(&Row) -> bool) -> bool {
-        let is_slotted = |rows: &[&Row]| rows.iter().all(|row| !row.visible || row.page_slot.is_some());
-        [false, is_slotted(self.before)].into_iter().all(|paged| {
-            let (old, new) = (page(self.before, counts, paged), page(self.after, counts, paged));
-            let wordings = |page: &[(Digest, When)]| page.iter().map(|(said, _)| *said).collect::<HashSet<_>>();
-            let mut remaining = old.iter();
-            old == new
-                || self.folds
-                    && new.iter().all(|shown| remaining.any(|was| was == shown))
-                    && wordings(&old) == wordings(&new)
+    /// On resume Hermes 0.22 works out the identities. Its paged view trusts the stored slots, if every row has one.
+    fn same_display(&self, counts: Counts) -> bool {
+        let is_slotted = self.before.iter().all(|row| !row.visible || row.page_slot.is_some());
+        [false, is_slotted].into_iter().all(|paged| {
+            loses_only_repeats(&pages::of_0_22(self.before, counts, paged), &pages::of_0_22(self.after, counts, paged))
         })
+    }
+
+    fn same_when_resumed(&self, counts: Counts) -> bool {
+        loses_only_repeats(&pages::of_current(self.before, counts), &pages::of_current(self.after, counts))
     }
 
     fn uids_still_lead_somewhere(&self) -> bool {
@@ -102,18 +106,10 @@ impl Comparison<'_> {
     }
 }
 
-/// What is shown, top to bottom: each message's wording and time.
-fn page(rows: &[&Row], counts: fn(&Row) -> bool, paged: bool) -> Vec<(Digest, When)> {
-    let (mut places, mut lines) = (HashMap::default(), BTreeMap::<i64, &Row>::new());
-    for &row in rows.iter().filter(|row| counts(row)) {
-        let Some(identity) = row.said.identity else { continue };
-        let first_id = *places.entry((identity, row.when)).or_insert(row.id);
-        let line = lines.entry(row.page_slot.filter(|_| paged).unwrap_or(first_id)).or_insert(row);
-        if row.live || !line.live {
-            *line = row;
-        }
-    }
-    lines.values().map(|row| (row.said.digest, row.when)).collect()
+fn loses_only_repeats(old: &Page, new: &Page) -> bool {
+    let wordings = |page: &Page| page.iter().map(|(said, _)| *said).collect::<HashSet<_>>();
+    let mut remaining = old.iter();
+    old == new || new.iter().all(|shown| remaining.any(|was| was == shown)) && wordings(old) == wordings(new)
 }
 
 /// The newest todo list that directly follows a turn with calls, and that turn.

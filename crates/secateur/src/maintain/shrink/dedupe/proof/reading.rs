@@ -21,7 +21,10 @@ pub(super) struct Row {
     pub(super) id: i64,
     pub(super) live: bool,
     pub(super) visible: bool,
+    /// Its stored slot, and the same only if its identity is stored too.
+    pub(super) slot: Option<i64>,
     pub(super) page_slot: Option<i64>,
+    pub(super) uid: Option<Digest>,
     pub(super) when: When,
     pub(super) said: Rc<Said>,
     /// Uids, each marked by whether it is a call's or a message's.
@@ -35,7 +38,11 @@ pub(super) struct Said {
     /// The same, with the body trimmed.
     pub(super) loosely: Digest,
     /// With the timestamp, the identity under which it is displayed.
-    pub(super) identity: Option<Digest>,
+    pub(super) identity: Digest,
+    pub(super) is_for_people: bool,
+    pub(super) is_result: bool,
+    pub(super) is_summary: bool,
+    pub(super) absorbed: Vec<Digest>,
     pub(super) is_turn: bool,
     pub(super) makes_calls: bool,
     pub(super) is_todo_list: bool,
@@ -76,6 +83,8 @@ pub(super) fn read(store: &ReadOnlyStore, session: &Cell, progress: &dyn Progres
             id: result.get(0)?,
             live,
             visible: live || value(2) == ValueRef::Integer(1),
+            slot: value(3).as_i64().ok(),
+            uid: bytes_of(value(6)).filter(|uid| !uid.is_empty()).map(blake3::hash),
             page_slot: value(3).as_i64().ok().filter(|_| value(4) != ValueRef::Null),
             when: value(5).as_f64().map(f64::to_bits).map_err(|_| digest([value(5)])),
             said: sayings.entry(whole).or_insert_with(|| Said::read(result, whole, loosely()).into()).clone(),
@@ -103,11 +112,15 @@ impl Said {
             parsed(value("display_metadata")).map(|mut metadata| metadata.get_mut("model_only").map(Value::take));
         let is_shown =
             hidden_flag.flatten().is_none_or(|flag| [Value::Null, false.into(), 0.into(), "".into()].contains(&flag));
+        let absorbed = listed_uids(value("absorbed_message_uids"), false);
         Self {
             digest: whole,
             loosely,
-            identity: is_shown
-                .then(|| digest([value("role"), content, value("tool_call_id"), calls, value("tool_name")])),
+            identity: digest([value("role"), content, value("tool_call_id"), calls, value("tool_name")]),
+            is_for_people: is_shown,
+            is_result: text("role") == b"tool",
+            is_summary: !matches!(value("_compressed_summary"), ValueRef::Null | ValueRef::Integer(0)),
+            absorbed: absorbed.iter().map(|(_, uid)| blake3::hash(uid.as_bytes())).collect(),
             is_turn: [&b"assistant"[..], b"user", b"system"].contains(&text("role")),
             makes_calls: text("role") == b"assistant" && !text("tool_calls").is_empty(),
             is_todo_list: text("role") == b"tool"

@@ -1,0 +1,140 @@
+//! The facts about one row from which the rules work. They take the same few bytes however long its text is.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::LazyLock;
+
+use rusqlite::types::ValueRef;
+use serde_json::Value;
+
+use crate::message::Handle;
+use crate::store::cell::{Cell, bytes_of};
+use crate::store::rows::RowState;
+use crate::{json, prune};
+
+/// Hermes's key in `display_metadata` for a row that it never displays.
+pub(crate) const MODEL_ONLY: &str = "model_only";
+
+/// A digest that groups rows within this process. No row is removed on its word alone.
+pub(crate) type Key = u64;
+
+/// Gives a row's value in the column of that name, or NULL if the store lacks the column.
+pub(crate) type Columns<'a> = dyn Fn(&str) -> ValueRef<'a> + 'a;
+
+/// One row, as a version of a message.
+#[derive(Debug, Clone)]
+pub(crate) struct Version {
+    pub(crate) id: i64,
+    pub(crate) state: RowState,
+    /// Copies, stubs and twins keep the uid of their message. A message that is sent again gets a new one.
+    pub(crate) uid: Option<Key>,
+    /// The uids of the messages that were merged into this one.
+    pub(crate) absorbed: Vec<Key>,
+    /// Its place in Hermes's paged display.
+    pub(crate) slot: Option<i64>,
+    /// Its role, timestamp and call id, which an edit leaves as they are.
+    pub(crate) moment: Key,
+    /// What it says. A turn with calls is known by their ids, as a prune shortens their arguments.
+    pub(crate) saying: Key,
+    /// The bytes of its body and calls.
+    pub(crate) size: u64,
+    pub(crate) is_result: bool,
+    pub(crate) is_stub: bool,
+    /// Whether it is a stub of ours, which names its original.
+    pub(crate) has_handle: bool,
+    /// Whether it holds a compaction's summary.
+    pub(crate) is_summary: bool,
+    pub(crate) is_model_only: bool,
+    /// Whether Hermes keeps it from people, in the display and in search.
+    pub(crate) is_hidden: bool,
+}
+
+impl Version {
+    /// The columns that [`Version::read`] asks for.
+    pub(crate) const COLUMNS: [&str; 15] = [
+        "id",
+        "active",
+        "compacted",
+        "role",
+        "timestamp",
+        "tool_call_id",
+        "tool_name",
+        "content",
+        "tool_calls",
+        "message_uid",
+        "absorbed_message_uids",
+        "_compressed_summary",
+        "display_order",
+        "display_kind",
+        "display_metadata",
+    ];
+
+    pub(crate) fn read(column: &Columns<'_>) -> Self {
+        let text = |name| bytes_of(column(name));
+        let parsed = |name| json::parse(str::from_utf8(text(name)?).ok()?).ok();
+        let role = text("role").unwrap_or_default();
+        let size = |name| text(name).map_or(0, |bytes| bytes.len() as u64);
+        let call_ids = parsed("tool_calls").filter(|_| role == b"assistant").and_then(|calls| call_ids(&calls));
+        let said = call_ids.unwrap_or_else(|| key_of((text("content"), text("tool_calls"))));
+        let time = Cell::from(column("timestamp")).number().map(f64::to_bits);
+        let bracketed = text("content").filter(|body| role == b"tool" && body.starts_with(b"["));
+        let bracketed = bracketed.and_then(|body| str::from_utf8(body).ok());
+        Self {
+            id: column("id").as_i64().unwrap_or_default(),
+            state: RowState::of(&column("active").into(), &column("compacted").into()),
+            uid: Self::uid_in(column("message_uid")),
+            absorbed: strings_in(column("absorbed_message_uids")),
+            slot: column("display_order").as_i64().ok(),
+            moment: key_of((role, time, text("tool_call_id"))),
+            saying: key_of((role, text("tool_call_id"), text("tool_name"), said)),
+            size: size("content") + size("tool_calls"),
+            is_result: role == b"tool",
+            is_stub: bracketed.is_some_and(prune::is_stub),
+            has_handle: bracketed.and_then(Handle::in_stub).is_some(),
+            is_summary: column("_compressed_summary").as_i64().is_ok_and(|flag| flag != 0),
+            is_model_only: parsed("display_metadata").is_some_and(|metadata| is_truthy(&metadata[MODEL_ONLY])),
+            is_hidden: text("display_kind") == Some(b"hidden"),
+        }
+    }
+
+    /// An empty uid is none.
+    pub(crate) fn uid_in(value: ValueRef<'_>) -> Option<Key> {
+        bytes_of(value).filter(|uid| !uid.is_empty()).map(key_of)
+    }
+
+    pub(crate) fn is_visible(&self) -> bool {
+        self.state != RowState::Withdrawn
+    }
+
+    /// Equal for the rows of which Hermes displays one.
+    pub(crate) fn identity(&self) -> Key {
+        self.moment ^ self.saying
+    }
+}
+
+/// The ids of a turn's calls as Hermes compares them, if each call has one.
+fn call_ids(calls: &Value) -> Option<Key> {
+    fn id_of(call: &Value) -> Option<&str> {
+        let mut given = ["call_id", "id"].into_iter().filter_map(|key| Some(call.get(key)?.as_str()?.trim()));
+        let id = given.find(|id| !id.is_empty())?;
+        Some(id.split('|').next().map(str::trim).filter(|start| !start.is_empty()).unwrap_or(id))
+    }
+    let calls = calls.as_array().filter(|calls| !calls.is_empty())?;
+    calls.iter().map(id_of).collect::<Option<Vec<_>>>().map(key_of)
+}
+
+fn is_truthy(value: &Value) -> bool {
+    !(value.is_null() || value == false || value == 0 || value == "")
+}
+
+/// The strings in a JSON list of uids, or in a map from call ids to uids. A uid needs no escapes.
+pub(crate) fn strings_in(json: ValueRef<'_>) -> Vec<Key> {
+    let pieces: Vec<_> = bytes_of(json).into_iter().flat_map(|json| json.split(|&byte| byte == b'"')).collect();
+    let strings = pieces.get(1..).unwrap_or_default().chunks_exact(2);
+    strings.filter(|pair| !pair[1].trim_ascii_start().starts_with(b":")).map(|pair| key_of(pair[0])).collect()
+}
+
+/// The seed is random, so that no text can be made to collide with another.
+pub(crate) fn key_of(value: impl Hash) -> Key {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SEED.hash_one(value)
+}
