@@ -9,8 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::STORE_ID_KEY;
 use super::file::{self, Batch, Group, Header, Line};
+use super::{NAME_END, NAME_START, STORE_ID_KEY};
 use crate::disk::{Draft, beside};
 use crate::error::{Error, InFile, Result};
 use crate::maintain::shrink::dedupe::Removal;
@@ -122,11 +122,11 @@ impl Recorder {
     pub(in crate::maintain::shrink) fn publish(self) -> Result<PathBuf> {
         let rows = self.written.lock().unwrap_or_else(PoisonError::into_inner).1;
         self.append(&Line::End { rows }, 0)?;
-        let stem = format!(".dedupe-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
-        let (mut path, mut number) = (beside(&self.store, &format!("{stem}.undo")), 1);
+        let stem = format!("{NAME_START}{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+        let (mut path, mut number) = (beside(&self.store, &format!("{stem}{NAME_END}")), 1);
         while path.exists() {
             number += 1;
-            path = beside(&self.store, &format!("{stem}-{number}.undo"));
+            path = beside(&self.store, &format!("{stem}-{number}{NAME_END}"));
         }
         self.draft.publish(DRAFT, &path, false).map(|()| path)
     }
