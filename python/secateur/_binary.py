@@ -16,12 +16,13 @@ def find_binary() -> Path:
             return path.resolve()
     if named:
         raise SecateurError(f"SECATEUR_BIN names {named}, which is no program", "correct it or unset it")
-    raise SecateurError("the secateur program is missing", "install the wheel again, or set SECATEUR_BIN")
+    hint = "install the wheel or run `secateur plugin enable` again, or set SECATEUR_BIN"
+    raise SecateurError("the secateur program is missing", hint)
 
 
 def _installed() -> Iterator[Path]:
     site = Path(__file__).parents[1]
-    # `pip install --target` puts it here, whatever the record says.
+    # `secateur plugin enable` puts it here, and so does `pip install --target`, whatever the record says.
     yield site / "bin" / "secateur"
     for distribution in metadata.distributions(name="secateur"):
         yield from (Path(str(file.locate())) for file in distribution.files or () if file.name == "secateur")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import weakref
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from ._errors import ChildDiedError, InvalidInputError, LimitExceededError, Seca
 PROTOCOL = 1
 _EXIT_WAIT_SECONDS = 10
 _ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+# `int` refuses text of more than 4,300 digits, and a store may hold such a number.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
 
 
 def encode(value: object) -> str:
@@ -37,7 +40,7 @@ class _Process:
                 # A session of its own keeps the terminal's Ctrl-C from it.
                 popen = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, cwd="/", start_new_session=True)
             except OSError as error:
-                raise SecateurError(f"cannot start {command[0]}: {error}", "install the wheel again") from error
+                raise SecateurError(f"cannot start {command[0]}: {error}", "install it again") from error
             assert popen.stdin and popen.stdout
             self.popen, self._stdin, self._stdout = popen, popen.stdin, popen.stdout
             self.stop = weakref.finalize(self, _stop, popen)
@@ -110,7 +113,7 @@ class Child:
     def _call(self, process: _Process, method: str, params: str) -> Any:
         request = f'{{"jsonrpc":"2.0","id":0,"method":"{method}","params":{params}}}\n'.encode()
         try:
-            reply = json.loads(process.exchange(request))
+            reply = _DECODER.decode(process.exchange(request).decode())
         except BaseException as error:
             # After Ctrl-C too: the reply that is still to come would be taken for that of the next call.
             process.popen.kill()

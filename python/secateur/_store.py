@@ -241,6 +241,13 @@ class Store:
         report = self._call("restore", session_id=session_id, handle=handle, lease_holder=lease_holder)
         return cast(RestoreReport, report)
 
+    def adopt_originals(self, session_id: str) -> int:
+        """Gives a branch its own copy of each original that only an ancestor has, and returns their number.
+
+        Its handles then outlive the ancestors, whoever deletes them. It can safely be repeated.
+        """
+        return int(self._call("adopt_originals", session_id=session_id)["adopted"])
+
     def search(
         self,
         query: str,

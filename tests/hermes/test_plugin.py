@@ -2,6 +2,8 @@
 
 import base64
 import json
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,12 +12,14 @@ from plugin_support import HANDLE, Home, install_package, original_of_first_stub
 from support import BINARY, TOOLS, Hermes, query, run
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-EAGER = {"proactive_prune_tokens": 5000, "protect_last_n": 4, "protect_first_n": 1}
+SHORT_TAIL = {"protect_last_n": 4, "protect_first_n": 1}
+EAGER = SHORT_TAIL | {"proactive_prune_tokens": 5000}
 
 
 @pytest.fixture(autouse=True)
-def installed(tmp_path, monkeypatch):
-    install_package(tmp_path / "site", monkeypatch)
+def nothing_installed(monkeypatch):
+    monkeypatch.delenv("SECATEUR_BIN", raising=False)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 def enabled(hermes, tmp_path, *flags, **settings):
@@ -114,13 +118,34 @@ def test_the_cost_policy_prunes_with_no_trigger_set(hermes_22, tmp_path):
     assert_pruned_in_place(home, requests)
 
 
-def test_a_child_that_cannot_work_is_reported_once_and_hermes_prunes_by_itself(hermes_22, tmp_path, monkeypatch):
-    home = enabled(hermes_22, tmp_path, **EAGER)
+@pytest.mark.parametrize("users_choice", [True, False])
+def test_a_child_that_cannot_work_is_reported_once_and_hermes_copies_only_if_told_to(
+    hermes_22, tmp_path, monkeypatch, users_choice
+):
+    home = enabled(hermes_22, tmp_path, "--prune-tokens", 5000, **EAGER if users_choice else SHORT_TAIL)
     monkeypatch.setenv("SECATEUR_BIN", "/bin/false")
     requests = home.chat(["rounds", 0, 6])
     [warning] = home.warnings()
-    assert "Hermes's own prune takes over" in warning and "status 1" in warning
-    assert len(results(requests[-1])[0]) < 400 and not HANDLE.search(json.dumps(requests[-1][1:]))
+    assert ("Hermes's own prune takes over" if users_choice else "nothing is pruned") in warning
+    assert "status 1" in warning and not HANDLE.search(json.dumps(requests[-1][1:]))
+    assert (len(results(requests[-1])[0]) < 400) == (home.count("active = 0") > 0) == users_choice
+
+
+def test_the_plugin_outlives_the_program_that_installed_it(hermes_22, tmp_path):
+    home = Home(hermes_22, tmp_path / "home", **SHORT_TAIL)
+    program = shutil.copy(BINARY, tmp_path / "moved")
+    run([program, "plugin", "enable", "--prune-tokens", 5000], home=home.folder)
+    program.unlink()
+    assert_pruned_in_place(home, home.chat(["rounds", 0, 5]))
+
+
+def test_the_wheel_serves_a_home_of_the_first_release(hermes_22, tmp_path, monkeypatch):
+    install_package(tmp_path / "site", monkeypatch)
+    plugins = {"enabled": ["secateur"], "entries": {"secateur": {"settings": {"turned_prune_on": True}}}}
+    home = Home(hermes_22, tmp_path / "home", plugins=plugins, **EAGER)
+    run([BINARY, "config", "set", "context.engine", "secateur"], home=home.folder)
+    assert home.plugin("status")["active"]
+    assert_pruned_in_place(home, home.chat(["rounds", 0, 5]))
 
 
 def test_in_a_plugin_host_the_plugin_says_why_and_hermes_carries_on(hermes_22, tmp_path):
@@ -132,8 +157,8 @@ def test_in_a_plugin_host_the_plugin_says_why_and_hermes_carries_on(hermes_22, t
 
 
 def test_the_engine_avoids_each_trap(hermes_22, tmp_path, monkeypatch):
-    home = enabled(hermes_22, tmp_path, **EAGER)
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{TOOLS.parent}")
+    home = enabled(hermes_22, tmp_path, "--prune-tokens", 5000, **SHORT_TAIL)
+    monkeypatch.setenv("PYTHONPATH", str(TOOLS.parent))
     run([*hermes_22.offline, hermes_22.bin / "python", TOOLS / "engine_traps.py"], home=home.folder)
 
 
@@ -141,7 +166,13 @@ def test_status_names_a_hermes_that_is_too_old_and_a_missing_package(hermes_22, 
     [problem] = Home(Hermes("0.19"), tmp_path / "old").plugin("enable", "--force")["problems"]
     assert "this release of Hermes has no" in problem
 
-    monkeypatch.delenv("PYTHONPATH")
     monkeypatch.setenv("PATH", str(hermes_22.bin), prepend=":")
-    refused = run([*hermes_22.offline, BINARY, "plugin", "enable"], status=1).stderr
-    assert f"{hermes_22.bin / 'python'} cannot load it (the package is not installed there)" in refused
+    (tmp_path / "config.yaml").write_text("plugins: {enabled: [secateur]}\ncontext: {engine: secateur}\n")
+    said = run([*hermes_22.offline, BINARY, "plugin", "status"], home=tmp_path).stdout
+    assert f"{hermes_22.bin / 'python'} cannot load it (the package is not installed there)" in said
+
+
+def test_a_gateway_runs_the_plugin_after_enable_alone(hermes_22, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TOOLS.parent))
+    run([*hermes_22.offline, sys.executable, TOOLS / "gateway_story.py", hermes_22.bin.parent, tmp_path / "home"])
+    hermes_22.assert_sound(tmp_path / "home" / "state.db")

@@ -20,6 +20,8 @@ main_job() {
   "${secateur[@]}" context replay --commit full --prune-tokens 12000 coding-session.jsonl.gz >/dev/null
   "${secateur[@]}" sessions dedupe | grep -E '"rows_removed": [1-9]'
   "${secateur[@]}" sessions check >/dev/null
+  "${secateur[@]}" plugin enable --force >/dev/null
+  "$1/plugins/secateur/bin/secateur" --version
   echo "ok: $1"
 }
 

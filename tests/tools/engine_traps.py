@@ -151,11 +151,28 @@ class Traps(unittest.TestCase):
             self.assertEqual(talk.prune(), 6)
         self.assert_in_step(talk, twins=6)
 
-    def test_a_message_that_names_no_row_goes_through_the_full_writer(self):
+    def test_a_message_that_names_no_row_is_spared_unless_the_user_turned_on_hermess_prune(self):
+        for hermes_trigger, edits, twins in [(0, [0, 3], 3), (5000, [4, 0], 13)]:
+            talk = Talk(self.db, conversation(6))
+            talk.engine.proactive_prune_tokens = hermes_trigger
+            talk.messages[2]["_absorbed_row_ids"] = [talk.messages[4]["_row_id"]]
+            self.assertEqual([talk.prune(), talk.prune()], edits)
+            self.assert_in_step(talk, twins)
+
+    def test_the_tui_neither_turns_our_prune_off_nor_hermess_on(self):
+        from tui_gateway import server
+
         talk = Talk(self.db, conversation(6))
-        talk.messages[2]["_absorbed_row_ids"] = [talk.messages[4]["_row_id"]]
-        self.assertEqual(talk.prune(), 4)
-        self.assert_in_step(talk, twins=13)
+        server._apply_live_compression_config(talk.agent, load_config_readonly())
+        self.assertEqual((talk.engine.proactive_prune_tokens, talk.prune()), (0, 4))
+        self.assert_in_step(talk, twins=4)
+
+    def test_hermess_own_way_to_disable_a_plugin_works(self):
+        path, config = HOME / "config.yaml", dict(load_config_readonly())
+        self.addCleanup(path.write_text, path.read_text())
+        path.write_text(json.dumps(config | {"plugins": {"disabled": ["secateur"]}}))
+        with mock.patch("hermes_cli.plugins.get_plugin_context_engine", return_value=None):
+            self.assertEqual(build_agent(None).context_compressor.name, "compressor")
 
     def test_images_are_pruned_in_whichever_form_their_rows_hold_them(self):
         parts = [{"type": "text", "text": "the page"}, IMAGE]
@@ -186,6 +203,8 @@ class Traps(unittest.TestCase):
     def test_an_engine_with_no_store_offers_no_handle_and_recall_says_why(self):
         engine = build_agent(None).context_compressor
         self.assertIsInstance(engine, ContextCompressor)
+        self.assertEqual(engine.prune_tool_results_only(conversation(6), 30_000)[1], 0)
+        engine.proactive_prune_tokens = 5000
         pruned, count = engine.prune_tool_results_only(conversation(6), 30_000)
         self.assertTrue(count == 4 and "recall:" not in json.dumps(pruned))
         self.assertIn("no session store", engine.handle_tool_call("recall", {"handle": "0" * 16}))
@@ -204,12 +223,12 @@ class Traps(unittest.TestCase):
 
     def test_agents_on_threads_prune_their_own_rows_through_one_child(self):
         talks = [Talk(self.db, conversation(rounds)) for rounds in (5, 6, 7)]
-        talks[0].engine._open_store()
+        store = talks[0].engine._storage.store
         with ThreadPoolExecutor() as pool:
             self.assertEqual(list(pool.map(Talk.prune, talks)), [3, 4, 5])
         for twins, talk in enumerate(talks, start=3):
             self.assert_in_step(talk, twins)
-        self.assertEqual(len({id(talk.engine._store) for talk in talks}), 1)
+        self.assertTrue(all(talk.engine._storage.store is store for talk in talks))
 
     def test_a_release_that_lacks_a_private_part_is_named_and_left_to_its_own_engine(self):
         from agent import transcript_repair

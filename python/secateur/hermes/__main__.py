@@ -13,7 +13,8 @@ from . import _prototype
 
 
 def problems() -> list[str]:
-    if not metadata.entry_points(group="hermes_agent.plugins", name="secateur"):
+    is_plugin_folder = (Path(__file__).parents[2] / "plugin.yaml").exists()
+    if not is_plugin_folder and not metadata.entry_points(group="hermes_agent.plugins", name="secateur"):
         return ["the package can be imported but is not installed, so Hermes does not see its entry point"]
     try:
         _prototype().clone_for_agent()

@@ -1,35 +1,53 @@
-"""What the plugin borrows from Hermes's private parts, in one place, so that it can be checked before it is needed."""
+"""What the plugin borrows from Hermes, in one place, so that it can be checked before it is needed."""
 
 import importlib
 import inspect
 from functools import reduce
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from .._errors import SecateurError
-from .._types import CachePrices, Message, Policy
 
-_ENGINE_ATTRIBUTES = [
-    "prune_tool_results_only",
-    "bind_session_state",
-    "_effective_protect_first_n",
-    "_proactive_prune_rearm_tokens",
-    "_session_db",
-    "_session_id",
-]
-_FUNCTIONS = {
+_ENGINE_ATTRIBUTES = ["prune_tool_results_only", "bind_session_state", "_proactive_prune_rearm_tokens", "_session_id"]
+_IN_EVERY_RELEASE = {
+    "home": "hermes_constants:get_hermes_home",
     "config": "hermes_cli.config:load_config_readonly",
     "settings": "agent.agent_init:_parse_compression_config",
     "reserve": "agent.agent_init:_compressor_max_tokens",
     "flushed": "agent.session_persistence:_durable_content",
+}
+# Hermes 0.22 has no storage interface, so these are private.
+FOR_SESSION_DB = {
     "snapshot": "agent.transcript_repair:transcript_row_snapshot",
     "read_one": "hermes_state:SessionDB._read_one",
     "decode": "hermes_state:SessionDB._decode_content",
 }
+_FOR_PERSISTENCE = {
+    "location": "persistence_assembly:store_location",
+    "held_message": "persistence.conversation.messages:HeldMessage",
+    "new_message": "persistence.conversation.messages:NewMessage.from_live",
+    "row_change": "persistence.conversation.messages:PrunedRowChange",
+}
+# The engine's arguments, with their names among Hermes's parsed settings.
+_SETTINGS = {
+    "threshold_percent": "threshold",
+    "threshold_tokens_cap": "threshold_tokens",
+    "model_thresholds": "model_thresholds",
+    "summary_target_ratio": "target_ratio",
+    "abort_on_summary_failure": "abort_on_summary_failure",
+    "protect_first_n": "protect_first",
+    "protect_last_n": "protect_last",
+    "min_tail_user_messages": "min_tail_users",
+    "tail_mode": "tail_mode",
+    "proactive_prune_tokens": "proactive_prune_tokens",
+    "proactive_prune_min_result_chars": "proactive_prune_min_chars",
+    "proactive_prune_min_reclaim_tokens": "proactive_prune_min_reclaim",
+}
 
 
 def _unsupported(name: str) -> SecateurError:
-    return SecateurError(f"this release of Hermes has no {name}", "the plugin is tested with Hermes 0.22.2")
+    return SecateurError(f"this release of Hermes has no {name}", "the plugin needs Hermes 0.22 or later")
 
 
 def require_engine(engine: object) -> None:
@@ -38,42 +56,42 @@ def require_engine(engine: object) -> None:
             raise _unsupported(f"ContextCompressor.{name}")
 
 
-def require_functions() -> None:
-    """Not for `register`: Hermes may be halfway through importing these modules on another thread."""
-    for role in _FUNCTIONS:
-        _borrow(role)
+def require_functions(compressor: Any) -> None:
+    """Not for the general loader's thread: Hermes may be halfway through importing these modules on another."""
+    has_persistence = "persistence" in inspect.signature(compressor.bind_session_state).parameters
+    for role in _IN_EVERY_RELEASE | (_FOR_PERSISTENCE if has_persistence else FOR_SESSION_DB):
+        borrow(role)
 
 
-def _borrow(role: str) -> Any:
-    module, path = _FUNCTIONS[role].split(":")
+def borrow(role: str) -> Any:
+    module, path = (_IN_EVERY_RELEASE | FOR_SESSION_DB | _FOR_PERSISTENCE)[role].split(":")
     try:
         return reduce(getattr, path.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
         raise _unsupported(f"{module}.{path}") from error
 
 
-def engine_arguments() -> dict[str, Any]:
+def home() -> Path:
+    return Path(borrow("home")())
+
+
+def config() -> Any:
+    return borrow("config")()
+
+
+def engine_arguments(compressor: Any) -> dict[str, Any]:
     """What Hermes would give its own engine. It gives a plugin's nothing but the model and the window."""
     agent = _agent_being_built()
-    settings = _borrow("settings")(agent, _borrow("config")())
-    return {
+    settings = borrow("settings")(agent, config())
+    accepted = inspect.signature(compressor).parameters
+    from_agent = {
         "model": "",
         "quiet_mode": agent.quiet_mode,
-        "max_tokens": _borrow("reserve")(agent),
+        "max_tokens": borrow("reserve")(agent),
         "minimum_context_length": agent._minimum_tool_context_length,
-        "threshold_percent": settings.threshold,
-        "threshold_tokens_cap": settings.threshold_tokens,
-        "model_thresholds": settings.model_thresholds,
-        "summary_target_ratio": settings.target_ratio,
-        "abort_on_summary_failure": settings.abort_on_summary_failure,
-        "protect_first_n": settings.protect_first,
-        "protect_last_n": settings.protect_last,
-        "min_tail_user_messages": settings.min_tail_users,
-        "tail_mode": settings.tail_mode,
-        "proactive_prune_tokens": settings.proactive_prune_tokens,
-        "proactive_prune_min_result_chars": settings.proactive_prune_min_chars,
-        "proactive_prune_min_reclaim_tokens": settings.proactive_prune_min_reclaim,
     }
+    from_config = {name: getattr(settings, setting) for name, setting in _SETTINGS.items() if name in accepted}
+    return {name: value for name, value in from_agent.items() if name in accepted} | from_config
 
 
 def _agent_being_built() -> SimpleNamespace:
@@ -87,50 +105,5 @@ def _agent_being_built() -> SimpleNamespace:
     agent = frame.f_locals["agent"] if frame else None
     unknown = {"max_tokens": None, "_minimum_tool_context_length": None, "quiet_mode": True}
     defaults = dict.fromkeys(["model", "provider", "base_url", "api_mode"], "") | unknown
-    return SimpleNamespace(**{name: getattr(agent, name, default) for name, default in defaults.items()})
-
-
-def own_settings() -> Policy:
-    """The part of the policy that Hermes has no keys for, from `plugins.entries.secateur.settings`."""
-    section: Any = _borrow("config")()
-    for key in ("plugins", "entries", "secateur", "settings"):
-        section = section.get(key) if isinstance(section, dict) else None
-    settings = section if isinstance(section, dict) else {}
-    prices = CachePrices()
-    if (read := _price(settings, "cache_read_price")) is not None:
-        prices["read"] = read
-    if (write := _price(settings, "cache_write_price")) is not None:
-        prices["write"] = write
-    name = str(settings.get("policy") or "threshold").strip().lower()
-    if name not in ("threshold", "cost"):
-        raise _bad_setting("policy", name, "give threshold or cost")
-    return Policy(strategy="cost" if name == "cost" else "threshold", prices=prices)
-
-
-def _price(settings: dict[str, Any], key: str) -> float | None:
-    value = settings.get(key)
-    try:
-        if value is None or 0 <= float(value) <= 1000:
-            return None if value is None else float(value)
-    except (TypeError, ValueError):
-        pass
-    raise _bad_setting(key, value, "give a number from 0 to 1000, such as 0.1")
-
-
-def _bad_setting(key: str, value: object, hint: str) -> SecateurError:
-    return SecateurError(f"plugins.entries.secateur.settings.{key} cannot be {value!r}", hint)
-
-
-def flushed_form(content: Any) -> Any:
-    """A body as Hermes first stores it: one string, with a marker for each image."""
-    return _borrow("flushed")(content)
-
-
-def snapshot_if_holding(db: Any, session_id: str, message: Message) -> str | None:
-    """Hermes's digest of the message's live row, provided that the row holds the message's body."""
-    keys = [("_row_id", "id"), ("message_uid", "message_uid"), ("tool_call_id", "tool_call_id")]
-    column, value = next(((column, message[key]) for key, column in keys if message.get(key)), ("id", None))
-    lookup = f"SELECT * FROM messages WHERE session_id = ? AND active = 1 AND {column} = ? ORDER BY id DESC LIMIT 1"
-    row = db._read_one(lookup, (session_id, value))
-    holds = row is not None and db._decode_content(row["content"]) == message["content"]
-    return str(_borrow("snapshot")(row)) if holds else None
+    needed = {name: getattr(agent, name, default) for name, default in defaults.items()}
+    return SimpleNamespace(**getattr(agent, "__dict__", {}) | needed)

@@ -49,9 +49,10 @@ def _is_image(part: object) -> bool:
 
 @dataclass(frozen=True)
 class Change:
-    """One planned edit, in terms of the row."""
+    """One planned edit: the message as the agent holds it, and its row before and after."""
 
     index: int
+    held: Message
     original: Message
     replacement: Message
 
@@ -62,7 +63,14 @@ class Change:
         if not isinstance(original["content"], str):
             original, handle = _as_stored(store, session_id, original)
             stub = _with_handle(stub, edit["handle"], handle)
-        return cls(edit["index"], original, name | {"content": stub})
+        return cls(edit["index"], message, original, name | {"content": stub})
+
+    def edited(self) -> Message:
+        """The held message with its stub. Every other key stays, or Hermes would append the message again."""
+        edited = self.held | {"content": self.replacement["content"]}
+        if self.replacement != self.original:
+            edited.pop("api_content", None)
+        return edited
 
 
 def _as_stored(store: Store, session_id: str, message: Message) -> tuple[Message, str]:
@@ -71,7 +79,7 @@ def _as_stored(store: Store, session_id: str, message: Message) -> tuple[Message
     try:
         store.recall_page(session_id, handle, max_chars=1)
     except NotFoundError:
-        message = message | {"content": scrub(_host.flushed_form(message["content"]))}
+        message = message | {"content": scrub(_host.borrow("flushed")(message["content"]))}
         handle = store.handle(message)
     return message, handle
 

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
+use secateur::maintain::{create_folder, inherit_owner};
+
 /// The name is fixed, so that a rerun clears what a killed one left.
 const DRAFT: &str = ".secateur-config-draft";
 
@@ -19,7 +21,7 @@ impl Place {
     pub(super) fn lock(path: &Path) -> io::Result<Self> {
         let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let folder = target.parent().unwrap_or(&target).to_owned();
-        fs::create_dir_all(&folder)?;
+        create_folder(&folder)?;
         let lock = File::open(&folder)?;
         lock.lock()?;
         Ok(Self { target, folder, lock })
@@ -39,6 +41,8 @@ impl Place {
                 fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
             }
             draft.as_file().set_permissions(old.permissions())?;
+        } else {
+            inherit_owner(draft.as_file(), &self.target);
         }
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;

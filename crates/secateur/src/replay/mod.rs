@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lines::Lines;
 use crate::message::Message;
 use crate::progress::{Progress, step};
@@ -18,11 +18,24 @@ use meter::PromptMeter;
 /// About how many points a replay records of its store's growth, besides those at commits.
 const GROWTH_POINTS: usize = 50;
 
+/// How much memory the messages from a pipe may take, by [`memory_for`]. Unlike a file, a pipe may never end.
+const MAX_PIPED_BYTES: u64 = 256 << 20;
+
 /// Reads OpenAI chat messages, one a line, from a file that may be gzipped. An error names the file and the line.
 pub fn read_transcript(path: impl AsRef<Path>) -> Result<Vec<Message>> {
     let mut lines = Lines::open(path.as_ref())?;
+    let mut bytes_left = u64::MAX;
+    if !path.as_ref().is_file() {
+        lines = lines.with_longest(MAX_PIPED_BYTES);
+        bytes_left = MAX_PIPED_BYTES;
+    }
     let mut messages = Vec::new();
     while let Some(line) = lines.next()? {
+        let Some(left) = bytes_left.checked_sub(memory_for(line)) else {
+            let message = format!("the messages from this pipe take more than {} MiB", MAX_PIPED_BYTES >> 20);
+            return Err(lines.locate(Error::new(ErrorKind::LimitExceeded, message).with_hint("put them in a file")));
+        };
+        bytes_left = left;
         messages.push(message_on(line).map_err(|error| lines.locate(error))?);
     }
     if messages.is_empty() {
@@ -30,6 +43,12 @@ pub fn read_transcript(path: impl AsRef<Path>) -> Result<Vec<Message>> {
         return Err(error.at(path.as_ref().display()));
     }
     Ok(messages)
+}
+
+/// About what a line takes once it is parsed: its text, and an overhead for the message and for each value in it.
+fn memory_for(line: &str) -> u64 {
+    let values = line.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    (line.len() + 1024 + 128 * values) as u64
 }
 
 /// A role typed as `Tool` would be stored faithfully and then never pruned, so it is put in its usual spelling.

@@ -1,10 +1,12 @@
 //! `secateur context replay`.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use secateur::maintain::{self, JournalMode};
 use secateur::{Commit, Message, Policy, Progress, Store, read_transcript};
 use serde::Serialize;
 
@@ -78,12 +80,14 @@ impl Args {
             CommitFlag::InPlace => (Commit::InPlace, Commit::Full),
             CommitFlag::Full => (Commit::Full, Commit::InPlace),
         };
+        self.plot.iter().try_for_each(|path| maintain::require_safe_output(path, global.db.as_deref()))?;
+        let journal_mode = if global.db.is_some() { global.journal_mode()? } else { JournalMode::default() };
         let scratch = tempfile::tempdir().context("cannot make a folder for the scratch store")?;
         let bar = Bar::start();
         let (total, piped) = self.check_files()?;
         let replay = |path: &Path, commit| {
             bar.stage(&format!("Replaying with the {} commit", name_of(commit)), Some(total));
-            self.replay(Store::open_or_create(path)?, &piped, &policy, commit, &bar)
+            self.replay(Store::open_or_create_with(path, journal_mode)?, &piped, &policy, commit, &bar)
         };
         let mut run = replay(&global.db.clone().unwrap_or_else(|| scratch.path().join("first.db")), commit)?;
         if self.compare || self.plot.is_some() {
@@ -96,7 +100,7 @@ impl Args {
         if let Some(path) = &self.plot {
             let curves: Vec<_> =
                 runs.iter().map(|run| Curve { name: name_of(run.commit), points: &run.growth }).collect();
-            std::fs::write(path, plot::growth_chart(&curves))
+            write_chart(path, &plot::growth_chart(&curves))
                 .with_context(|| format!("cannot write {}", path.display()))?;
             ui::note(format_args!("the chart is in {}", path.display()));
         }
@@ -143,6 +147,15 @@ impl Args {
         run.bytes = store.size_bytes()?;
         Ok(run)
     }
+}
+
+fn write_chart(path: &Path, chart: &str) -> io::Result<()> {
+    let is_new = !path.exists();
+    let mut file = File::create(path)?;
+    if is_new {
+        maintain::inherit_owner(&file, path);
+    }
+    file.write_all(chart.as_bytes())
 }
 
 fn name_of(commit: Commit) -> &'static str {

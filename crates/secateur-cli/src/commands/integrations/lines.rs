@@ -2,6 +2,11 @@
 
 use std::io::{self, BufRead, Read};
 
+use crate::failure::failed;
+
+/// A line that goes on for this much past the limit is taken to be endless.
+const MAX_SKIPPED_BYTES: u64 = 1 << 30;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Line {
     Whole(Vec<u8>),
@@ -30,8 +35,16 @@ fn next_line(input: &mut impl BufRead, max_bytes: usize) -> io::Result<Option<Li
         return Ok(Some(Line::Whole(line)));
     }
     drop(line);
-    input.skip_until(b'\n')?;
-    Ok(Some(Line::TooLong))
+    let mut rest = input.take(MAX_SKIPPED_BYTES);
+    rest.skip_until(b'\n')?;
+    match rest.limit() {
+        0 => Err(io::Error::other(format!("a line has not ended after {} GiB", MAX_SKIPPED_BYTES >> 30))),
+        _ => Ok(Some(Line::TooLong)),
+    }
+}
+
+pub(super) fn unreadable(error: io::Error) -> anyhow::Error {
+    failed(format!("cannot read the input: {error}"), "send each request as one line of JSON")
 }
 
 #[cfg(test)]

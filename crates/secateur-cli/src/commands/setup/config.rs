@@ -5,7 +5,7 @@ use clap::Subcommand;
 use serde_json::{Map, Value, json};
 
 use crate::commands::Global;
-use crate::config::keys::{self, KEYS, Key, Kind};
+use crate::config::keys::{self, HERMES_TRIGGER, KEYS, Key, Kind, OWN_TRIGGER};
 use crate::config::{self, Config};
 use crate::failure::failed;
 use crate::ui::{self, text};
@@ -101,7 +101,9 @@ fn set(global: &Global, name: &str, typed: &str, force: bool) -> Result<()> {
     config.set(name, &value)?;
     config.save()?;
     complaint.into_iter().for_each(ui::warn);
-    if name == "compression.proactive_prune_tokens" && config.prune_tokens() > 0 && !config.names_our_plugin() {
+    if name == HERMES_TRIGGER && config.names_our_plugin() && config.stored(OWN_TRIGGER).is_some() {
+        ui::hint("the plugin has a trigger of its own, which `secateur plugin enable --prune-tokens N` sets");
+    } else if name == HERMES_TRIGGER && config.prune_tokens() > 0 && !config.names_our_plugin() {
         ui::hint("Hermes's own prune copies the whole transcript each time; `secateur plugin enable` prunes in place");
     }
     let path = config.path().display().to_string();

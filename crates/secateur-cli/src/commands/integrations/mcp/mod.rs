@@ -34,10 +34,12 @@ impl Args {
         let server = Server { store: global.open_to_read()?.path().to_owned(), config: config::path(global)? };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
-            match server.serve((input::stdin(), tokio::io::stdout())).await {
-                Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-                running => Ok(running?.waiting().await.map(drop)?),
+            let (input, failures) = input::stdin();
+            match server.serve((input, tokio::io::stdout())).await {
+                Err(ServerInitializeError::ConnectionClosed(_)) => {}
+                running => drop(running?.waiting().await?),
             }
+            failures.try_recv().map_or(Ok(()), |error| Err(super::lines::unreadable(error)))
         });
         // A search that nobody waits for must not keep the process alive.
         runtime.shutdown_background();

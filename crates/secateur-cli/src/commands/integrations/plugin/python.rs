@@ -1,7 +1,9 @@
 //! Finding Hermes's own Python, and asking it whether the plugin would load.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -16,13 +18,19 @@ const INSTALLER_PYTHON: &str = "hermes-agent/venv/bin/python";
 pub(super) struct Probe {
     pub(super) python: Option<PathBuf>,
     pub(super) failure: Option<String>,
+    /// It was asked about a plugin folder, not about an installed wheel.
+    pub(super) is_of_folder: bool,
 }
 
 impl Probe {
-    pub(super) fn run(named: Option<PathBuf>, config: &Path) -> Result<Self> {
-        let python = named.or_else(|| find(config));
-        let failure = python.as_deref().map(ask).transpose()?.flatten();
-        Ok(Self { python, failure })
+    pub(super) fn without_asking(named: Option<&Path>, config: &Path) -> Self {
+        Self { python: named.map(Path::to_owned).or_else(|| find(config)), failure: None, is_of_folder: false }
+    }
+
+    pub(super) fn run(named: Option<&Path>, config: &Path, folder: Option<&Path>) -> Result<Self> {
+        let python = Self::without_asking(named, config).python;
+        let failure = python.as_deref().map(|python| ask(python, folder)).transpose()?.flatten();
+        Ok(Self { python, failure, is_of_folder: folder.is_some() })
     }
 }
 
@@ -46,12 +54,20 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
 }
 
 /// Why this Python cannot load the plugin, if it cannot.
-fn ask(python: &Path) -> Result<Option<String>> {
+fn ask(python: &Path, folder: Option<&Path>) -> Result<Option<String>> {
     // Importing Hermes creates files in its home, and `-m` imports from the working folder.
     let scratch = tempfile::tempdir()?;
     let is_bare_name = python.components().count() == 1;
     let mut command = Command::new(if is_bare_name { python.to_owned() } else { std::path::absolute(python)? });
-    command.args(["-m", "secateur.hermes"]).current_dir(scratch.path()).env("HERMES_HOME", scratch.path());
+    command.args(["-B", "-m", "secateur.hermes"]).current_dir(folder.unwrap_or(scratch.path()));
+    command.env("HERMES_HOME", scratch.path()).env_remove("PYTHONSAFEPATH");
+    // Under sudo, the code in a user's home must not run as root.
+    if let Some(owner) = folder.map(fs::metadata).transpose()?.filter(|owner| owner.uid() != 0)
+        && fs::metadata(&scratch)?.uid() == 0
+    {
+        chown(&scratch, Some(owner.uid()), Some(owner.gid()))?;
+        command.uid(owner.uid()).gid(owner.gid()).env("HOME", scratch.path());
+    }
     let output = command.stdin(Stdio::null()).output().map_err(|error| {
         failed(format!("cannot run {}: {error}", python.display()), "name Hermes's own Python with --python")
     })?;

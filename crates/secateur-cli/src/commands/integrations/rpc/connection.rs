@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
+use secateur::maintain::JournalMode;
 use secateur::{Message, MessageId, Policy, PruneReport, ReadOnlyStore, Result, Session, Store};
 
 /// So many transcripts stay in memory, so that a prune reads only what has changed.
@@ -10,6 +11,8 @@ const KEPT_SESSIONS: usize = 32;
 
 pub(super) struct Connection {
     path: PathBuf,
+    /// For a store that has to be created.
+    journal_mode: JournalMode,
     reader: Option<ReadOnlyStore>,
     writer: Option<Store>,
     /// The most recently pruned first.
@@ -17,8 +20,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, reader: None, writer: None, sessions: VecDeque::new() }
+    pub(super) fn new(path: PathBuf, journal_mode: JournalMode) -> Self {
+        Self { path, journal_mode, reader: None, writer: None, sessions: VecDeque::new() }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -31,7 +34,7 @@ impl Connection {
 
     pub(super) fn create_if_missing(&mut self) -> Result<()> {
         self.release();
-        self.writer = Some(Store::open_or_create(&self.path)?);
+        self.writer = Some(Store::open_or_create_with(&self.path, self.journal_mode)?);
         Ok(())
     }
 

@@ -31,11 +31,11 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let connection = Lingering::new(Connection::new(global.store_path()?));
+        let connection = Lingering::new(Connection::new(global.store_path()?, global.journal_mode()?));
         let mut stdout = io::stdout().lock();
         for line in lines::bounded(io::stdin().lock(), MAX_REQUEST_BYTES) {
             let call = |method: &str, params: &str| connection.with(|store| methods::call(store, method, params));
-            if let Some(mut reply) = protocol::answer(&line?, call) {
+            if let Some(mut reply) = protocol::answer(&line.map_err(lines::unreadable)?, call) {
                 reply.push('\n');
                 stdout.write_all(reply.as_bytes())?;
                 stdout.flush()?;

@@ -1,0 +1,169 @@
+//! The plugin's folder in a Hermes home: the Python package that this program embeds, and a copy of the program.
+//!
+//! With its own copy, the plugin goes on working when the program is moved, upgraded or removed, and when it lies
+//! where Hermes's user or container cannot reach it.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use secateur::maintain::{create_folder, inherit_owner};
+
+macro_rules! package {
+    ($($name:literal),* $(,)?) => {
+        [$((concat!("secateur/", $name), include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/python/", $name)))),*]
+    };
+}
+
+const PACKAGE: &[(&str, &str)] = &package![
+    "__init__.py",
+    "_binary.py",
+    "_child.py",
+    "_errors.py",
+    "_recall_tool.py",
+    "_store.py",
+    "_types.py",
+    "hermes/__init__.py",
+    "hermes/__main__.py",
+    "hermes/_engine.py",
+    "hermes/_host.py",
+    "hermes/_messages.py",
+    "hermes/_running.py",
+    "hermes/_settings.py",
+    "hermes/_storage.py",
+];
+const PROGRAM: &str = "bin/secateur";
+const MANIFEST: &str = "plugin.yaml";
+/// The manifest's first line, by which every release knows the folder as its own.
+const MARK: &str = "# Written by `secateur plugin enable`, which replaces this whole folder.\n";
+/// Hermes takes a folder for a context engine only if this file names that call.
+const ENTRY_POINT: &str = r#""""Secateur's context engine. `register` hands it to `register_context_engine`."""
+
+from .secateur.hermes import register
+
+__all__ = ["register"]
+"#;
+/// The name is fixed, so that a rerun clears what a killed one left.
+const WORK_DIR: &str = ".secateur-draft";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Missing,
+    /// Something that `enable` did not write.
+    Foreign,
+    /// Ours, but from another build, or changed since.
+    Outdated,
+    Current,
+}
+
+fn text_files() -> Vec<(&'static str, String)> {
+    let manifest = format!(
+        "{MARK}name: secateur\nversion: \"{}\"\ndescription: Prunes old tool results in place, and recalls them\n",
+        env!("CARGO_PKG_VERSION")
+    );
+    let package = PACKAGE.iter().map(|&(name, text)| (name, text.to_owned()));
+    [(MANIFEST, manifest), ("__init__.py", ENTRY_POINT.to_owned())].into_iter().chain(package).collect()
+}
+
+pub(super) fn state(folder: &Path) -> io::Result<State> {
+    let is_empty = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+    match fs::symlink_metadata(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(State::Missing),
+        found => found?,
+    };
+    if is_empty {
+        return Ok(State::Missing);
+    }
+    let read = |name: &str| folder.join(name).is_file().then(|| fs::read(folder.join(name)).ok()).flatten();
+    if !read(MANIFEST).is_some_and(|manifest| manifest.starts_with(MARK.as_bytes())) {
+        return Ok(State::Foreign);
+    }
+    let is_current = text_files().into_iter().all(|(name, text)| read(name) == Some(text.into_bytes()))
+        && has_program(folder)
+        && read(PROGRAM) == Some(fs::read(std::env::current_exe()?)?);
+    Ok(if is_current { State::Current } else { State::Outdated })
+}
+
+pub(super) fn has_program(folder: &Path) -> bool {
+    fs::metadata(folder.join(PROGRAM)).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
+}
+
+pub(super) fn written_at(folder: &Path) -> Option<SystemTime> {
+    fs::metadata(folder.join(MANIFEST)).and_then(|manifest| manifest.modified()).ok()
+}
+
+/// A change of the folder. It is prepared beside it, and what is left of it goes when this is dropped.
+pub(super) struct Update {
+    folder: PathBuf,
+    work_dir: PathBuf,
+    /// `plugins`, if this update made it.
+    new_parent: Option<PathBuf>,
+    /// Keeps out other runs of this program.
+    _lock: File,
+}
+
+impl Update {
+    pub(super) fn begin(folder: &Path) -> io::Result<Self> {
+        let work_dir = folder.with_file_name(WORK_DIR);
+        let parent = folder.parent().unwrap_or(folder);
+        let new_parent = (!parent.exists()).then(|| parent.to_owned());
+        create_folder(parent)?;
+        let lock = File::open(parent)?;
+        lock.lock()?;
+        if work_dir.is_symlink() || work_dir.exists() {
+            fs::remove_dir_all(&work_dir)?;
+        }
+        let update = Self { folder: folder.to_owned(), work_dir, new_parent, _lock: lock };
+        create_folder(&update.work_dir)?;
+        Ok(update)
+    }
+
+    /// Writes the new folder where Hermes does not look yet, and says where.
+    pub(super) fn write_draft(&self) -> io::Result<PathBuf> {
+        let draft = self.work_dir.join("new");
+        write_file(&draft.join(PROGRAM), &fs::read(std::env::current_exe()?)?, 0o755)?;
+        for (name, text) in text_files() {
+            write_file(&draft.join(name), text.as_bytes(), 0o644)?;
+        }
+        Ok(draft)
+    }
+
+    /// Puts the draft in the folder's place or, with no draft, takes the folder away.
+    pub(super) fn apply(&self) -> io::Result<()> {
+        rename_if_there(&self.folder, &self.work_dir.join("old"))?;
+        rename_if_there(&self.work_dir.join("new"), &self.folder)
+    }
+
+    pub(super) fn revert(&self) -> io::Result<()> {
+        rename_if_there(&self.folder, &self.work_dir.join("new"))?;
+        rename_if_there(&self.work_dir.join("old"), &self.folder)
+    }
+}
+
+impl Drop for Update {
+    fn drop(&mut self) {
+        // Leftovers are harmless, and the next run clears them.
+        let _ = fs::remove_dir_all(&self.work_dir);
+        if let Some(parent) = &self.new_parent {
+            let _ = fs::remove_dir(parent);
+        }
+    }
+}
+
+fn rename_if_there(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        renamed => renamed,
+    }
+}
+
+fn write_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    create_folder(path.parent().unwrap_or(path))?;
+    let mut file = File::create_new(path)?;
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    inherit_owner(&file, path);
+    file.sync_all()
+}

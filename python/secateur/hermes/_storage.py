@@ -1,0 +1,144 @@
+"""The two ways to commit a prune: through our child in Hermes 0.22, and through Hermes's own interface after it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._errors import BusyError, ChildDiedError, LeasedError, PruneRowStaleError, PruneRowUnresolvedError
+from .._store import Store, shared_store
+from .._types import Message
+from . import _host
+from ._messages import Change
+
+_T = TypeVar("_T")
+# By class name, as the module that defines them is no part of Hermes's interface.
+_HERMES_ERRORS = {
+    "PruneRowStale": PruneRowStaleError,
+    "PruneRowUnresolved": PruneRowUnresolvedError,
+    "TurnLeaseLost": LeasedError,
+    "CompressionInProgress": LeasedError,
+    "StoreContention": BusyError,
+}
+
+
+class Storage(ABC):
+    """The store that an engine is bound to."""
+
+    def __init__(self, path: Path, *, read_only: bool) -> None:
+        self._path = path
+        self.read_only = read_only
+
+    @cached_property
+    def store(self) -> Store:
+        """Our client, which starts the child process when it is first needed."""
+        return shared_store(self._path, create=False)
+
+    @abstractmethod
+    def has_parent(self, session_id: str) -> bool: ...
+
+    @abstractmethod
+    def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
+        """Writes all of the changes or none. Returns Hermes's digest of each row, where there is a new one."""
+
+    def refuses(self, session_id: str, change: Change) -> bool:
+        """Whether the row cannot be found or has changed. An edit that changes nothing tells, and writes nothing."""
+        try:
+            self.commit(session_id, [replace(change, replacement=change.original)], {})
+        except PruneRowUnresolvedError:
+            return True
+        return False
+
+
+class SessionDbStorage(Storage):
+    """Hermes 0.22 cannot rewrite a row in place, so our child does."""
+
+    def __init__(self, db: Any) -> None:
+        super().__init__(Path(db.db_path), read_only=bool(getattr(db, "read_only", False)))
+        self._db = db
+
+    def has_parent(self, session_id: str) -> bool:
+        return bool((self._db.get_session(session_id) or {}).get("parent_session_id"))
+
+    def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
+        # A missing part must stop the commit before it writes.
+        for role in _host.FOR_SESSION_DB:
+            _host.borrow(role)
+        pairs = [(change.original, change.replacement) for change in changes]
+        holder = _own_lease_holder()
+        twice(lambda: self.store.rewrite_pruned_rows(session_id, pairs, model_config_patch=patch, lease_holder=holder))
+        return [self._snapshot_if_holding(session_id, change.replacement) for change in changes]
+
+    def _snapshot_if_holding(self, session_id: str, message: Message) -> str | None:
+        """Hermes's digest of the message's live row, provided that the row holds the message's body."""
+        keys = [("_row_id", "id"), ("message_uid", "message_uid"), ("tool_call_id", "tool_call_id")]
+        column, value = next(((column, message[key]) for key, column in keys if message.get(key)), ("id", None))
+        lookup = f"SELECT * FROM messages WHERE session_id = ? AND active = 1 AND {column} = ? ORDER BY id DESC LIMIT 1"
+        row = self._db._read_one(lookup, (session_id, value))
+        holds = row is not None and self._db._decode_content(row["content"]) == message["content"]
+        return str(_host.borrow("snapshot")(row)) if holds else None
+
+
+class PersistenceStorage(Storage):
+    """Later releases rewrite rows in place themselves. Their handle is read-only where another process writes."""
+
+    def __init__(self, path: Path, persistence: Any) -> None:
+        super().__init__(path, read_only=persistence.read_only)
+        self._persistence = persistence
+
+    def has_parent(self, session_id: str) -> bool:
+        return bool(getattr(self._persistence.sessions.get(session_id), "parent_session_id", None))
+
+    def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
+        rows = [_row_change(change) for change in changes]
+        try:
+            done = self._persistence.messages.rewrite_pruned_rows(session_id, rows, model_config_patch=patch or None)
+        except Exception as error:
+            for kind in type(error).__mro__:
+                if ours := _HERMES_ERRORS.get(kind.__name__):
+                    raise ours(str(error)) from error
+            raise
+        return list(done.snapshots)
+
+
+def _row_change(change: Change) -> Any:
+    original = change.original
+    if original.get("_absorbed_row_ids"):
+        raise PruneRowUnresolvedError("a message stands for several rows")
+    held = _host.borrow("held_message")(
+        role=original["role"],
+        content=original["content"],
+        tool_call_id=original.get("tool_call_id"),
+        row_id=original.get("_row_id"),
+        persisted=True,
+        db_row_snapshot=change.held.get("_db_row_snapshot"),
+    )
+    new_message = _host.borrow("new_message")
+    return _host.borrow("row_change")(held, new_message(change.edited()), new_message(change.held | original))
+
+
+def bound_to(session_db: Any, persistence: Any) -> Storage | None:
+    """None for an agent that has no store, or none in a file."""
+    if persistence is not None:
+        path = _host.borrow("location")(persistence.scope)
+        return PersistenceStorage(Path(path), persistence) if path else None
+    return SessionDbStorage(session_db) if getattr(session_db, "db_path", None) else None
+
+
+def _own_lease_holder() -> str:
+    """How the agent's turn lease begins. It names this process, not the child."""
+    with suppress(OSError):
+        return f"pid={os.getpid()}:pidns={os.stat('/proc/self/ns/pid').st_ino}"
+    return f"pid={os.getpid()}"
+
+
+def twice(call: Callable[[], _T]) -> _T:
+    """For a call that can safely be repeated. A commit whose reply was lost then finds its rows done."""
+    try:
+        return call()
+    except ChildDiedError:
+        return call()
