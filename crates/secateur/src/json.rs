@@ -1,11 +1,15 @@
 //! JSON as Python writes it, which is what a store holds: its spelling, lone surrogates and `NaN`.
 
+mod scan;
+
 use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+pub(crate) use scan::{changes_when_parsed, has_lone_surrogate, rounded_numbers, text_depth};
 
 /// Spells a value as Hermes does, since Hermes compares some JSON columns byte for byte.
 pub(crate) fn spell(value: &Value) -> String {
@@ -40,9 +44,10 @@ pub(crate) fn respell(json: &str) -> String {
     out
 }
 
-/// Parses Python's JSON. Lone surrogates read as U+FFFD, and `NaN` and the infinities as 0.
+/// Parses Python's JSON. Lone surrogates read as U+FFFD, `NaN` and the infinities as 0, and a long number as the
+/// nearest `f64`.
 pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
-    serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text)))
+    serde_json::from_str(text).or_else(|_| serde_json::from_str(&scan::clamp_numbers(&mend(text))))
 }
 
 /// Replaces what only Python accepts with standard JSON of the same length.
@@ -128,6 +133,12 @@ impl RawObject {
     pub(crate) fn to_stored(&self) -> Option<String> {
         let members: Vec<_> = self.members().map(|(key, value)| format!("{}: {value}", spell(&key.into()))).collect();
         (!members.is_empty()).then(|| format!("{{{}}}", members.join(", ")))
+    }
+}
+
+impl FromIterator<(String, String)> for RawObject {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(members: I) -> Self {
+        Self(members.into_iter().collect())
     }
 }
 

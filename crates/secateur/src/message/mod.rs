@@ -5,6 +5,7 @@ pub(crate) mod handle;
 mod tokens;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -15,7 +16,7 @@ use crate::json::{self, RawObject};
 pub use handle::Handle;
 
 /// The deepest nesting of arrays and objects that a message may have.
-const MAX_DEPTH: usize = 100;
+pub(crate) const MAX_DEPTH: usize = 100;
 
 /// The id of a row. Ids rise with time and are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,13 +58,17 @@ pub(crate) struct Origin {
 ///
 /// Four keys, named as in Hermes, describe the row instead and are never stored: `_row_id`, `_db_persisted`,
 /// `_absorbed_row_ids` and `_db_row_snapshot`. Two messages are equal if they say the same, wherever they are stored.
+///
+/// A `serde_json::Value` rounds a number to 64 bits. [`Message::from_json`] and [`Message::to_json`] keep every digit.
 #[derive(Debug, Clone)]
 pub struct Message {
     pub(crate) fields: Map<String, Value>,
     /// Columns that the store or Hermes filled in, such as the timestamp.
     pub(crate) bookkeeping: Map<String, Value>,
-    /// The column's bytes for each field that a `Value` holds only roughly: broken UTF-8, lone surrogates.
+    /// The column's bytes for each field that would be written back as other bytes, such as broken UTF-8.
     pub(crate) exact: Vec<(String, Vec<u8>)>,
+    /// The JSON text of each field that a `Value` cannot hold as it was given: long numbers, lone surrogates.
+    pub(crate) verbatim: BTreeMap<String, String>,
     pub(crate) origin: Origin,
 }
 
@@ -85,7 +90,13 @@ impl Message {
     }
 
     pub(crate) fn of_fields(fields: Map<String, Value>) -> Self {
-        Self { fields, bookkeeping: Map::new(), exact: Vec::new(), origin: Origin::default() }
+        Self {
+            fields,
+            bookkeeping: Map::new(),
+            exact: Vec::new(),
+            verbatim: BTreeMap::new(),
+            origin: Origin::default(),
+        }
     }
 
     /// Takes a JSON object with a `role`.
@@ -104,21 +115,16 @@ impl Message {
         Ok(message)
     }
 
-    /// Parses a message. Lone surrogates are kept where Hermes keeps them: inside calls and lists of parts.
+    /// Parses a message, keeping numbers of any size. A lone surrogate in a plain text body becomes U+FFFD, as in
+    /// Hermes; in calls, lists of parts and keys of your own it is kept.
     pub fn from_json(text: &str) -> Result<Self> {
-        if let Ok(value) = serde_json::from_str(text) {
-            return Self::from_value(value);
-        }
         let value = json::parse(text).map_err(|error| {
             // The caller knows which line of its file this is.
             not_a_message(&format!("invalid JSON: {error}").replace(" at line 1 column ", " at column "))
         })?;
         let mut message = Self::from_value(value)?;
-        for (key, raw) in RawObject::parse(text).unwrap_or_default().members() {
-            if raw.starts_with(['[', '{']) && json::mend(raw) != raw {
-                let marker = if key == "content" { content::MARKER } else { "" };
-                message.exact.push((key.to_owned(), format!("{marker}{}", json::respell(raw)).into_bytes()));
-            }
+        if json::changes_when_parsed(text) {
+            RawObject::parse(text).unwrap_or_default().members().for_each(|(key, raw)| message.keep_verbatim(key, raw));
         }
         Ok(message)
     }
@@ -131,20 +137,15 @@ impl Message {
             return Err(not_a_message("\"tool_calls\" must be a list"));
         }
         if self.fields.values().any(|value| json::depth(value) > MAX_DEPTH) {
-            let message = format!("the message is nested more than {MAX_DEPTH} levels deep");
-            return Err(Error::new(ErrorKind::LimitExceeded, message).with_hint("store the deep value as a string"));
+            return Err(too_deep());
         }
         Ok(())
     }
 
-    /// The message as one line of JSON. Unlike `Serialize`, this writes lone surrogates back as they came.
+    /// The message as one line of JSON. Unlike `Serialize`, this writes long numbers and lone surrogates as they came.
     pub fn to_json(&self) -> String {
         let member = |(key, value): (&String, &Value)| {
-            let exact = self.exact_bytes(key).filter(|_| value.is_array() || value.is_object());
-            let json = match exact.map(String::from_utf8_lossy) {
-                Some(text) => json::respell(text.strip_prefix(content::MARKER).unwrap_or(&text)),
-                None => value.to_string(),
-            };
+            let json = self.verbatim.get(key).cloned().unwrap_or_else(|| value.to_string());
             format!("{}:{json}", Value::from(key.as_str()))
         };
         format!("{{{}}}", self.fields.iter().map(member).collect::<Vec<_>>().join(","))
@@ -154,6 +155,7 @@ impl Message {
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.exact.retain(|(name, _)| name != key);
+        self.verbatim.remove(key);
         self.fields.insert(key.to_owned(), value.into());
         self
     }
@@ -235,7 +237,34 @@ impl Message {
 
     /// The body as the `content` column holds it.
     pub(crate) fn stored_body(&self) -> Option<Cow<'_, [u8]>> {
-        self.exact_bytes("content").map(Cow::from).or_else(|| content::encode(self.content()))
+        if let Some(bytes) = self.exact_bytes("content") {
+            return Some(bytes.into());
+        }
+        match self.verbatim.get("content").filter(|_| !self.content().is_string()) {
+            Some(json) => Some([content::MARKER, json].concat().into_bytes().into()),
+            None => content::encode(self.content()),
+        }
+    }
+
+    /// The numbers that `fields` holds rounded, as they were given.
+    pub(crate) fn rounded_numbers(&self) -> impl Iterator<Item = &str> {
+        self.verbatim.values().flat_map(|json| json::rounded_numbers(json))
+    }
+
+    /// Sets one key from JSON text.
+    pub(crate) fn set_json(&mut self, key: &str, text: &str) -> serde_json::Result<()> {
+        self.fields.insert(key.to_owned(), json::parse(text)?);
+        self.keep_verbatim(key, text);
+        Ok(())
+    }
+
+    /// Remembers the text from which a field was parsed, if the field alone would not give it back.
+    pub(crate) fn keep_verbatim(&mut self, key: &str, text: &str) {
+        if self.fields.contains_key(key) && json::changes_when_parsed(text) {
+            self.verbatim.insert(key.to_owned(), json::respell(text));
+        } else {
+            self.verbatim.remove(key);
+        }
     }
 
     /// This message with another body. `api_content` goes, as it would be sent in the body's place.
@@ -247,8 +276,15 @@ impl Message {
         };
         let (fields, bookkeeping) = (without_body(&self.fields), without_body(&self.bookkeeping));
         let exact = self.exact.iter().filter(|(key, _)| kept(key)).cloned().collect();
-        Self { fields, bookkeeping, exact, origin: self.origin.clone() }.with("content", body)
+        let verbatim = self.verbatim.iter().filter(|(key, _)| kept(key)).map(|(key, json)| (key.clone(), json.clone()));
+        Self { fields, bookkeeping, exact, verbatim: verbatim.collect(), origin: self.origin.clone() }
+            .with("content", body)
     }
+}
+
+pub(crate) fn too_deep() -> Error {
+    Error::new(ErrorKind::LimitExceeded, format!("the message is nested more than {MAX_DEPTH} levels deep"))
+        .with_hint("store the deep value as a string")
 }
 
 fn not_a_message(why: &str) -> Error {
@@ -257,7 +293,7 @@ fn not_a_message(why: &str) -> Error {
 
 impl PartialEq for Message {
     fn eq(&self, other: &Self) -> bool {
-        self.fields == other.fields
+        self.fields == other.fields && self.rounded_numbers().eq(other.rounded_numbers())
     }
 }
 

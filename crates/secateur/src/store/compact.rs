@@ -36,8 +36,8 @@ impl Store {
     /// Replaces the live transcript with `messages` in one transaction, and returns the number of live rows.
     ///
     /// No text is lost: the old rows are archived. A message that was read from the store keeps its timestamp and
-    /// every other column of its row. This costs as much as the whole transcript, so use it for summaries, and
-    /// [`Store::rewrite_pruned_rows`] for edits.
+    /// every other column of its row, unless it now has another role or call id. This costs as much as the whole
+    /// transcript, so use it for summaries, and [`Store::rewrite_pruned_rows`] for edits.
     pub fn archive_and_compact(&mut self, session_id: &str, messages: &[Message], how: &Compaction) -> Result<u64> {
         self.write(|tx| {
             let live = tx.live_rows_to_replace(session_id, how)?;
@@ -139,11 +139,17 @@ impl Tx<'_> {
             if message.origin.version.is_some_and(|version| version != stored.row.version()) {
                 return Err(refuse(Refusal::Changed, message));
             }
+            if !rules::is_version_of(&stored.row, message) {
+                let mut row = Row::encode(message, &schema);
+                let id = self.insert_row(session_id, &mut row, &mut clock)?;
+                origins.push(row.origin(id));
+                continue;
+            }
             let mut changes = match source {
                 Some((_, Some(held))) if std::ptr::eq(held, message) => Vec::new(),
                 Some((_, Some(held))) => rules::changes(&stored.row, held, message, &schema),
                 Some((_, None)) => rules::changes(&stored.row, &stored.message(), message, &schema),
-                None => Vec::new(),
+                None => rules::changes_for_copy(stored, message, &schema),
             };
             let mut row = stored.row.clone();
             changes.iter().for_each(|(name, cell)| row.set(name, cell.clone()));

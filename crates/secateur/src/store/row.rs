@@ -1,6 +1,5 @@
 //! Turning a message into the columns of a row and back, so that it returns as it was given.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::cell::{Cell, hash_value};
@@ -10,7 +9,7 @@ use crate::message::{Message, MessageId, Origin, RowVersion, content};
 
 /// The key in `display_metadata` under which a row's [`Note`] is kept.
 const NOTE_KEY: &str = "secateur";
-const NOTE_VERSION: u32 = 1;
+const NOTE_VERSION: &str = "1";
 /// The times that Hermes accepts in a column. A message's time outside this range is kept in its note.
 pub(crate) const STORABLE_TIMES: std::ops::RangeInclusive<f64> = 0.0..=4.2e9;
 /// The times at which a conversation can have taken place: 2001 to 2103. Any other is nonsense, and never old.
@@ -68,19 +67,40 @@ const COLUMNS: [(&str, Kind, Use); 24] = [
 const VERSIONED: usize = 10;
 
 /// What the columns alone cannot say about how a message was given. Most rows need none.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 struct Note {
-    v: u32,
-    /// Keys that have no column, or whose value their column cannot hold.
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    keys: Map<String, Value>,
+    /// Keys that have no column, or whose value their column cannot hold, each with its JSON text.
+    keys: Vec<(String, String)>,
     /// Bookkeeping columns that were keys of the message.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     given: Vec<String>,
     /// The message had no `content` key at all.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     no_content: bool,
+}
+
+impl Note {
+    fn parse(text: &str) -> Option<Self> {
+        let note = RawObject::parse(text)?;
+        let keys = note.get("keys").and_then(RawObject::parse).unwrap_or_default();
+        Some(Self {
+            keys: keys.members().map(|(key, json)| (key.to_owned(), json.to_owned())).collect(),
+            given: note.get("given").and_then(|given| serde_json::from_str(given).ok()).unwrap_or_default(),
+            no_content: note.get("no_content") == Some("true"),
+        })
+    }
+
+    /// `None` if there is nothing to note.
+    fn into_json(self) -> Option<String> {
+        if self.keys.is_empty() && self.given.is_empty() && !self.no_content {
+            return None;
+        }
+        let members = [
+            ("v", Some(NOTE_VERSION.to_owned())),
+            ("keys", RawObject::from_iter(self.keys).to_stored()),
+            ("given", (!self.given.is_empty()).then(|| json::spell(&self.given.into()))),
+            ("no_content", self.no_content.then(|| "true".to_owned())),
+        ];
+        RawObject::from_iter(members.into_iter().filter_map(|(key, json)| Some((key.to_owned(), json?)))).to_stored()
+    }
 }
 
 /// The values of [`COLUMNS`] for one row.
@@ -130,28 +150,45 @@ impl Row {
 
     /// The columns for a message's own keys. Those that this store lacks are left to the note.
     pub(crate) fn encode(message: &Message, schema: &Schema) -> Self {
+        Self::encode_where(message, schema, |_, _| true)
+    }
+
+    /// A value for which `fits` is false goes to the note instead of its column.
+    fn encode_where(message: &Message, schema: &Schema, fits: impl Fn(&str, &Cell) -> bool) -> Self {
         let mut row = Self(Default::default());
         let mut note = Note { no_content: !message.fields.contains_key("content"), ..Note::default() };
         let names_its_tool = message.is_tool_result() && !message.fields.contains_key("tool_name");
         for (key, value) in &message.fields {
             let name = if key == "name" && names_its_tool { "tool_name" } else { key };
+            let verbatim = message.verbatim.get(key);
+            let noted = || (key.clone(), verbatim.cloned().unwrap_or_else(|| json::spell(value)));
             let column = COLUMNS.iter().find(|(column, kind, _)| {
                 *column == name && (*kind == Kind::Metadata || schema.has_message_column(column))
             });
-            let Some((&(_, kind, usage), cell)) = column.and_then(|it| Some((it, to_cell(name, it.1, value)?))) else {
-                note.keys.insert(key.clone(), value.clone());
+            let filled = column.and_then(|it| Some((it, to_cell(name, it.1, value)?)));
+            let is_usable = |(column, cell): &(&(_, Kind, _), Cell)| {
+                fits(name, cell) && !(column.1 == Kind::Integer && verbatim.is_some())
+            };
+            let Some((&(_, kind, usage), cell)) = filled.filter(is_usable) else {
+                note.keys.push(noted());
                 continue;
             };
-            row.set(name, message.exact_bytes(key).map_or(cell, |bytes| Cell::Text(bytes.to_vec())));
-            if kind == Kind::Time && !value.is_f64() {
-                note.keys.insert(key.clone(), value.clone());
+            let cell = match (message.exact_bytes(key), verbatim, kind) {
+                (Some(bytes), ..) => Cell::Text(bytes.to_vec()),
+                (_, Some(_), Kind::Body) => Cell::Text(message.stored_body().unwrap_or_default().into_owned()),
+                (_, Some(json), Kind::Json | Kind::Metadata) => json.clone().into(),
+                _ => cell,
+            };
+            row.set(name, cell);
+            if kind == Kind::Time && (!value.is_f64() || verbatim.is_some()) {
+                note.keys.push(noted());
             } else if usage == Use::Bookkeeping && name == key {
                 note.given.push(key.clone());
             }
         }
-        if !note.keys.is_empty() || !note.given.is_empty() || note.no_content {
+        if let Some(note) = note.into_json() {
             let mut metadata = row.metadata();
-            metadata.set(NOTE_KEY, json::spell(&serde_json::json!(Note { v: NOTE_VERSION, ..note })));
+            metadata.set(NOTE_KEY, note);
             row.set("display_metadata", metadata.to_stored().into());
         }
         row
@@ -159,7 +196,26 @@ impl Row {
 
     /// As [`Row::encode`], with the bookkeeping of the row that the message was read from.
     pub(crate) fn encode_whole(message: &Message, schema: &Schema) -> Self {
-        let mut row = Self::encode(message, schema);
+        Self::encode(message, schema).with_bookkeeping_of(message, schema)
+    }
+
+    /// As [`Row::encode_whole`], for an edit of this row. The `fixed` columns will not be written, so a value that
+    /// differs from theirs goes to the note.
+    pub(crate) fn encode_edit(&self, message: &Message, schema: &Schema, fixed: &[&str]) -> Self {
+        let fits = |name: &str, cell: &Cell| {
+            let stored = self.get(name);
+            !fixed.contains(&name) || (stored.text(), stored.number()) == (cell.text(), cell.number())
+        };
+        Self::encode_where(message, schema, fits).with_bookkeeping_of(message, schema)
+    }
+
+    /// Whether a string under this key of a message is stored as plain text, which cannot hold a lone surrogate.
+    pub(crate) fn stores_as_text(key: &str) -> bool {
+        COLUMNS.iter().any(|(name, kind, _)| *name == key && matches!(kind, Kind::Text | Kind::Body))
+    }
+
+    fn with_bookkeeping_of(self, message: &Message, schema: &Schema) -> Self {
+        let mut row = self;
         for (&(name, kind, _), cell) in COLUMNS.iter().zip(&mut row.0) {
             if cell.is_null() && kind != Kind::Metadata && schema.has_message_column(name) {
                 *cell = message.bookkeeping.get(name).and_then(|value| to_cell(name, kind, value)).unwrap_or_default();
@@ -185,7 +241,7 @@ impl Row {
 
     pub(crate) fn decode(&self, id: MessageId) -> Message {
         let mut metadata = self.metadata();
-        let note: Note = metadata.get(NOTE_KEY).and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
+        let note = metadata.get(NOTE_KEY).and_then(Note::parse).unwrap_or_default();
         metadata.remove(NOTE_KEY);
         let metadata = Cell::from(metadata.to_stored());
 
@@ -207,10 +263,17 @@ impl Row {
             if let Some(bytes) = cell.bytes().filter(|bytes| !reads_back(name, kind, bytes, &value)) {
                 message.exact.push((key.to_owned(), bytes.to_vec()));
             }
+            let is_json = matches!(kind, Kind::Body | Kind::Json | Kind::Metadata) && !value.is_string();
             message.fields.insert(key.to_owned(), value);
+            if is_json && let Some(text) = cell.text() {
+                message.keep_verbatim(key, text.strip_prefix(content::MARKER).unwrap_or(&text));
+            }
         }
-        for (key, value) in note.keys {
-            message.fields.entry(key).or_insert(value);
+        for (key, json) in note.keys {
+            // Like a JSON column, a value that is too deep to parse reads as its text.
+            if !message.fields.contains_key(&key) && message.set_json(&key, &json).is_err() {
+                message.fields.insert(key, json.into());
+            }
         }
         message
     }
@@ -251,6 +314,6 @@ fn reads_back(name: &str, kind: Kind, bytes: &[u8], value: &Value) -> bool {
         (Kind::Text, Value::String(text)) => text.as_bytes() == bytes,
         (Kind::Body, _) => content::encode(value).as_deref() == Some(bytes),
         // Other spellings of the same JSON need no copy: only changed columns are ever written back.
-        _ => to_cell(name, kind, value).is_none() || str::from_utf8(bytes).is_ok_and(|text| json::mend(text) == text),
+        _ => to_cell(name, kind, value).is_none() || str::from_utf8(bytes).is_ok(),
     }
 }

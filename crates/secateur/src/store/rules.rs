@@ -49,6 +49,25 @@ pub(super) fn check_editable(original: &Message, replacement: &Message) -> Resul
     }
 }
 
+/// Whether a copy of the row can hold the message. One with another role or call id needs a row of its own.
+pub(super) fn is_version_of(stored: &Row, message: &Message) -> bool {
+    stored.get("role").text().as_deref() == Some(message.role())
+        && stored.get("tool_call_id").text().as_deref() == message.tool_call_id()
+}
+
+/// What to change in a copy of `stored` for a message that says the same but names no row. Its keys count, and the
+/// row's bookkeeping stays.
+pub(super) fn changes_for_copy(stored: &StoredRow, copy: &Message, schema: &Schema) -> Changes {
+    let original = stored.message();
+    let copy_with_bookkeeping = Message { bookkeeping: original.bookkeeping.clone(), ..copy.clone() };
+    let mut changes = changes(&stored.row, &original, &copy_with_bookkeeping, schema);
+    let was_trimmed = |text: &str| text != text.trim() && copy.content() == text.trim();
+    if original.content().as_str().is_some_and(was_trimmed) {
+        changes.retain(|(name, _)| !matches!(*name, "content" | "api_content"));
+    }
+    changes
+}
+
 /// Whether the row says what the message said when it was read. Metadata may have changed.
 pub(super) fn holds(stored: &StoredRow, held: &Message) -> bool {
     held.origin
@@ -81,7 +100,7 @@ fn same_body(one: &Message, other: &Message) -> bool {
 
 /// The columns of `stored` to write so that it holds `replacement`: only those in which that differs from `original`.
 pub(super) fn changes(stored: &Row, original: &Message, replacement: &Message, schema: &Schema) -> Changes {
-    let (old, mut new) = (Row::encode_whole(original, schema), Row::encode_whole(replacement, schema));
+    let [old, mut new] = [original, replacement].map(|message| stored.encode_edit(message, schema, &FIXED_COLUMNS));
     let body_changed = old.get("content") != new.get("content");
     let stale_api_content = body_changed && old.get("api_content") == new.get("api_content");
     if stale_api_content {

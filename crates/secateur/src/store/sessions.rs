@@ -13,7 +13,7 @@ use crate::json::{self, RawObject};
 
 /// The key of the re-arm mark in `model_config`.
 pub(super) const REARM_KEY: &str = "_proactive_prune_rearm_tokens";
-const MAX_TITLE_CHARS: usize = 100;
+pub(crate) const MAX_TITLE_CHARS: usize = 100;
 
 /// Changes to a session's `model_config`: each key is set, null deletes one, and unnamed keys stay.
 pub type ConfigPatch = Map<String, Value>;

@@ -15,3 +15,4 @@ mod search;
 mod session;
 mod stubs;
 mod support;
+mod values;
