@@ -23,7 +23,7 @@ pub use cold::FrozenSession;
 pub use export::{ExportFormat, ExportOptions, ExportPlan, ExportReport};
 pub use freeze::{FreezeOptions, FreezePlan, FreezeReport, Staying, freeze};
 pub use frozen::Located;
-pub use import::{Format as ImportFormat, ImportReport, ImportedFile, import};
+pub use import::{Format as ImportFormat, ImportOptions, ImportReport, ImportedFile, import, import_with};
 pub use thaw::{ThawPlan, ThawReport};
 
 /// The sessions that a transfer is about.

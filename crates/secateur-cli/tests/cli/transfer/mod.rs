@@ -6,6 +6,8 @@ mod formats;
 mod freeze;
 mod frozen;
 mod import;
+mod import_limits;
+mod import_values;
 mod logs;
 mod thaw;
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::LeftOut;
-use super::chat::Turn;
+use super::source::{Json, Object};
+use super::turn::{Part, Turn, quoted};
 
 /// Whether a message has a block that OpenAI's shape does not know.
 pub(super) fn has_own_blocks(content: &Value) -> bool {
@@ -19,64 +19,101 @@ pub(super) fn has_own_blocks(content: &Value) -> bool {
 pub(super) fn add(
     turns: &mut Vec<Turn>,
     mut open: Option<usize>,
-    message: &Value,
+    role: &str,
+    mut message: Object<'_>,
     time: Option<f64>,
-    left_out: &mut LeftOut,
 ) -> Option<usize> {
-    let (role, content) = (message["role"].as_str().unwrap_or("user"), &message["content"]);
-    for block in content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice) {
-        if block["type"].as_str().is_some_and(|kind| kind.ends_with("tool_result")) {
-            let mut result = Turn::result(&block["tool_use_id"], time);
-            result.is_error = block["is_error"] == true;
-            let body = &block["content"];
-            let blocks = body.as_array().map_or(std::slice::from_ref(body), Vec::as_slice);
-            blocks.iter().for_each(|block| add_part(&mut result, block, left_out));
-            turns.push(result);
+    let mut own_turn = open;
+    let mut first_result = None;
+    let open_turn = |turns: &mut Vec<Turn>| {
+        turns.push(Turn::new(role, time));
+        turns.len() - 1
+    };
+    for block in message.take("content").map(Json::one_or_many).unwrap_or_default() {
+        let members = block.object().unwrap_or_default();
+        let kind = members.text("type").unwrap_or_default();
+        if kind.ends_with("tool_result") {
+            first_result.get_or_insert(turns.len());
+            turns.push(result(members, time));
             open = None;
-            continue;
+        } else {
+            let at = *open.get_or_insert_with(|| open_turn(turns));
+            own_turn.get_or_insert(at);
+            add_block(&mut turns[at], &kind, block, members);
         }
-        let at = *open.get_or_insert_with(|| {
-            turns.push(Turn::new(role, time));
-            turns.len() - 1
-        });
-        add_block(&mut turns[at], block, left_out);
     }
-    if let Some((at, reason)) = open.zip(message["stop_reason"].as_str()) {
-        let reason = match reason {
+    let holder = own_turn.or(first_result).unwrap_or_else(|| *open.insert(open_turn(turns)));
+    if let Some(reason) = message.take_text("stop_reason") {
+        let reason = match reason.as_str() {
             "end_turn" | "stop_sequence" => "stop",
             "tool_use" => "tool_calls",
             "max_tokens" => "length",
             other => other,
         };
-        turns[at].finish_reason = Some(reason.to_owned());
+        turns[open.unwrap_or(holder)].finish_reason = Some(reason.to_owned());
     }
+    turns[holder].keep_keys(&message);
     open
 }
 
-fn add_block(turn: &mut Turn, block: &Value, left_out: &mut LeftOut) {
-    match block["type"].as_str().unwrap_or_default() {
-        "thinking" | "redacted_thinking" => {
-            turn.reasoning.extend(block["thinking"].as_str().filter(|text| !text.is_empty()).map(str::to_owned));
-            turn.sealed_reasoning.push(("reasoning_details", block.clone()));
+/// Takes the block's type if it is the usual one for what the block has become.
+fn take_type(block: &mut Object<'_>, usual: &str) {
+    block.take_if("type", |kind| kind.string().as_deref() == Some(usual));
+}
+
+fn result(mut block: Object<'_>, time: Option<f64>) -> Turn {
+    let mut result = Turn::result(block.take("tool_use_id"), time);
+    let is_error = block.take_if("is_error", |flag| matches!(flag.text, "true" | "false"));
+    result.is_error = is_error.is_some_and(|flag| flag.text == "true");
+    for part in block.take("content").map(Json::one_or_many).unwrap_or_default() {
+        add_part(&mut result, part, part.object().unwrap_or_default());
+    }
+    take_type(&mut block, "tool_result");
+    result.keep_extras(&block);
+    result
+}
+
+fn add_block(turn: &mut Turn, kind: &str, block: Json<'_>, mut members: Object<'_>) {
+    if matches!(kind, "thinking" | "redacted_thinking") {
+        if let Some(text) = members.take_string("thinking").filter(|text| text.text != "\"\"") {
+            turn.reasoning.push(text.text.to_owned());
         }
-        kind if kind.ends_with("tool_use") => turn.call(&block["id"], &block["name"], block["input"].to_string()),
-        _ => add_part(turn, block, left_out),
+        turn.sealed_reasoning.push(("reasoning_details", block.text.to_owned()));
+    } else if kind.ends_with("tool_use") {
+        let [name, input] = ["name", "input"].map(|key| members.take(key).map_or("null".to_owned(), Json::compact));
+        turn.call(members.take("id"), &name, &quoted(&input));
+        take_type(&mut members, "tool_use");
+        turn.keep_extras(&members);
+    } else {
+        add_part(turn, block, members);
     }
 }
 
 /// Text and images take OpenAI's shape. Any other block is kept as its JSON.
-fn add_part(turn: &mut Turn, block: &Value, left_out: &mut LeftOut) {
-    let source = |key: &str| block["source"][key].as_str().filter(|_| block["type"] == "image");
-    if let Some(text) = block.as_str().or(block["text"].as_str()) {
+fn add_part(turn: &mut Turn, block: Json<'_>, mut members: Object<'_>) {
+    let kind = members.text("type").unwrap_or_default();
+    let mut source = members.get("source").filter(|_| kind == "image").and_then(Json::object).unwrap_or_default();
+    if let Some(text) = members.take_string("text") {
         turn.say(text);
-        if block["citations"].as_array().is_some_and(|citations| !citations.is_empty()) {
-            left_out.add("lists of citations");
+        take_type(&mut members, "text");
+        turn.keep_extras(&members);
+    } else if let Some(url) = take_url(&mut source) {
+        turn.show(&url);
+        members.take("source");
+        for mut rest in [members, source] {
+            rest.take("type");
+            turn.keep_extras(&rest);
         }
-    } else if let Some((kind, data)) = source("media_type").zip(source("data")) {
-        turn.show(&format!("data:{kind};base64,{data}"));
-    } else if let Some(url) = source("url") {
-        turn.show(url);
-    } else if !block.is_null() {
-        turn.say(&block.to_string());
+    } else if kind == "image_url" {
+        turn.parts.push(Part::Object(block.text.to_owned()));
+    } else {
+        turn.say(block);
     }
+}
+
+fn take_url(source: &mut Object<'_>) -> Option<String> {
+    if ["media_type", "data"].iter().all(|key| source.get(key).is_some_and(Json::is_string)) {
+        return Some(format!("data:{};base64,{}", source.take_text("media_type")?, source.take_text("data")?));
+    }
+    source.take_text("url")
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use serde_json::Value;
-
-use super::chat::{Chat, time_in};
+use super::chat::{Chat, take_time};
+use super::source::{Json, Object};
 use super::{Incoming, LeftOut, anthropic};
 use crate::error::{Error, Result};
 use crate::store::cell::Cell;
+use crate::store::sessions::MAX_TITLE_CHARS;
 
 const USAGE: [(&str, &str); 4] = [
     ("input_tokens", "input_tokens"),
@@ -35,43 +35,62 @@ struct Thread {
 }
 
 impl Log {
-    pub(super) fn add(&mut self, record: &Value, left_out: &mut LeftOut) -> Result<()> {
-        let kind = record["type"].as_str().unwrap_or("untyped");
-        let (own, written) =
-            (record["customTitle"].as_str(), record["summary"].as_str().or(record["aiTitle"].as_str()));
-        match (kind, own.or(written)) {
-            ("user" | "assistant", _) => return self.add_message(record, left_out),
-            (_, Some(title)) if own.is_some() || self.title.as_ref().is_none_or(|(is_own, _)| !is_own) => {
-                self.title = Some((own.is_some(), title.chars().take(100).collect()));
+    pub(super) fn add(&mut self, mut record: Object<'_>, left_out: &mut LeftOut) -> Result<()> {
+        let kind = record.take_text("type").unwrap_or_else(|| "untyped".to_owned());
+        if matches!(kind.as_str(), "user" | "assistant") {
+            return self.add_message(record, left_out);
+        }
+        let own = record.take_text("customTitle");
+        let is_own = own.is_some();
+        match own.or_else(|| record.take_text("summary")).or_else(|| record.take_text("aiTitle")) {
+            Some(title) if is_own || self.title.as_ref().is_none_or(|(is_own, _)| !is_own) => {
+                let cut: String = title.chars().take(MAX_TITLE_CHARS).collect();
+                if cut != title {
+                    left_out.add(format!("ends of titles over {MAX_TITLE_CHARS} characters"));
+                }
+                if self.title.as_ref().is_some_and(|(_, earlier)| *earlier != cut) {
+                    left_out.add("earlier titles");
+                }
+                self.title = Some((is_own, cut));
+                record.take("sessionId");
+                left_out.add_keys(&record, "records");
             }
             _ => left_out.add(format!("{kind:?} records")),
         }
         Ok(())
     }
 
-    fn add_message(&mut self, record: &Value, left_out: &mut LeftOut) -> Result<()> {
-        let message = &record["message"];
-        if !message["role"].is_string() {
-            return Err(Error::invalid("the record has no \"message\" with a \"role\""));
+    fn add_message(&mut self, mut record: Object<'_>, left_out: &mut LeftOut) -> Result<()> {
+        let mut message = record.take_object("message");
+        let role = message.take_text("role");
+        let role = role.ok_or_else(|| Error::invalid("the record has no \"message\" with a \"role\""))?;
+        if let Some(uuid) = record.take_text("uuid") {
+            let content = message.get("content").map(Json::compact).unwrap_or_default();
+            if !self.seen.insert(blake3::hash([uuid, content].concat().as_bytes())) {
+                left_out.add("repeated records");
+                return Ok(());
+            }
         }
-        if let Some(uuid) = record["uuid"].as_str()
-            && !self.seen.insert(blake3::hash(format!("{uuid}{}", message["content"]).as_bytes()))
-        {
-            left_out.add("repeated records");
-            return Ok(());
-        }
-        self.session_id = record["sessionId"].as_str().map(str::to_owned).or(self.session_id.take());
-        let agent = (record["isSidechain"] == true).then(|| record["agentId"].as_str().unwrap_or("side").to_owned());
+        self.session_id = record.take_text("sessionId").or(self.session_id.take());
+        let is_subagent = record.take("isSidechain").is_some_and(|flag| flag.text == "true");
+        let agent = is_subagent.then(|| record.take_text("agentId").unwrap_or_else(|| "side".to_owned()));
         let Thread { chat, answers } = self.threads.entry(agent).or_default();
-        chat.note("cwd", &record["cwd"]);
-        chat.note("git_branch", &record["gitBranch"]);
-        if message["model"] != "<synthetic>" {
-            chat.note("model", &message["model"]);
-        }
-        let open = message["id"].as_str().and_then(|id| answers.get(id)?.0);
-        let open = anthropic::add(&mut chat.turns, open, message, time_in(record, left_out), left_out);
-        if let Some(id) = message["id"].as_str() {
-            answers.insert(id.to_owned(), (open, USAGE.map(|(_, key)| message["usage"][key].as_i64().unwrap_or(0))));
+        chat.note("cwd", record.take_string("cwd"), left_out);
+        chat.note("git_branch", record.take_string("gitBranch"), left_out);
+        chat.note("model", message.take_string("model").filter(|model| model.text != "\"<synthetic>\""), left_out);
+        let time = take_time(&mut record, left_out);
+        left_out.add_keys(&record, "records");
+
+        let id = message.take_text("id");
+        let mut usage = message.take_object("usage");
+        let tokens = USAGE.map(|(_, key)| usage.take_integer(key).unwrap_or(0));
+        left_out.add_keys(&usage, "token counts");
+        message.take_if("type", |kind| kind.text == "\"message\"");
+        message.0.retain(|(_, value)| !value.is_null());
+        let open = id.as_ref().and_then(|id| answers.get(id)?.0);
+        let open = anthropic::add(&mut chat.turns, open, &role, message, time);
+        if id.is_some() || role == "assistant" {
+            answers.insert(id.unwrap_or_else(|| format!("#{}", answers.len())), (open, tokens));
         }
         Ok(())
     }

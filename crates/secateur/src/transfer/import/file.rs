@@ -1,12 +1,13 @@
 //! Going through one input file: telling its format, and handing each session in it to the store.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::land::Landed;
-use super::source::{self, Event, Json};
-use super::{Format, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request};
+use super::source::{self, Event, Json, Object};
+use super::{
+    Format, ImportOptions, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
 use crate::store::Store;
@@ -15,6 +16,7 @@ use crate::transfer::Failure;
 pub(super) struct Importer<'a> {
     pub(super) path: &'a Path,
     pub(super) store: Option<Store>,
+    pub(super) options: &'a ImportOptions,
     pub(super) progress: &'a dyn Progress,
     pub(super) report: ImportReport,
 }
@@ -35,6 +37,8 @@ struct FileImport<'a, 'b> {
     found: ImportedFile,
     left_out: LeftOut,
     sessions_seen: u64,
+    /// For each id in an export, a digest of its first version's text.
+    first_versions: HashMap<String, blake3::Hash>,
     /// A failure of the store, which ends the whole import.
     fatal: bool,
 }
@@ -44,9 +48,11 @@ fn unknown_format() -> Error {
         .with_hint("give a Hermes jsonl export, OpenAI or Anthropic messages as JSON, or a log of Claude Code or Codex")
 }
 
-fn each_record(value: Json<'_>, mut add: impl FnMut(&Value) -> Result<()>) -> Result<()> {
-    let records = value.items().unwrap_or_else(|| vec![value]);
-    records.into_iter().try_for_each(|record| add(&record.parse()?).map_err(|error| record.locate(error)))
+fn each_record(value: Json<'_>, mut add: impl FnMut(Object<'_>) -> Result<()>) -> Result<()> {
+    value.one_or_many().into_iter().try_for_each(|record| {
+        let added = record.require_shallow().and_then(|()| add(record.object().unwrap_or_default()));
+        added.map_err(|error| record.locate(error))
+    })
 }
 
 impl Reader {
@@ -74,8 +80,14 @@ impl Importer<'_> {
     pub(super) fn import_file(&mut self, path: &Path) -> Result<()> {
         self.progress.stage(&format!("Importing {}", path.display()), None);
         let found = ImportedFile { path: path.to_owned(), ..ImportedFile::default() };
-        let mut file =
-            FileImport { importer: self, found, left_out: LeftOut::default(), sessions_seen: 0, fatal: false };
+        let mut file = FileImport {
+            importer: self,
+            found,
+            left_out: LeftOut::default(),
+            sessions_seen: 0,
+            first_versions: HashMap::new(),
+            fatal: false,
+        };
         match file.read(path) {
             Err(error) if file.fatal || error.kind() == ErrorKind::Interrupted => return Err(error),
             Err(error) => file.fail(None, error),
@@ -90,7 +102,7 @@ impl Importer<'_> {
 impl FileImport<'_, '_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let (mut reader, mut bad_start) = (None, None);
-        source::each_value(path, |event| match (event, &mut reader) {
+        source::each_value(path, self.importer.progress, |event| match (event, &mut reader) {
             (Event::Value(value), reader) => {
                 let reader = match reader {
                     Some(reader) => reader,
@@ -142,10 +154,14 @@ impl FileImport<'_, '_> {
         let read = match (&object, value.items().or_else(|| list("segments")).or_else(|| list("sessions"))) {
             (None, Some(items)) if items.iter().any(is_message) => request::read(None, &items, &mut self.left_out),
             (_, Some(items)) if depth > 0 && items.iter().all(|item| item.text.starts_with(['{', '['])) => {
+                if let Some(mut wrapper) = object.filter(|object| !object.has("segments")) {
+                    wrapper.take("sessions");
+                    self.left_out.add_keys(&wrapper, "the list of sessions");
+                }
                 return items.into_iter().try_for_each(|it| self.take_sessions(it, depth - 1));
             }
             (Some(object), _) if hermes::is_session(object) => {
-                hermes::read(value, object).map(|it| Some((Format::Hermes, it)))
+                hermes::read(value, object, &mut self.left_out).map(|it| Some((Format::Hermes, it)))
             }
             _ => match list("messages") {
                 Some(items) => request::read(object.as_ref(), &items, &mut self.left_out),
@@ -153,7 +169,7 @@ impl FileImport<'_, '_> {
             },
         };
         match read {
-            Ok(Some((format, incoming))) => return self.land(format, &incoming, Some(value)),
+            Ok(Some((format, incoming))) => return self.land(format, incoming, Some(value)),
             Ok(None) => self.left_out.add("conversations without messages"),
             Err(error) => self.fail(object.and_then(|object| object.text("id")), self.locate(error)),
         }
@@ -176,7 +192,7 @@ impl FileImport<'_, '_> {
             Some(Reader::Sessions) | None => Ok(Vec::new()),
         };
         for (format, incoming) in sessions.map_err(|error| self.locate(error))? {
-            self.land(format, &incoming, None)?;
+            self.land(format, incoming, None)?;
         }
         match self.sessions_seen {
             0 => Err(Error::invalid("the file holds no messages")
@@ -186,18 +202,31 @@ impl FileImport<'_, '_> {
         }
     }
 
-    fn land(&mut self, format: Format, incoming: &Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
+    fn land(&mut self, format: Format, mut incoming: Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
         self.found.format.get_or_insert(format);
         self.sessions_seen += 1;
-        let (importer, id) = (&mut *self.importer, incoming.id());
+        let id_in_file = incoming.id();
+        if format == Format::Hermes
+            && let Some(value) = value
+        {
+            self.rename_further_version(&mut incoming, value);
+        }
+        let id = incoming.id();
+        let importer = &mut *self.importer;
         let store = match &mut importer.store {
             Some(store) => store,
-            None => importer.store.insert(Store::open_or_create(importer.path).inspect_err(|_| self.fatal = true)?),
+            None => importer.store.insert(
+                Store::open_or_create_with(importer.path, importer.options.journal_mode)
+                    .inspect_err(|_| self.fatal = true)?,
+            ),
         };
         match incoming.land(store, importer.progress) {
             Ok(Landed::AlreadyThere) => importer.report.already_there.push(id),
             Ok(Landed::New(title, left_out)) => {
                 importer.report.retitled.extend(title.map(|title| (id.clone(), title)));
+                if id != id_in_file {
+                    importer.report.renamed_from.insert(id.clone(), id_in_file);
+                }
                 importer.report.rows += incoming.count as u64;
                 importer.report.sessions.push(id);
                 left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
@@ -225,6 +254,16 @@ impl FileImport<'_, '_> {
             ),
         }
         Ok(())
+    }
+
+    /// An export can hold a frozen session and a later one with its id. The new id is made from the session's text, so
+    /// that a second import finds it.
+    fn rename_further_version(&mut self, incoming: &mut Incoming<'_>, value: Json<'_>) {
+        let id = incoming.id();
+        let digest = blake3::hash(value.text.as_bytes());
+        if *self.first_versions.entry(id.clone()).or_insert(digest) != digest {
+            incoming.session.set("id", format!("{id}_{}", &digest.to_hex()[..8]));
+        }
     }
 
     fn locate(&self, error: Error) -> Error {

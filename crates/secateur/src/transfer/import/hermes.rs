@@ -1,9 +1,12 @@
 //! A session of Hermes's export, or of ours.
 
-use super::Incoming;
 use super::source::{Json, Object};
-use crate::error::{Error, Result};
+use super::{Incoming, LeftOut};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json;
+use crate::message::{MAX_DEPTH, content, too_deep};
 use crate::store::cell::Cell;
+use crate::store::sessions::MAX_TITLE_CHARS;
 use crate::transfer::shape::{self, EXTRAS_KEY, Extras};
 use crate::transfer::tables::{DISPLAY_COLUMNS, PROMPTS, Record};
 
@@ -14,13 +17,46 @@ pub(super) fn is_session(object: &Object<'_>) -> bool {
     object.has("id") && (object.has("started_at") || object.has("source"))
 }
 
-pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>) -> Result<Incoming<'a>> {
+pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>, left_out: &mut LeftOut) -> Result<Incoming<'a>> {
     let (mut incoming, messages) = own_row(object).map_err(|error| value.locate(error))?;
+    // Our own export gives back whatever its store held, and has the exact form of each value that needs one.
+    if !object.has(EXTRAS_KEY) {
+        require_within_limits(object, &messages).map_err(|error| value.locate(error))?;
+    }
+    count_changed_values(object, left_out);
+    messages.iter().filter_map(|it| it.object()).for_each(|message| count_changed_values(&message, left_out));
     incoming.count = messages.len();
     incoming.row = Box::new(move |at, _| {
         message(messages[at]).map_err(|error| messages[at].locate(error.at(format_args!("message {}", at + 1))))
     });
     Ok(incoming)
+}
+
+fn require_within_limits(session: &Object<'_>, messages: &[Json<'_>]) -> Result<()> {
+    if session.text("title").is_some_and(|title| title.chars().count() > MAX_TITLE_CHARS) {
+        let message = format!("the title is longer than {MAX_TITLE_CHARS} characters");
+        return Err(Error::new(ErrorKind::LimitExceeded, message).with_hint("shorten it, and import the file again"));
+    }
+    match messages.iter().position(|message| json::text_depth(message.text) > 1 + MAX_DEPTH) {
+        Some(at) => Err(too_deep().at(format_args!("message {}", at + 1))),
+        None => Ok(()),
+    }
+}
+
+/// Counts the numbers and strings that a column cannot hold as they are. Lists and objects are stored as text.
+fn count_changed_values(row: &Object<'_>, left_out: &mut LeftOut) {
+    for (key, value) in
+        row.0.iter().filter(|(key, value)| !value.text.starts_with(['[', '{']) && !DERIVED.contains(&key.as_str()))
+    {
+        let is_beyond_sqlite = value.text.parse::<u64>().is_ok_and(|number| i64::try_from(number).is_err());
+        if json::has_lone_surrogate(value.text) {
+            left_out.add_lone_surrogates(key);
+        } else if key != "content"
+            && (is_beyond_sqlite || !value.text.ends_with("Infinity") && !json::rounded_numbers(value.text).is_empty())
+        {
+            left_out.add(format!("digits of {key:?} beyond what its column holds"));
+        }
+    }
 }
 
 fn own_row<'a>(object: &Object<'a>) -> Result<(Incoming<'a>, Vec<Json<'a>>)> {
@@ -53,6 +89,9 @@ fn message(value: Json<'_>) -> Result<Record> {
             Error::invalid(format!("the timestamp {time:?} is neither Unix seconds nor an ISO 8601 time with a zone"))
         };
         row.set("timestamp", Cell::Real(super::chat::seconds(&time).ok_or_else(error)?));
+    }
+    if let Some(body) = object.get("content").filter(|body| !body.is_null() && !body.is_string()) {
+        row.set("content", [content::MARKER, &json::respell(body.text)].concat());
     }
     extras.apply(&mut row)?;
     row.take("id");

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Incoming, LeftOut};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
+use crate::message::Handle;
 use crate::message::content::MARKER;
 use crate::progress::{Progress, step};
 use crate::store::cell::{Cell, hash_value};
@@ -25,19 +26,21 @@ impl Incoming<'_> {
         let (id, schema) = (self.id(), store.schema()?);
         match store.locate(&id) {
             Ok(located) if located.id == id => {
-                store.with_session(&id, |known, _| known.read(|| self.require_within(known, &schema)))?;
+                store.with_session(&id, |known, _| known.read(|| self.require_within(known, store, &schema)))?;
                 Ok(Landed::AlreadyThere)
             }
             Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) => Err(error),
             _ => store.write(|tx| match tx.find_session(&id)? {
-                Some(_) => self.require_within(tx, &schema).map(|()| Landed::AlreadyThere),
+                Some(_) => self.require_within(tx, tx, &schema).map(|()| Landed::AlreadyThere),
                 None => self.insert(tx, progress),
             }),
         }
     }
 
     /// The known session may have been pruned, deduplicated or continued since, but must have every one of our messages.
-    fn require_within(&self, store: &ReadOnlyStore, schema: &Schema) -> Result<()> {
+    ///
+    /// `store` holds the session, and `whole` its ancestors: an export carries their originals for the session's stubs.
+    fn require_within(&self, store: &ReadOnlyStore, whole: &ReadOnlyStore, schema: &Schema) -> Result<()> {
         let (id, mut known) = (self.id(), HashSet::new());
         let messages = Table::read(&store.conn, "messages", "session_id")?;
         messages.each_row(store, &id, |cells| {
@@ -48,7 +51,12 @@ impl Incoming<'_> {
             Ok(())
         })?;
         for at in 0..self.count {
-            if !known.contains(&says(&(self.row)(at, schema)?)) {
+            let row = (self.row)(at, schema)?;
+            let is_carried_original = || {
+                let handle = Handle::of(row.get("content").bytes().unwrap_or_default());
+                *row.get("active") == Cell::Integer(0) && whole.recall_anywhere(&id, handle).is_ok()
+            };
+            if !known.contains(&says(&row)) && !is_carried_original() {
                 let message =
                     format!("the store has a different session {id:?}, which lacks message {} of this one", at + 1);
                 return Err(Error::new(ErrorKind::AlreadyExists, message)
@@ -172,11 +180,12 @@ fn says(row: &Record) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     for (name, marker) in [("role", None), ("tool_call_id", None), ("content", Some(MARKER)), ("tool_calls", Some(""))]
     {
-        let parsed = marker.and_then(|marker| json::parse(row.get(name).text()?.strip_prefix(marker)?).ok());
-        hash_value(
-            &mut hasher,
-            parsed.map(|value| Cell::from(in_key_order(value))).as_ref().unwrap_or(row.get(name)).as_ref(),
-        );
+        let respelled = marker.and_then(|marker| {
+            let text = row.get(name).text()?;
+            let text = text.strip_prefix(marker)?;
+            Some(Cell::from(in_key_order(json::parse(text).ok()?) + &json::rounded_numbers(text).join(" ")))
+        });
+        hash_value(&mut hasher, respelled.as_ref().unwrap_or(row.get(name)).as_ref());
     }
     hasher.update(&row.get("timestamp").number().unwrap_or(f64::NAN).to_le_bytes()).finalize()
 }
@@ -188,7 +197,11 @@ pub(super) fn in_key_order(mut value: serde_json::Value) -> String {
 
 impl LeftOut {
     fn add_lacking(&mut self, table: &Table, row: &Record) {
-        for column in table.lacks(row).filter(|column| *row.get(column) != Cell::Integer(0)) {
+        // A later Hermes has counters and flags that an earlier store lacks, and 0 is their default.
+        let is_unset = |column: &str| {
+            *row.get(column) == Cell::Integer(0) && (table.name != "messages" || column == "_compressed_summary")
+        };
+        for column in table.lacks(row).filter(|column| !is_unset(column)) {
             self.add(format!("values of {}.{column}, which this store lacks", table.name));
         }
     }

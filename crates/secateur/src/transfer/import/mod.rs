@@ -9,6 +9,7 @@ mod hermes;
 mod land;
 mod request;
 mod source;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use serde::Serialize;
 use super::Failure;
 use super::tables::{Column, Record};
 use crate::error::Result;
+use crate::maintain::JournalMode;
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::store::schema::Schema;
@@ -40,6 +42,14 @@ pub enum Format {
     Codex,
 }
 
+/// How [`import_with`] goes about it.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// The journal mode of the store, if the import creates it.
+    pub journal_mode: JournalMode,
+}
+
 /// What an import did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -52,6 +62,8 @@ pub struct ImportReport {
     pub already_there: Vec<String>,
     /// The new titles of sessions whose own was taken, by id.
     pub retitled: BTreeMap<String, String>,
+    /// The sessions that a file has in a further version under one id: the id in the file, by the new id.
+    pub renamed_from: BTreeMap<String, String>,
     /// Each file, in the order given.
     pub files: Vec<ImportedFile>,
     /// The files and sessions that could not be imported.
@@ -63,6 +75,7 @@ pub struct ImportReport {
 #[non_exhaustive]
 pub struct ImportedFile {
     /// The file, as it was named.
+    #[serde(serialize_with = "crate::maintain::serialize_paths")]
     pub path: PathBuf,
     /// `None` if it is of no known kind.
     pub format: Option<Format>,
@@ -106,6 +119,15 @@ impl LeftOut {
     fn add(&mut self, things: impl Into<String>) {
         *self.0.entry(things.into()).or_default() += 1;
     }
+
+    /// Counts the members that a reader has not taken out of an object.
+    fn add_keys(&mut self, object: &source::Object<'_>, of: &str) {
+        object.rest().for_each(|(key, _)| self.add(format!("{key:?} keys of {of}")));
+    }
+
+    fn add_lone_surrogates(&mut self, key: &str) {
+        self.add(format!("lone surrogates in {key:?}, stored as U+FFFD"));
+    }
 }
 
 /// Imports every session of these files into the store, which is created when the first session has been read.
@@ -113,9 +135,19 @@ impl LeftOut {
 /// Each session is one transaction. One that is malformed, or differs from the store's session with its id, is named
 /// in the report while the others go on. An error is returned only if the store itself fails.
 pub fn import(store: impl AsRef<Path>, files: &[impl AsRef<Path>], progress: &dyn Progress) -> Result<ImportReport> {
+    import_with(store, files, &ImportOptions::default(), progress)
+}
+
+/// As [`import`], with options.
+pub fn import_with(
+    store: impl AsRef<Path>,
+    files: &[impl AsRef<Path>],
+    options: &ImportOptions,
+    progress: &dyn Progress,
+) -> Result<ImportReport> {
     let path = store.as_ref();
     let store = path.exists().then(|| Store::open(path)).transpose()?;
-    let mut importer = file::Importer { path, store, progress, report: ImportReport::default() };
+    let mut importer = file::Importer { path, store, options, progress, report: ImportReport::default() };
     files.iter().try_for_each(|file| importer.import_file(file.as_ref()))?;
     Ok(importer.report)
 }

@@ -1,11 +1,10 @@
 //! A list of OpenAI or Anthropic messages, alone or in the body of a request.
 
-use serde_json::Value;
-
 use super::chat::{self, Chat, Stamped};
 use super::source::{Json, Object};
 use super::{Format, Incoming, LeftOut, anthropic};
 use crate::error::{Error, Result};
+use crate::json::{self, RawObject};
 use crate::message::{Message, content};
 use crate::store::cell::Cell;
 
@@ -27,23 +26,51 @@ pub(super) fn read(
     for (key, value) in body.iter().flat_map(|body| &body.0) {
         match key.as_str() {
             "messages" => {}
-            "model" => chat.note("model", &value.parse()?),
-            "system" => chat.note("system_prompt", &content::text(&value.parse()?).into()),
+            "model" if value.is_string() => chat.note("model", Some(*value), left_out),
+            "system" => note_prompt(&mut chat, *value, left_out)?,
             _ => left_out.add(format!("{key:?} settings of the request")),
         }
     }
     let has_prompt = body.is_some_and(|body| body.has("system"));
     let is_openai = messages.iter().any(|message| message.is_tool_result() || !message.tool_calls().is_empty());
     if !is_openai && (has_prompt || messages.iter().any(|message| anthropic::has_own_blocks(message.content()))) {
-        for message in messages.into_iter().map(|message| Value::Object(message.fields)) {
-            anthropic::add(&mut chat.turns, None, &message, chat::time_in(&message, left_out), left_out);
+        for (message, item) in messages.into_iter().zip(items) {
+            let mut members = item.object().unwrap_or_default();
+            members.take("role");
+            members.0.retain(|(key, _)| message.fields.contains_key(key));
+            let time = chat::take_time(&mut members, left_out);
+            anthropic::add(&mut chat.turns, None, message.role(), members, time);
         }
         return Ok(chat.finish("anthropic", left_out)?.map(|incoming| (Format::Anthropic, incoming)));
     }
     let stamped = |message: Message| {
         let time = message.text_at("timestamp").and_then(chat::seconds);
-        Stamped(message, vec![("timestamp", time.map_or(Cell::Null, Cell::Real))])
+        let columns = vec![("timestamp", time.map_or(Cell::Null, Cell::Real))];
+        Stamped { message, columns, metadata: RawObject::default() }
     };
     let messages = messages.into_iter().map(stamped).collect();
-    Ok(chat::incoming(chat.session, "openai", messages).map(|incoming| (Format::Openai, incoming)))
+    Ok(chat::incoming(chat.session, "openai", messages, left_out).map(|incoming| (Format::Openai, incoming)))
+}
+
+/// A session's prompt is plain text, so it has no place for what else its blocks hold.
+fn note_prompt(chat: &mut Chat, prompt: Json<'_>, left_out: &mut LeftOut) -> Result<()> {
+    prompt.require_shallow().map_err(|error| prompt.locate(error))?;
+    let mut texts = Vec::new();
+    for block in prompt.one_or_many().into_iter().filter(|block| !block.is_null()) {
+        let mut members = block.object().unwrap_or_default();
+        if json::parse(block.text).is_ok_and(|block| content::is_image(&block)) {
+            left_out.add("images in the system prompt");
+        } else if let Some(text) = members.take_text("text") {
+            texts.push(text);
+            members.take("type");
+            left_out.add_keys(&members, "the system prompt");
+        } else {
+            texts.push(block.string().unwrap_or_else(|| block.compact()));
+        }
+    }
+    if json::has_lone_surrogate(prompt.text) {
+        left_out.add_lone_surrogates("system_prompt");
+    }
+    chat.session.set("system_prompt", Some(texts.join("\n")).filter(|text| !text.is_empty()));
+    Ok(())
 }

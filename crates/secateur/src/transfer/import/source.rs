@@ -7,10 +7,14 @@ use serde_json::value::RawValue;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 use crate::lines::Lines;
+use crate::progress::Progress;
 use crate::transfer::shape::parseable;
 
 /// One session of an export is one line.
 pub(in crate::transfer) const MAX_VALUE_BYTES: u64 = 2 << 30;
+const MEND_HINT: &str = "mend or remove that line, and import the file again";
+/// The deepest nesting that the JSON parser takes.
+const MAX_RECORD_DEPTH: usize = 127;
 
 /// A JSON value. Python's `NaN` and lone surrogates may be in it.
 #[derive(Clone, Copy)]
@@ -69,14 +73,50 @@ impl<'a> Json<'a> {
     pub(super) fn object(self) -> Option<Object<'a>> {
         let mended = parseable(self.text.starts_with('{').then_some(self.text)?);
         let members: std::collections::BTreeMap<String, &RawValue> = serde_json::from_str(&mended).ok()?;
-        Some(Object(members.into_iter().map(|(key, raw)| (key, self.part(&mended, raw))).collect()))
+        let mut members: Vec<_> = members.into_iter().map(|(key, raw)| (key, self.part(&mended, raw))).collect();
+        members.sort_by_key(|(_, value)| value.text.as_ptr());
+        Some(Object(members))
     }
 
-    pub(super) fn parse(self) -> Result<serde_json::Value> {
-        json::parse(self.text).map_err(|error| self.locate(invalid_json(&error)))
+    /// A list's items, or any other value as the only one.
+    pub(super) fn one_or_many(self) -> Vec<Self> {
+        self.items().unwrap_or_else(|| vec![self])
+    }
+
+    pub(super) fn is_string(self) -> bool {
+        self.text.starts_with('"')
+    }
+
+    pub(super) fn is_null(self) -> bool {
+        self.text == "null"
+    }
+
+    pub(super) fn string(self) -> Option<String> {
+        serde_json::from_str(&json::mend(self.is_string().then_some(self.text)?)).ok()
+    }
+
+    /// The value on one line, with every digit of its numbers.
+    pub(super) fn compact(self) -> String {
+        match json::parse(self.text) {
+            Ok(value) if !json::changes_when_parsed(self.text) => value.to_string(),
+            _ => json::respell(self.text),
+        }
+    }
+
+    pub(super) fn require_shallow(self) -> Result<()> {
+        if json::text_depth(self.text) <= MAX_RECORD_DEPTH {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::LimitExceeded,
+            format!("the JSON is nested more than {MAX_RECORD_DEPTH} levels deep"),
+        )
+        .with_hint(MEND_HINT))
     }
 }
 
+/// The members of an object. A reader takes out those that it knows, so that it can account for the rest.
+#[derive(Default)]
 pub(super) struct Object<'a>(pub(super) Vec<(String, Json<'a>)>);
 
 impl<'a> Object<'a> {
@@ -89,24 +129,59 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn text(&self, key: &str) -> Option<String> {
-        serde_json::from_str(&json::mend(self.get(key)?.text)).ok()
+        self.get(key)?.string()
+    }
+
+    pub(super) fn take_if(&mut self, key: &str, wanted: impl FnOnce(Json<'a>) -> bool) -> Option<Json<'a>> {
+        let at = self.0.iter().position(|(name, _)| name == key).filter(|&at| wanted(self.0[at].1))?;
+        Some(self.0.remove(at).1)
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> Option<Json<'a>> {
+        self.take_if(key, |_| true)
+    }
+
+    /// A member of another type than the one asked for stays, here and below.
+    pub(super) fn take_string(&mut self, key: &str) -> Option<Json<'a>> {
+        self.take_if(key, Json::is_string)
+    }
+
+    pub(super) fn take_text(&mut self, key: &str) -> Option<String> {
+        self.take_string(key)?.string()
+    }
+
+    pub(super) fn take_integer(&mut self, key: &str) -> Option<i64> {
+        self.take_if(key, |value| value.text.parse::<i64>().is_ok())?.text.parse().ok()
+    }
+
+    pub(super) fn take_object(&mut self, key: &str) -> Self {
+        self.take_if(key, |value| value.text.starts_with('{')).and_then(Json::object).unwrap_or_default()
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        let members = self.0.iter().map(|(key, value)| (key.clone(), value.text.to_owned()));
+        json::RawObject::from_iter(members).to_stored().unwrap_or_else(|| "{}".to_owned())
+    }
+
+    /// The members that are left, but for those that are null.
+    pub(super) fn rest(&self) -> impl Iterator<Item = &(String, Json<'a>)> {
+        self.0.iter().filter(|(_, value)| !value.is_null())
     }
 }
 
 fn invalid_json(error: &serde_json::Error) -> Error {
     let text = error.to_string();
-    match text.split(" at line ").next().unwrap_or_default() {
-        "recursion limit exceeded" => {
-            Error::new(ErrorKind::LimitExceeded, "the JSON is nested more than 127 levels deep")
-        }
-        cause => Error::invalid(format!("invalid JSON at column {}: {cause}", error.column())),
-    }
-    .with_hint("mend or remove that line, and import the file again")
+    let cause = text.split(" at line ").next().unwrap_or_default();
+    Error::invalid(format!("invalid JSON at column {}: {cause}", error.column())).with_hint(MEND_HINT)
 }
 
 /// Visits the values of a file. Returns early if `visit` fails, or if the file cannot be read on.
-pub(super) fn each_value(path: &Path, mut visit: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
-    let mut lines = Lines::open(path)?.with_longest(MAX_VALUE_BYTES);
+pub(super) fn each_value(
+    path: &Path,
+    progress: &dyn Progress,
+    mut visit: impl FnMut(Event<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut lines = Lines::open_measured(path, MAX_VALUE_BYTES, progress)?;
     let in_file = |line: u64, error: Error| error.at(format_args!("{}, line {line}", path.display()));
     let (mut unfinished, mut is_first) = (None, true);
     loop {

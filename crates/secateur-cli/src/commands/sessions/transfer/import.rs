@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use secateur::transfer::{self, ImportReport, ImportedFile};
+use secateur::transfer::{self, ImportOptions, ImportReport, ImportedFile};
 use serde::Serialize;
 
 use super::{naming, note_new_titles, require_no_failures, retention_days};
@@ -36,9 +36,14 @@ struct Printed<'a> {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let report = transfer::import(global.store_path()?, &self.files, &Bar::start())?;
+        let mut options = ImportOptions::default();
+        options.journal_mode = global.journal_mode()?;
+        let report = transfer::import_with(global.store_path()?, &self.files, &options, &Bar::start())?;
         report.files.iter().for_each(note_left_out);
         note_new_titles(&report.retitled);
+        for (new, old) in &report.renamed_from {
+            ui::note(format_args!("the file has another version of session {old:?}, which is now {new:?}"));
+        }
         let days = retention_days(global).filter(|_| !report.sessions.is_empty());
         let old = days.map(|days| past_retention(global, days, &report.sessions)).transpose()?.unwrap_or_default();
         global.ui().print(&Printed { report: &report, past_retention: &old }, |out| {
