@@ -21,7 +21,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    pub(crate) fn out_of_sight() -> Self {
+    fn out_of_sight() -> Self {
         let command = "a process that cannot be seen from here, such as one in a container or of another user";
         Self { pid: 0, command: command.into() }
     }
@@ -61,16 +61,15 @@ pub(crate) fn is_held(store: &Path) -> bool {
 /// Fails with [`ErrorKind::Held`], naming the holders. `hint` offers the caller's way round.
 pub(crate) fn require_no_holders(store: &Path, hint: &str) -> Result<()> {
     let found = holders(store)?;
-    if found.is_empty() { Ok(()) } else { Err(held(store, &found, hint)) }
-}
-
-pub(crate) fn held(store: &Path, holders: &[Holder], hint: &str) -> Error {
-    let names: Vec<_> = holders.iter().map(Holder::to_string).collect();
+    if found.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = found.iter().map(Holder::to_string).collect();
     let message = format!("{} is open in {}; nothing was changed", store.display(), names.join(" and "));
-    Error::new(ErrorKind::Held, message).with_hint(match holders.iter().any(|holder| holder.pid == 0) {
+    Err(Error::new(ErrorKind::Held, message).with_hint(match found.iter().any(|holder| holder.pid == 0) {
         true => format!("look for Hermes in containers and among other users' processes; {hint}"),
         false => hint.to_owned(),
-    })
+    }))
 }
 
 fn look(store: &Path) -> Vec<Holder> {

@@ -4,7 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::disk::{beside, folder_of, identity};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::store::ReadOnlyStore;
+use crate::store::journal::require_no_stranded_wal;
 use crate::store::open::file_header;
 
 /// What is added to a database's name for the files that belong to it.
@@ -40,10 +42,13 @@ pub(crate) fn require_safe_backup(target: &Path, store: &Path) -> Result<()> {
     // Hermes gives each store a random `application_id`, which its backups keep. Hermes 0.19 leaves it 0.
     let application_id = |path| file_header(path).filter(|it| it.starts_with(DATABASE)).map(|it| it[68..72].to_vec());
     match application_id(target) {
-        Some(id) if id != [0; 4] && Some(&id) != application_id(store).as_ref() => {
-            Err(refusal(target, "another store, or a backup of another store"))
-        }
-        _ => Ok(()),
+        None => require_no_stranded_wal(target).in_file(target),
+        Some(id) if id == [0; 4] => match ReadOnlyStore::open(target) {
+            Err(error) if error.kind() == ErrorKind::NotAStore => Err(refusal(target, "another program's database")),
+            _ => Ok(()),
+        },
+        id if id == application_id(store) => Ok(()),
+        Some(_) => Err(refusal(target, "another store, or a backup of another store")),
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) fn wal_bytes(store: &Path) -> Option<u64> {
 }
 
 /// SQLite deletes a WAL that it finds beside an empty database, and replays one into a new database.
-pub(super) fn require_no_stranded_wal(store: &Path) -> Result<()> {
+pub(crate) fn require_no_stranded_wal(store: &Path) -> Result<()> {
     let Some(bytes) = wal_bytes(store).filter(|&bytes| bytes > 0) else { return Ok(()) };
     let state = match store.metadata() {
         // SQLite takes a file of one byte for an empty one.

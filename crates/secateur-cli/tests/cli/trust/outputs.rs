@@ -20,6 +20,10 @@ fn the_files_of_stores_and_backups_are_refused_under_any_name() {
     let home = stocked();
     home.run(&words("sessions backup nightly.db"));
     home.run(&words("--db other.db sessions import chat.jsonl"));
+    rusqlite::Connection::open(home.path().join("kanban.db"))
+        .unwrap()
+        .execute_batch("CREATE TABLE cards (id)")
+        .unwrap();
     home.write("emptied.db", "");
     home.write("emptied.db-wal", "the last commits");
     let targets = [
@@ -34,6 +38,7 @@ fn the_files_of_stores_and_backups_are_refused_under_any_name() {
         "other.db",
         "other.db-journal",
         "other.db.cold",
+        "kanban.db",
         "emptied.db",
         "emptied.db-wal",
     ];
@@ -54,8 +59,9 @@ fn the_files_of_stores_and_backups_are_refused_under_any_name() {
         if name.ends_with(".svg") {
             home.refuses(&["context", "replay", "chat.jsonl", "--plot", name], "nothing was written");
         }
-        if !["nightly.db", "emptied.db"].contains(target) {
-            home.refuses(&["sessions", "backup", "--force", name], "nothing was written");
+        if *target != "nightly.db" {
+            let words = if *target == "emptied.db" { "-wal file" } else { "nothing was written" };
+            home.refuses(&["sessions", "backup", "--force", name], words);
         }
     }
     assert!(files_of(&home) == before);

@@ -19,7 +19,7 @@ use rusqlite::backup::{Backup, StepResult};
 use super::crew::{Job, unchanged_if_interrupted};
 use super::soundness::{require_safe_to_fold_wal, require_sound_pages};
 use super::space;
-use crate::disk::holders::{Holder, held, is_held, require_no_holders};
+use crate::disk::holders::{is_held, require_no_holders};
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
 use crate::store::journal::remove_wal_on_close;
@@ -69,7 +69,8 @@ impl<'a> Rebuild<'a> {
         let lock = match lock_exclusively(path) {
             Err(error) if error.kind() == ErrorKind::Busy => {
                 require_no_holders(path, held_hint)?;
-                return Err(held(path, &[Holder::out_of_sight()], held_hint));
+                let hint = format!("a connection that cannot be seen from here has it open; {held_hint}");
+                return Err(error.at(path.display()).with_hint(hint));
             }
             outcome => outcome.in_file(path)?,
         };
