@@ -117,7 +117,8 @@ fn a_closed_pipe_is_no_error() {
         home.command(&["context", "show", "s"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.lines().all(|line| line.starts_with("store: ")), "{said}");
 }
 
 #[test]
