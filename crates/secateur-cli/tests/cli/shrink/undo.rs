@@ -127,10 +127,26 @@ fn a_cut_or_flipped_file_restores_nothing_or_everything() {
 }
 
 #[test]
-fn a_file_of_version_1_still_opens() {
-    let (home, fixtures) = (Home::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
-    let packed = std::fs::File::open(format!("{fixtures}/undo-v1.db.gz")).unwrap();
-    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut std::fs::File::create(home.db()).unwrap()).unwrap();
-    assert_eq!(home.json(&["sessions", "undo", &format!("{fixtures}/undo-v1.undo")])["rows_restored"], 6);
-    assert!(messages_table(&home) == table(&home, "SELECT * FROM messages_before_dedupe ORDER BY id"));
+fn no_row_returns_to_a_deleted_session_or_to_a_later_one_with_its_id() {
+    // The rows are left in place, so that only the session's own row tells.
+    for change in ["PRAGMA foreign_keys = OFF; DELETE FROM sessions", "UPDATE sessions SET started_at = started_at + 1"]
+    {
+        let home = bloated();
+        let report = dedupe(&home, &[]);
+        home.sql().execute_batch(change).unwrap();
+        assert_eq!(home.refuses(&["sessions", "undo", undo_file(&report)], "93 rows").stdout, "Restored 0 rows.\n");
+    }
+}
+
+#[test]
+fn a_file_of_each_version_opens() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    for version in [1, 2] {
+        let home = Home::new();
+        let packed = std::fs::File::open(format!("{fixtures}/undo-v1.db.gz")).unwrap();
+        let mut store = std::fs::File::create(home.db()).unwrap();
+        std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut store).unwrap();
+        assert_eq!(home.json(&["sessions", "undo", &format!("{fixtures}/undo-v{version}.undo")])["rows_restored"], 6);
+        assert!(messages_table(&home) == table(&home, "SELECT * FROM messages_before_dedupe ORDER BY id"));
+    }
 }

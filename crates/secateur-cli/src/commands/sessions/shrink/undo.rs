@@ -38,7 +38,7 @@ impl Args {
         }
         let sessions: String = report.unrestored.iter().map(describe).collect();
         Err(failed(
-            format!("these rows stay removed, as their text is no longer in the store:{sessions}"),
+            format!("these rows stay removed, as their session or their text is no longer in the store:{sessions}"),
             "if a session is frozen, thaw it and run the undo again",
         ))
     }

@@ -14,7 +14,7 @@ use crate::lines::MAX_LINE_BYTES;
 use crate::store::cell::{Cell, hash_value};
 
 const MAGIC: &str = "secateur-undo ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const COMPRESSION_LEVEL: i32 = 6;
 
 /// One line of JSON, in a zstd frame with a checksum. A file is a header, any number of batches, and an end.
@@ -37,6 +37,9 @@ pub(super) struct Header {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Batch {
     pub(super) session: Value,
+    /// Tells the session from a later one with the same id. Missing in version 1, and for rows that had no session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) started_at: Option<Value>,
     pub(super) groups: Vec<Group>,
 }
 
@@ -133,10 +136,10 @@ impl Reader {
         let version =
             str::from_utf8(&opening).ok().and_then(|line| line.strip_prefix(MAGIC)?.trim_end().parse::<u32>().ok());
         match version {
-            Some(VERSION) => Ok(()),
+            Some(1..=VERSION) => Ok(()),
             Some(other) => Err(Error::new(
                 ErrorKind::Unsupported,
-                format!("this undo file has version {other}, and we read {VERSION}"),
+                format!("this undo file has version {other}, and we read up to {VERSION}"),
             )
             .with_hint("upgrade Secateur")),
             None => {

@@ -5,6 +5,11 @@ mod file;
 mod record;
 mod restore;
 
+use rusqlite::OptionalExtension;
+
+use crate::error::Result;
+use crate::store::ReadOnlyStore;
+use crate::store::cell::Cell;
 pub(super) use record::Recorder;
 pub use restore::{UndoReport, Unrestored, undo};
 
@@ -13,3 +18,9 @@ const STORE_ID_KEY: &str = "secateur.store_id";
 /// An undo file is named like its store, followed by these with a time between them.
 const NAME_START: &str = ".dedupe-";
 const NAME_END: &str = ".undo";
+
+/// When the session with this id started, if the store has one.
+fn start_of(store: &ReadOnlyStore, session: &Cell) -> Result<Option<Cell>> {
+    let mut select = store.conn.prepare_cached("SELECT started_at FROM sessions WHERE id = ?1")?;
+    Ok(select.query_row([session], |row| row.get(0)).optional()?)
+}

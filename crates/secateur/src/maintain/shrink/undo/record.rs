@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::file::{self, Batch, Group, Header, Line};
-use super::{NAME_END, NAME_START, STORE_ID_KEY};
+use super::{NAME_END, NAME_START, STORE_ID_KEY, start_of};
 use crate::disk::{Draft, beside};
 use crate::error::{Error, InFile, Result};
 use crate::maintain::shrink::dedupe::Removal;
@@ -67,6 +67,7 @@ impl Recorder {
         session: &Cell,
         removals: &[Removal],
     ) -> Result<()> {
+        let started_at = start_of(store, session)?;
         let mut removals = removals.to_vec();
         removals.sort_by_key(|removal| removal.survivor);
         for removals in removals.chunks(BATCH_ROWS) {
@@ -74,7 +75,8 @@ impl Recorder {
             for copies in removals.chunk_by(|one, other| one.survivor == other.survivor) {
                 self.add_groups(store, copies, &mut groups)?;
             }
-            self.append(&Line::Batch(Batch { session: session.into(), groups }), removals.len() as u64)?;
+            let batch = Batch { session: session.into(), started_at: started_at.as_ref().map(Into::into), groups };
+            self.append(&Line::Batch(batch), removals.len() as u64)?;
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 use rusqlite::{OptionalExtension, params_from_iter};
 use serde::Serialize;
 
-use super::STORE_ID_KEY;
 use super::file::{self, Batch, Group, Header, Reader, damaged};
+use super::{STORE_ID_KEY, start_of};
 use crate::disk::holders::holders;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
@@ -160,8 +160,12 @@ impl<'a> Restorer<'a> {
         ))?;
         let mut by_id = tx.conn.prepare_cached("SELECT 1 FROM messages WHERE id = ?1")?;
         let (mut outcome, mut revives) = (Outcome::default(), false);
+        let is_same_session = match &batch.started_at {
+            Some(started_at) => start_of(tx, &session)? == Some(started_at.to_cell()?),
+            None => true,
+        };
         for group in &batch.groups {
-            let mut values = self.borrowed_values(tx, &session, group)?;
+            let mut values = if is_same_session { self.borrowed_values(tx, &session, group)? } else { None };
             for (id, own) in &group.rows {
                 if let Some(values) = &mut values {
                     own.iter().try_for_each(|(&at, value)| value.to_cell().map(|cell| values[at] = cell))?;
