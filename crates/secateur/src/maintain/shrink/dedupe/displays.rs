@@ -40,6 +40,21 @@ impl<'a> Rule<'a> {
         changed || self.keep_standings()
     }
 
+    /// A segment starts with copies of its parent's rows. Where it has withdrawn one, current Hermes hides the parent's.
+    pub(super) fn keep_what_hides_the_parents_rows(&mut self) {
+        if !self.history.has_parent {
+            return;
+        }
+        let newest = Display::of(self.present().map(|(_, row)| &row.version), false).newest_by_token();
+        let mut seen = HashSet::default();
+        for (_, first) in self.present().filter(|(_, row)| row.uid.is_some_and(|uid| seen.insert(uid))) {
+            let last = newest[&first.identity()];
+            if !last.is_visible() {
+                self.keep_row(last);
+            }
+        }
+    }
+
     fn survivors(&self) -> impl Iterator<Item = &'a Entry> {
         self.present().filter(|&(at, _)| self.kept[at]).map(|(_, row)| row)
     }

@@ -23,6 +23,7 @@ pub(super) fn kept(history: &History, claims: &[Claim]) -> Vec<bool> {
     rule.keep_one_of_each_text();
     rule.keep_the_status_row();
     rule.keep_the_todo_list();
+    rule.keep_what_hides_the_parents_rows();
     // Each step may keep a row that gives the others more to do.
     while rule.keep_uid_carriers() | rule.keep_the_displays() {}
     rule.kept

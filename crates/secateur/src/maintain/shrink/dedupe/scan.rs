@@ -35,6 +35,8 @@ pub(super) struct Entry {
 pub(super) struct History {
     pub(super) rows: Vec<Entry>,
     pub(super) texts: Vec<Text>,
+    /// Whether it may be displayed together with an earlier session.
+    pub(super) has_parent: bool,
 }
 
 impl Deref for Entry {
@@ -73,7 +75,9 @@ impl History {
         ))?;
         let mut by_id = store.conn.prepare_cached(&format!("{select} WHERE id = ?1"))?;
 
-        let mut history = Self::default();
+        let mut parent =
+            store.conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1 AND parent_session_id NOTNULL")?;
+        let mut history = Self { has_parent: parent.exists([session])?, ..Self::default() };
         let mut wordings = KnownWordings::default();
         let mut texts = HashMap::default();
         let mut said = Vec::new();
