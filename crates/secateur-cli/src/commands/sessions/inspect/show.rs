@@ -16,7 +16,7 @@ const LINE_CHARS: usize = 200;
 /// Print a session's history as a person would read it
 ///
 /// Each message appears once, in its first place. Turns that a compaction took out of the context are marked as
-/// archived, and turns that the user undid are left out.
+/// archived, and turns that the user undid are left out. A result that Hermes replaced with a stub is shown in full.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur sessions show 20261001_0930 --last 10 --full")]
 pub(crate) struct Args {

@@ -19,8 +19,9 @@ const SESSIONS_SHOWN: usize = 25;
 
 /// Remove redundant copies of messages, and return the space to the disk
 ///
-/// Every distinct message stays, and Hermes replays, displays and finds what it did before. That is proved on each
-/// run before anything is written, and an undo file is saved beside the store.
+/// Every distinct message stays, and Hermes replays, displays and finds what it did before, without the repeats that
+/// its gateway leaves. That is proved on each run before anything is written, and an undo file is saved beside the
+/// store.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  secateur sessions dedupe --dry-run\n  secateur sessions dedupe --work-dir /mnt/spare"
