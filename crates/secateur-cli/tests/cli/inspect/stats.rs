@@ -123,7 +123,7 @@ fn an_image_is_measured_and_compared_past_the_nul() {
     let home = Home::new();
     let image = |end: &str| {
         let url = format!("data:image/png;base64,{}{end}", "A".repeat(500_000));
-        Message::new("user", json!([{"type": "image_url", "image_url": {"url": url}}])).with("timestamp", 1.0)
+        Message::new("user", json!([{"type": "image_url", "image_url": {"url": url}}])).with("timestamp", 1e9)
     };
     home.add_session("s", &[image("x"), image("y")]);
     compact_again(&home, "s", 2);
@@ -159,7 +159,7 @@ fn for_plain_bulk_dedupe_gains_nothing_and_freeze_is_named() {
 
 #[test]
 fn a_prompt_that_many_sessions_repeat_is_reported_and_is_no_copy() {
-    let (home, prompt) = (Home::new(), Message::new("user", "do the job. ".repeat(14_200)).with("timestamp", 1.0));
+    let (home, prompt) = (Home::new(), Message::new("user", "do the job. ".repeat(14_200)).with("timestamp", 1e9));
     let (mut store, mut cron) = (home.store(), secateur::NewSession::default());
     cron.source = Some("cron".into());
     for _ in 0..50 {

@@ -147,7 +147,11 @@ fn a_transcript_that_was_appended_again_with_changes_stays_whole() {
             Message::tool_call("c", "t", "{}"),
             Message::tool_result("c", body),
         ];
-        messages.into_iter().zip(1..).map(|(message, at)| message.with("timestamp", f64::from(at))).collect::<Vec<_>>()
+        messages
+            .into_iter()
+            .zip(1..)
+            .map(|(message, at)| message.with("timestamp", 1e9 + f64::from(at)))
+            .collect::<Vec<_>>()
     };
     home.add_session("s", &[turn("the body"), turn("[a stub]")].concat());
     dedupe(&home, &["--live-copies"]);
@@ -183,6 +187,8 @@ fn a_recurring_summary_and_a_kept_uid_are_evidence_at_any_pace() {
     write_rows(&home, ARCHIVED, &[100.0, 200.0, 300.0].map(|time| (time, "user", "continue")));
     write_rows(&home, LIVE, &[(400.0, "user", "next")]);
     home.sql().execute("UPDATE messages SET message_uid = 'same' WHERE id IN (4, 6)", []).unwrap();
+    dedupe(&home, &[]);
+    assert_eq!(ids(&home), "1 2 3 4 5 7");
     dedupe(&home, &["--restamped"]);
     assert_eq!(ids(&home), "1 4 5 7");
 }
@@ -202,7 +208,7 @@ fn calls_that_share_an_id_and_a_result_all_stay() {
 fn sessions_with_one_prompt_are_never_merged() {
     let home = Home::new();
     for session in ["cron1", "cron2", "cron3"] {
-        home.add_session(session, &[Message::new("user", "the daily prompt").with("timestamp", 1.0)]);
+        home.add_session(session, &[Message::new("user", "the daily prompt").with("timestamp", 1e9)]);
         copy_transcript(&home, session, |_| vec![Message::new("assistant", "done")]);
     }
     assert_eq!(dedupe(&home, EVERY_FLAG)["rows_removed"], 0);

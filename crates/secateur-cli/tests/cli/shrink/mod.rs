@@ -6,5 +6,6 @@ mod model;
 mod optimize;
 mod refusals;
 mod undo;
+mod versions;
 
 pub(crate) use optimize::make_inline;

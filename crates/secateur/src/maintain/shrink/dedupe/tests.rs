@@ -92,3 +92,15 @@ fn the_proof_stops_a_uid_from_losing_its_carrier() {
                   UPDATE messages SET tool_call_uid = 'uid2', tool_name = 'terminal' WHERE id = 3"#;
     assert_stopped(&[call, call, ("0, 1", 2, "tool", "done")], uids, 2, "a uid would lead nowhere");
 }
+
+#[test]
+fn the_proof_stops_the_loss_of_a_message_that_was_sent_again() {
+    let rows = [("0, 1", 1, "user", "a"), ("0, 1", 2, "user", "a"), ("1, 0", 3, "user", "b")];
+    assert_stopped(&rows, "", 2, "a message would be lost");
+}
+
+#[test]
+fn the_proof_stops_an_undone_turn_from_coming_back() {
+    let rows = [("0, 1", 1, "user", "a"), ("0, 0", 1, "user", "a"), ("1, 0", 2, "user", "b")];
+    assert_stopped(&rows, "", 2, "current Hermes would show or hide other turns");
+}
