@@ -202,3 +202,31 @@ def test_opening_creates_only_when_asked_and_leaves_other_files_alone(tmp_path, 
     monkeypatch.chdir(tmp_path)
     Store("-größe ?.db").close()
     assert (tmp_path / "-größe ?.db").exists()
+
+
+def test_numbers_of_any_size_come_back_or_are_refused(store):
+    message = {"role": "user", "content": "pay", "wei": 10**40 + 1, "parts": [-(2**64) - 1, 0.1, 1e300]}
+    store.append("s", message)
+    assert store.messages("s")[0].items() >= message.items()
+    lengthen = "UPDATE messages SET display_metadata = replace(display_metadata, ?, ?)"
+    query(store.path, lengthen, str(message["wei"]), "9" * 5000)
+    assert hex(store.messages("s")[0]["wei"]) == hex(10**5000 - 1)
+
+    config = {"seed": 2**64 - 1, "low": -(2**63), "share": 0.1, "tiny": 1e-7, "whole": 1.0}
+    store.patch_model_config("s", config)
+    with pytest.raises(package.InvalidInputError, match="more digits"):
+        store.patch_model_config("s", {"seed": [2**64 + 1]})
+    with pytest.raises(package.InvalidInputError, match="more digits"):
+        store.create_session(model_config={"seed": 2**64 + 1})
+    assert store.session_info("s")["model_config"] == config
+
+
+def test_a_stub_that_leaves_keys_out_loses_none_of_their_values(store):
+    call, result = tool_round(0)
+    metadata = {"reactions": ["thumbs"], "pane": "leftmost"}
+    store.append_batch("s", [call, result | {"artifact": "seedlist", "wei": 10**30 + 1, "display_metadata": metadata}])
+    original = store.messages("s", row_ids=True)[1]
+    stub = {"role": "tool", "tool_call_id": "call_0", "content": f"[short] {store.handle(original)}"}
+    assert [store.rewrite_pruned_rows("s", [(original, stub)]) for _ in range(2)] == [1, 0]
+    stored = str(query(store.path, "SELECT * FROM messages"))
+    assert [stored.count(word) for word in ["seedlist", str(10**30 + 1), "thumbs", "leftmost"]] == [1, 1, 1, 1]

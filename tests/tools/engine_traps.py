@@ -160,10 +160,10 @@ class Traps(unittest.TestCase):
             self.assert_in_step(talk, twins)
 
     def test_the_tui_neither_turns_our_prune_off_nor_hermess_on(self):
-        from tui_gateway import server
+        from tui_gateway.session_compression import _apply_live_compression_config
 
         talk = Talk(self.db, conversation(6))
-        server._apply_live_compression_config(talk.agent, load_config_readonly())
+        _apply_live_compression_config(talk.agent, load_config_readonly())
         self.assertEqual((talk.engine.proactive_prune_tokens, talk.prune()), (0, 4))
         self.assert_in_step(talk, twins=4)
 

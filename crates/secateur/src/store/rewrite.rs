@@ -2,12 +2,16 @@
 
 use std::collections::HashSet;
 
+use super::row::Row;
 use super::rows::{Changes, RowState, StoredRow, live_in_session};
 use super::rules::{self, Name, refuse};
 use super::sessions::ConfigPatch;
 use super::{Store, Tx};
 use crate::error::{Refusal, Result};
+use crate::json::RawObject;
 use crate::message::{Message, Origin};
+
+const REACTIONS: &str = "reactions";
 
 impl Store {
     /// Replaces messages in place, in one transaction, and returns how many rows it rewrote.
@@ -88,7 +92,10 @@ impl Tx<'_> {
         replacement: &Message,
     ) -> Result<Changes> {
         match rules::verify(stored, original) {
-            Ok(()) => Ok(rules::changes(&stored.row, original, replacement, &*self.schema()?)),
+            Ok(()) => Ok(with_reactions_kept(
+                &stored.row,
+                rules::changes(&stored.row, original, replacement, &*self.schema()?),
+            )),
             Err(Refusal::Changed)
                 if rules::says_the_same(replacement, &stored.message())
                     && self.twins_of(session_id, stored)?.iter().any(|twin| rules::holds(twin, original)) =>
@@ -98,6 +105,22 @@ impl Tx<'_> {
             Err(refusal) => Err(refuse(refusal, original)),
         }
     }
+}
+
+/// A twin holds every value of its row but the reactions, so a replacement that leaves them out must not remove them.
+fn with_reactions_kept(stored: &Row, mut changes: Changes) -> Changes {
+    let stored_metadata = stored.metadata();
+    if let Some(reactions) = stored_metadata.get(REACTIONS)
+        && let Some((_, cell)) = changes.iter_mut().find(|(name, _)| *name == "display_metadata")
+    {
+        let mut metadata = cell.text().and_then(|text| RawObject::parse(&text)).unwrap_or_default();
+        if metadata.get(REACTIONS).is_none() {
+            metadata.set(REACTIONS, reactions.to_owned());
+            *cell = metadata.to_stored().into();
+        }
+    }
+    changes.retain(|(name, cell)| stored.get(name) != cell);
+    changes
 }
 
 /// Finds rows by name. The whole transcript is read, once, only if some message has no id.

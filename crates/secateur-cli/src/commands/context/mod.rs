@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::Global;
+pub(crate) use read::spell_message;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {

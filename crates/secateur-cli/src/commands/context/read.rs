@@ -35,7 +35,7 @@ impl ShowArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
         let messages = store.with_session(&self.session, |store, id| store.messages(id))?;
-        let lines = messages.iter().map(Message::to_json).map(RawValue::from_string).collect::<Result<Vec<_>, _>>()?;
+        let lines = messages.iter().map(spell_message).collect::<Result<Vec<_>, _>>()?;
         global.ui().print(&lines, |out| lines.iter().try_for_each(|line| writeln!(out, "{}", text::json(line.get()))))
     }
 }
@@ -53,4 +53,9 @@ impl RecallArgs {
         stdout.write_all(&body)?;
         Ok(stdout.flush()?)
     }
+}
+
+/// A message with its lone surrogates. Only if Python's `NaN` would make that no JSON is it written roughly.
+pub(crate) fn spell_message(message: &Message) -> serde_json::Result<Box<RawValue>> {
+    RawValue::from_string(message.to_json()).or_else(|_| serde_json::value::to_raw_value(message))
 }

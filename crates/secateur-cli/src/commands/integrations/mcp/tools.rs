@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rmcp::schemars::{self, JsonSchema};
+use secateur::HermesRelease;
 use secateur::ReadOnlyStore;
 use secateur::catalog::{HistoryEntry, Listing};
 use secateur::maintain::{self, StatsOptions};
@@ -133,7 +134,8 @@ pub(super) struct Stats {
 impl Stats {
     pub(super) fn run(self, store: &ReadOnlyStore, config: &Config) -> Result<Value> {
         let mut options = StatsOptions::default();
-        (options.retention_days, options.resume_cap) = (config.retention_days(), config.resume_cap());
+        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.resume_cap = config.resume_cap();
         options.quick = self.quick == Some(true);
         let mut stats: Map<String, Value> = serde_json::from_value(json!(maintain::stats(store, &options, &())?))?;
         let omitted: Map<_, _> =

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::connection::Connection;
 use super::fault::{Fault, Outcome};
+use crate::commands::context::spell_message;
 
 trait Method {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize>;
@@ -63,7 +64,27 @@ fn run<'a, M: Method + Deserialize<'a>>(connection: &mut Connection, params: &'a
         return Err(Fault::invalid_params("they must be an object"));
     }
     let method: M = serde_json::from_str(params).map_err(Fault::invalid_params)?;
+    if params.contains("\"model_config") {
+        require_exact_numbers(&serde_json::from_str(params).map_err(Fault::invalid_params)?)?;
+    }
     Ok(serde_json::to_string(&method.run(connection)?)?)
+}
+
+#[derive(Deserialize)]
+struct ConfigParam<'a> {
+    #[serde(borrow, alias = "model_config_patch")]
+    model_config: Option<&'a RawValue>,
+}
+
+/// A message keeps numbers of any size, but the library takes a `model_config` with numbers of 64 bits.
+fn require_exact_numbers(param: &ConfigParam<'_>) -> Outcome<()> {
+    let Some(config) = param.model_config else { return Ok(()) };
+    let exact = format!(r#"{{"role": "user", "config": {}}}"#, config.get());
+    let rounded = serde_json::from_str(&exact).map_err(Fault::invalid_params)?;
+    match Message::from_json(&exact)? == Message::from_value(rounded)? {
+        true => Ok(()),
+        false => Err(Fault::invalid_params("a number has more digits than model_config keeps; give it as a string")),
+    }
 }
 
 fn parse_messages(param: &str, raw: &[&RawValue]) -> Outcome<Vec<Message>> {
@@ -72,9 +93,4 @@ fn parse_messages(param: &str, raw: &[&RawValue]) -> Outcome<Vec<Message>> {
 
 fn parse_message(place: impl std::fmt::Display, raw: &RawValue) -> Outcome<Message> {
     Message::from_json(raw.get()).map_err(|error| Fault::from(error).at(place))
-}
-
-/// A message with its lone surrogates. Only if Python's `NaN` would make that no JSON is it written roughly.
-fn spell_message(message: &Message) -> Outcome<Box<RawValue>> {
-    Ok(RawValue::from_string(message.to_json()).or_else(|_| serde_json::value::to_raw_value(message))?)
 }

@@ -58,7 +58,7 @@ impl Method for Messages {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         let live = connection.reader()?.messages(&self.session_id)?;
         let wanted = &live[self.last.map_or(0, |last| live.len().saturating_sub(last))..];
-        let messages = wanted.iter().map(spell_message).collect::<Outcome<_>>()?;
+        let messages = wanted.iter().map(spell_message).collect::<Result<_, _>>()?;
         Ok(Listing { messages, ids: wanted.iter().map(Message::id).collect() })
     }
 }
