@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-pub(super) const UNDO_OPENING: &[u8] = b"secateur-undo 1\n";
+pub(super) const UNDO_OPENING: &[u8] = b"secateur-undo 2\n";
 const FRAME: usize = 40;
 const FIRST_JSON_KIND: u8 = 3;
 
