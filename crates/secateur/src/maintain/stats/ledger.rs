@@ -3,6 +3,7 @@
 use crate::catalog::{Family, Members};
 use crate::error::Result;
 use crate::store::ReadOnlyStore;
+use crate::store::schema::columns_of;
 
 pub(super) const LEDGER: &str = "gateway ledger";
 const RESULT_KEYS: &str = "gateway.admission.result.v1.";
@@ -29,7 +30,9 @@ impl Ledger {
         for prefix in TOMBSTONE_KEYS {
             ledger.tombstones += bytes_under(prefix)?;
         }
-        if store.schema()?.has_table("session_admissions") {
+        let columns = columns_of(&store.conn, "session_admissions")?;
+        if ["admission_id", "target_session_id", "payload_json"].iter().all(|name| columns.iter().any(|it| it == name))
+        {
             let mut of_session = store.conn.prepare(
                 "SELECT ifnull(sum(octet_length(payload_json) + ifnull(octet_length(value), 0)), 0)
                  FROM session_admissions LEFT JOIN state_meta ON key = ?2 || admission_id WHERE target_session_id = ?1",
