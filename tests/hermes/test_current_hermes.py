@@ -11,7 +11,7 @@ from support import BINARY, copy_store, query, run, secateur
 
 LONG_AGO = 1.7e9
 STUB = "[terminal] ran `make` -> exit 0, 9 lines output"
-SAID = ["role", "content", "tool_calls", "tool_call_id"]
+SAID = ["role", "content", "tool_calls", "tool_call_id", "message_uid"]
 
 
 @pytest.fixture
@@ -151,7 +151,10 @@ def test_random_histories_look_the_same_after_a_dedupe(db, restamps, flags):
     assert report["rows_removed"] > 300
     for view, new in displays(db, chains).items():
         old, remaining = before[view], iter(before[view])
-        loses_only_repeats = all(line in remaining for line in new) and dict(old).keys() == dict(new).keys()
+        # In a chain, a summary that a later segment merged into a message stands for that message's first showing.
+        merged = {said[-1] for said, _ in new if view[1] == "chain" and str(said[1]).startswith("[CONTEXT COMPACTION]")}
+        lost = {said[-1] for said in dict(old).keys() - dict(new).keys()} - merged
+        loses_only_repeats = all(line in remaining for line in new) and not lost
         assert new == old or (restamps and loses_only_repeats and not view[1].startswith("replay")), view
     assert restamps or texts_shown(db, chains) == shown
     raised = {name for name, now in query(db, "SELECT id, transcript_revision FROM sessions") if now > revisions[name]}
