@@ -45,6 +45,8 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
     def bind_session_state(self, session_db: Any = None, session_id: str = "", **more: Any) -> None:
         super().bind_session_state(session_db, session_id, **more)
         self._storage = bound_to(session_db, more.get("persistence")) if session_id else None
+        if session_id and session_db is not None and not self._storage:
+            _warn_once("cannot prune in place", SecateurError("Hermes does not say which file holds this session"))
         self._spared = set()
         self._has_originals = False
         self._adopt_originals()

@@ -124,6 +124,11 @@ impl Key {
     /// Says so if Hermes would not take this value the way that it was meant.
     pub(crate) fn complaint(&self, value: &Value) -> Option<String> {
         let Self { name, default, .. } = self;
+        if *name == OWN_TRIGGER {
+            let is_usable = value.is_null() || self.read(value).is_some_and(|tokens| tokens.is_u64());
+            let effect = "the plugin does not load with that; write a whole number, such as 48000";
+            return (!is_usable).then(|| format!("{name} is {value}: {effect}"));
+        }
         let wanted = match self.kind {
             Kind::Count | Kind::StrictCount => {
                 let meant = value.as_str().and_then(spelled_out).map(|number| number.to_string());

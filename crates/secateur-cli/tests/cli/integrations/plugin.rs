@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
 use serde_json::{Value, json};
 
@@ -85,6 +85,7 @@ fn our_trigger_comes_before_hermess() {
     assert!(edits() > 0);
     assert_eq!(home.json(&["sessions", "stats"])["settings"]["prune_tokens"], 7000);
     assert_eq!(home.json(&["config", "get", HERMES_TRIGGER]), 900_000);
+    assert!(home.run(&["config", "set", OWN_TRIGGER, "48k"]).stderr.contains("the plugin does not load"));
 }
 
 #[test]
@@ -112,6 +113,18 @@ fn enable_replaces_a_folder_of_another_build_and_clears_what_a_killed_run_left()
     let status = plugin(&home, &["status"]);
     assert_eq!((&status["active"], &status["notes"]), (&json!(true), &json!([])));
     assert_eq!(fs::read_dir(home.path().join("plugins")).unwrap().count(), 1);
+}
+
+/// Only root can give the home away. For anyone else this shows that the user stays the same.
+#[test]
+fn hermess_python_runs_as_the_owner_of_the_home() {
+    let home = home_with(CONFIG, r#"echo "[\"user $(id -u) reads $(cat secateur/__init__.py | wc -c)\"]""#);
+    if home.path().metadata().unwrap().uid() == 0 {
+        chown(home.path(), Some(1234), Some(4321)).unwrap();
+    }
+    let problems = plugin(&home, &["enable", "--force"])["problems"].to_string();
+    let owner = home.path().metadata().unwrap().uid();
+    assert!(problems.contains(&format!("user {owner} reads")) && !problems.contains(" 0)"), "{problems}");
 }
 
 #[test]

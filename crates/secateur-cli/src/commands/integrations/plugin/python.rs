@@ -29,7 +29,11 @@ impl Probe {
 
     pub(super) fn run(named: Option<&Path>, config: &Path, folder: Option<&Path>) -> Result<Self> {
         let python = Self::without_asking(named, config).python;
-        let failure = python.as_deref().map(|python| ask(python, folder)).transpose()?.flatten();
+        let failure = match python.as_deref().map(|python| ask(python, folder)).transpose() {
+            // Only a Python that the user named is a mistake that --force cannot pass.
+            Err(error) if named.is_none() => Some(error.to_string()),
+            answer => answer?.flatten(),
+        };
         Ok(Self { python, failure, is_of_folder: folder.is_some() })
     }
 }
@@ -61,15 +65,17 @@ fn ask(python: &Path, folder: Option<&Path>) -> Result<Option<String>> {
     let mut command = Command::new(if is_bare_name { python.to_owned() } else { std::path::absolute(python)? });
     command.args(["-B", "-m", "secateur.hermes"]).current_dir(folder.unwrap_or(scratch.path()));
     command.env("HERMES_HOME", scratch.path()).env_remove("PYTHONSAFEPATH");
+    let mut user = String::new();
     // Under sudo, the code in a user's home must not run as root.
     if let Some(owner) = folder.map(fs::metadata).transpose()?.filter(|owner| owner.uid() != 0)
         && fs::metadata(&scratch)?.uid() == 0
     {
         chown(&scratch, Some(owner.uid()), Some(owner.gid()))?;
         command.uid(owner.uid()).gid(owner.gid()).env("HOME", scratch.path());
+        user = format!(" as the home's owner (uid {})", owner.uid());
     }
     let output = command.stdin(Stdio::null()).output().map_err(|error| {
-        failed(format!("cannot run {}: {error}", python.display()), "name Hermes's own Python with --python")
+        failed(format!("cannot run {}{user}: {error}", python.display()), "name Hermes's own Python with --python")
     })?;
     let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or("it gave no answer").to_owned();
     Ok(match serde_json::from_str::<Vec<String>>(&last_line(&output.stdout)) {
