@@ -37,14 +37,14 @@ pub(super) fn prove(
         (comparison.nothing_lost(|row| row.visible), "a message could no longer be found"),
         (comparison.same_display(|row| row.visible), "the display would change"),
         (comparison.same_display(|row| row.visible && !row.live), "the display would change after a rewind"),
+        (before.last().map(|row| row.id) == after.last().map(|row| row.id), "its status would change"),
+        (todo_list(&before) == todo_list(&after), "its todo list would change"),
+        (comparison.uids_still_lead_somewhere(), "a uid would lead nowhere"),
         (comparison.same_when_resumed(|row| row.visible), "current Hermes would show or hide other turns"),
         (
             comparison.same_when_resumed(|row| row.visible && !row.live),
             "current Hermes would show or hide other turns after a rewind",
         ),
-        (before.last().map(|row| row.id) == after.last().map(|row| row.id), "its status would change"),
-        (todo_list(&before) == todo_list(&after), "its todo list would change"),
-        (comparison.uids_still_lead_somewhere(), "a uid would lead nowhere"),
     ];
     let Some((_, fault)) = claims.iter().find(|(holds, _)| !holds) else { return Ok(()) };
     let session = session.text().unwrap_or_default();
