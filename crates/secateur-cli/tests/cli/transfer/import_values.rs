@@ -110,3 +110,20 @@ fn a_new_store_gets_the_configured_journal_mode() {
     imported(&home, r#"{"role": "user", "content": "hi"}"#);
     assert_eq!(home.scalar::<String>("PRAGMA journal_mode"), "delete");
 }
+
+#[test]
+fn the_originals_beside_a_chat_become_twins_that_a_restore_uses() {
+    let original = secateur::Message::tool_result("c", "the whole output");
+    let stub = secateur::Message::tool_result("c", format!("[short] {}", original.body_handle()));
+    let chat =
+        |version: u8| json!({"messages": [stub], "secateur": {"v": version, "originals": [original]}}).to_string();
+    let home = Home::new();
+    home.write("newer", chat(2));
+    home.refuses(&["sessions", "import", "newer"], "version 2");
+    assert_eq!(imported(&home, &chat(1)).0, json!({}));
+    let id = home.ids();
+    assert_eq!(home.store().history(&id).unwrap().len(), 1);
+    assert_eq!(home.store().restore(&id, None).unwrap().restored, 1);
+    assert_eq!(home.store().messages(&id).unwrap(), [original]);
+    assert_eq!(home.scalar::<u64>("SELECT count(*) FROM messages"), 1);
+}

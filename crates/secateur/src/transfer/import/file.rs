@@ -227,7 +227,7 @@ impl FileImport<'_, '_> {
                 if id != id_in_file {
                     importer.report.renamed_from.insert(id.clone(), id_in_file);
                 }
-                importer.report.rows += incoming.count as u64;
+                importer.report.rows += (incoming.count + incoming.originals.len()) as u64;
                 importer.report.sessions.push(id);
                 left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Incoming, LeftOut};
+use super::{Incoming, LeftOut, originals};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 use crate::message::Handle;
@@ -83,6 +83,7 @@ impl Incoming<'_> {
         self.insert_dependants(tx, &tables, &mut left_out)?;
         let insert = || self.insert_messages(tx, started_at, &mut left_out, progress);
         let last_time = place::keeping_session_row(tx, &tables[SESSIONS], &id, insert)?;
+        originals::insert(tx, &id, &self.originals)?;
         if self.ends_with_last_message {
             tx.conn.execute("UPDATE sessions SET ended_at = ?2 WHERE id = ?1", (&id, last_time))?;
         }

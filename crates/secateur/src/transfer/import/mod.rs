@@ -7,6 +7,7 @@ mod codex;
 mod file;
 mod hermes;
 mod land;
+mod originals;
 mod request;
 mod source;
 mod turn;
@@ -20,6 +21,7 @@ use super::Failure;
 use super::tables::{Column, Record};
 use crate::error::Result;
 use crate::maintain::JournalMode;
+use crate::message::Message;
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::store::schema::Schema;
@@ -96,6 +98,8 @@ struct Incoming<'a> {
     count: usize,
     /// Makes each of the `count` messages when it is needed, so that they are never all in memory twice.
     row: Box<MakeRow<'a>>,
+    /// Further messages, to be stored as the twins of its stubs.
+    originals: Vec<Message>,
 }
 
 type MakeRow<'a> = dyn Fn(usize, &Schema) -> Result<Record> + 'a;
@@ -104,7 +108,16 @@ impl Incoming<'_> {
     /// A session with no messages.
     fn of(session: Record) -> Self {
         let (dependants, columns, row) = (Vec::new(), BTreeMap::new(), Box::new(|_, _: &_| Ok(Record::default())));
-        Self { session, dependants, columns, has_counters: false, ends_with_last_message: false, count: 0, row }
+        Self {
+            session,
+            dependants,
+            columns,
+            has_counters: false,
+            ends_with_last_message: false,
+            count: 0,
+            row,
+            originals: Vec::new(),
+        }
     }
 
     fn id(&self) -> String {

@@ -2,11 +2,12 @@
 
 use super::chat::{self, Chat, Stamped};
 use super::source::{Json, Object};
-use super::{Format, Incoming, LeftOut, anthropic};
+use super::{Format, Incoming, LeftOut, anthropic, originals};
 use crate::error::{Error, Result};
 use crate::json::{self, RawObject};
 use crate::message::{Message, content};
 use crate::store::cell::Cell;
+use crate::transfer::shape::EXTRAS_KEY;
 
 /// These are known in any letter case. Any other role is kept as it is.
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
@@ -23,9 +24,11 @@ pub(super) fn read(
         let role = message.role().trim().to_lowercase();
         messages.push(if ROLES.contains(&role.as_str()) { message.with("role", role) } else { message });
     }
+    let mut originals = Vec::new();
     for (key, value) in body.iter().flat_map(|body| &body.0) {
         match key.as_str() {
             "messages" => {}
+            EXTRAS_KEY => originals = originals::read(*value)?,
             "model" if value.is_string() => chat.note("model", Some(*value), left_out),
             "system" => note_prompt(&mut chat, *value, left_out)?,
             _ => left_out.add(format!("{key:?} settings of the request")),
@@ -41,7 +44,9 @@ pub(super) fn read(
             let time = chat::take_time(&mut members, left_out);
             anthropic::add(&mut chat.turns, None, message.role(), members, time);
         }
-        return Ok(chat.finish("anthropic", left_out)?.map(|incoming| (Format::Anthropic, incoming)));
+        return Ok(chat
+            .finish("anthropic", left_out)?
+            .map(|incoming| (Format::Anthropic, Incoming { originals, ..incoming })));
     }
     let stamped = |message: Message| {
         let time = message.text_at("timestamp").and_then(chat::seconds);
@@ -49,7 +54,8 @@ pub(super) fn read(
         Stamped { message, columns, metadata: RawObject::default() }
     };
     let messages = messages.into_iter().map(stamped).collect();
-    Ok(chat::incoming(chat.session, "openai", messages, left_out).map(|incoming| (Format::Openai, incoming)))
+    Ok(chat::incoming(chat.session, "openai", messages, left_out)
+        .map(|incoming| (Format::Openai, Incoming { originals, ..incoming })))
 }
 
 /// A session's prompt is plain text, so it has no place for what else its blocks hold.

@@ -1,0 +1,57 @@
+//! The originals that our export in OpenAI's shape carries for its stubs.
+
+use std::collections::HashMap;
+
+use super::source::Json;
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::Message;
+use crate::store::Tx;
+use crate::store::row::Row;
+use crate::store::rows::{Clock, RowState, live_in_session};
+
+const VERSION: i64 = 1;
+
+/// Reads `{"v": 1, "originals": [...]}`.
+pub(super) fn read(extras: Json<'_>) -> Result<Vec<Message>> {
+    let mut members = extras.object().unwrap_or_default();
+    if let Some(version) = members.take_integer("v").filter(|&version| version > VERSION) {
+        let message = format!("the export has version {version}, and this Secateur reads version {VERSION}");
+        return Err(extras.locate(Error::new(ErrorKind::Unsupported, message).with_hint("upgrade Secateur")));
+    }
+    let originals = members.take("originals").and_then(Json::items);
+    let originals =
+        originals.ok_or_else(|| extras.locate(Error::invalid("\"secateur\" has no list of \"originals\"")))?;
+    let parse = |(at, item): (usize, Json<'_>)| {
+        Message::from_json(item.text).map_err(|error| item.locate(error.at(format_args!("original {}", at + 1))))
+    };
+    originals.into_iter().enumerate().map(parse).collect()
+}
+
+/// Stores each original as the twin of the live stub that names it, or else of one that answers the same call.
+pub(super) fn insert(tx: &Tx<'_>, session_id: &str, originals: &[Message]) -> Result<()> {
+    if originals.is_empty() {
+        return Ok(());
+    }
+    let mut stubs_by_call: HashMap<_, Vec<_>> = HashMap::new();
+    tx.each_row(&live_in_session(), [session_id], |stored| {
+        let message = stored.message();
+        if let Some(handle) = message.handle() {
+            stubs_by_call.entry(message.tool_call_id().map(str::to_owned)).or_default().push((handle, stored.row));
+        }
+    })?;
+    let mut clock = Clock::new();
+    for original in originals {
+        let mut row = Row::encode(original, &*tx.schema()?);
+        let stubs = stubs_by_call.get(&original.tool_call_id().map(str::to_owned)).map_or(&[][..], Vec::as_slice);
+        let own_handle = original.body_handle();
+        if let Some((_, stub)) = stubs.iter().find(|(handle, _)| *handle == own_handle).or(stubs.first()) {
+            ["timestamp", "message_uid"].into_iter().for_each(|name| row.set(name, stub.get(name).clone()));
+        }
+        let mut metadata = row.metadata();
+        metadata.set("model_only", "true".to_owned());
+        row.set("display_metadata", metadata.to_stored().into());
+        let id = tx.insert_row(session_id, &mut row, &mut clock)?;
+        tx.update_row(id, &RowState::Archived.flags())?;
+    }
+    Ok(())
+}
