@@ -1,5 +1,7 @@
 //! A session as lists and filters see it.
 
+use std::collections::BTreeSet;
+
 use rusqlite::Params;
 use serde::Serialize;
 
@@ -8,6 +10,7 @@ use crate::json::RawObject;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
 use crate::store::row::TIMESTAMPS;
+use crate::transfer::FrozenSession;
 
 const COLUMNS: [&str; 28] = [
     "id",
@@ -75,6 +78,9 @@ pub struct SessionEntry {
     pub archived: bool,
     /// Marked as one to keep.
     pub pinned: bool,
+    /// In the cold file rather than in the store.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
     #[serde(skip)]
     pub(super) details: Details,
 }
@@ -119,9 +125,37 @@ impl SessionEntry {
         parent.ended_in_compaction() && !forked && self.source != "tool"
     }
 
-    /// `cells` holds [`COLUMNS`], then the newest plausible message time, then whether there is any message.
-    fn of(cells: &[Cell]) -> Self {
-        let cell = |name| COLUMNS.iter().position(|column| *column == name).map_or(&Cell::Null, |at| &cells[at]);
+    /// The ids by which this session names its parent and the sessions that it forked from or serves.
+    pub(crate) fn linked_ids(&self) -> BTreeSet<String> {
+        let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
+        [&self.parent_id, branched_from, delegate_from, reset_from].into_iter().flatten().cloned().collect()
+    }
+
+    /// Points the links to `stored_id` at the id that this session goes by now, or at nothing if it is gone.
+    pub(crate) fn relink(&mut self, stored_id: &str, name: Option<String>) {
+        if self.parent_id.as_deref() == Some(stored_id) {
+            self.parent_id.clone_from(&name);
+        }
+        let Details { branched_from, delegate_from, reset_from, .. } = &mut self.details;
+        for mark in [branched_from, delegate_from, reset_from].into_iter().flatten().filter(|mark| *mark == stored_id) {
+            // The mark stays, as it also says what kind of session this is.
+            *mark = name.clone().unwrap_or_default();
+        }
+    }
+
+    /// `cell` gives the columns of its own row, or NULL for each if that is damaged.
+    pub(crate) fn of_frozen<'a>(about: &FrozenSession, cell: impl Fn(&'static str) -> &'a Cell) -> Self {
+        let newest_message = about.last_message_at.filter(|time| TIMESTAMPS.contains(time));
+        let mut entry = Self::of(cell, newest_message, about.rows > 0);
+        entry.id.clone_from(&about.id);
+        entry.source.clone_from(&about.source);
+        entry.title.clone_from(&about.title);
+        entry.parent_id.clone_from(&about.parent_id);
+        entry.started_at = about.started_at.filter(|time| TIMESTAMPS.contains(time));
+        Self { ended: true, frozen: true, ..entry }
+    }
+
+    fn of<'a>(cell: impl Fn(&'static str) -> &'a Cell, newest_message: Option<f64>, has_rows: bool) -> Self {
         let text = |name| cell(name).text().map(String::from);
         let count = |name| cell(name).number().unwrap_or_default() as u64;
         let time = |name| cell(name).number().filter(|time| TIMESTAMPS.contains(time));
@@ -131,7 +165,6 @@ impl SessionEntry {
             let json = config.get(key).filter(|json| *json != "null")?;
             Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
         };
-        let (newest_message, has_rows) = (cells[COLUMNS.len()].number(), cells[COLUMNS.len() + 1] == Cell::Integer(1));
         let activity = time("last_activity_at").into_iter().chain(newest_message).reduce(f64::max);
         let counters = ["message_count", "tool_call_count", "api_call_count", "input_tokens", "output_tokens"];
         Self {
@@ -150,6 +183,7 @@ impl SessionEntry {
             message_count: count("message_count"),
             archived: count("archived") != 0,
             pinned: count("pinned") != 0,
+            frozen: false,
             details: Details {
                 nameable: matches!(cell("id"), Cell::Text(id) if str::from_utf8(id).is_ok()),
                 hidden: count("hidden") != 0,
@@ -193,7 +227,9 @@ impl ReadOnlyStore {
         let mut rows = statement.query(params)?;
         while let Some(row) = rows.next()? {
             let cells = (0..COLUMNS.len() + 2).map(|at| row.get(at)).collect::<Result<Vec<Cell>, _>>()?;
-            if !visit(SessionEntry::of(&cells))? {
+            let cell = |name| COLUMNS.iter().position(|column| *column == name).map_or(&Cell::Null, |at| &cells[at]);
+            let has_rows = cells[COLUMNS.len() + 1] == Cell::Integer(1);
+            if !visit(SessionEntry::of(cell, cells[COLUMNS.len()].number(), has_rows))? {
                 break;
             }
         }

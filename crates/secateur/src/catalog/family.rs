@@ -65,6 +65,50 @@ impl Family {
         self.children(at).filter(move |&child| self.sessions[child].continues(&self.sessions[at]))
     }
 
+    /// For each session, the first segment of its conversation.
+    pub(crate) fn chain_roots(&self) -> Vec<usize> {
+        let mut roots = Vec::from_iter(0..self.sessions.len());
+        for root in (0..self.sessions.len()).filter(|&at| self.predecessor(at).is_none()) {
+            reach([root].into(), |at| self.continuations(at)).into_iter().for_each(|at| roots[at] = root);
+        }
+        roots
+    }
+
+    /// The chains that these sessions are part of, each with its first segment first.
+    pub(crate) fn chains_of(&self, members: &Members) -> Vec<Vec<usize>> {
+        let mut chains = Vec::new();
+        let mut seen = Members::new();
+        for &member in members {
+            if !seen.contains(&member) {
+                let mut chain =
+                    Vec::from_iter(reach([member].into(), |at| self.continuations(at).chain(self.predecessor(at))));
+                seen.extend(&chain);
+                chain.sort_by_key(|&at| {
+                    (self.predecessor(at).is_some(), self.sessions[at].started_at.map(f64::to_bits))
+                });
+                chains.push(chain);
+            }
+        }
+        chains
+    }
+
+    /// These sessions, each before its parent. Those that are their own ancestors come last.
+    pub(crate) fn children_first(&self, members: &Members) -> Vec<usize> {
+        let mut order: Vec<_> = members
+            .iter()
+            .copied()
+            .filter(|&at| self.parent(at).is_none_or(|parent| !members.contains(&parent)))
+            .collect();
+        let mut next = 0;
+        while let Some(&at) = order.get(next) {
+            order.extend(self.children(at).filter(|child| members.contains(child)));
+            next += 1;
+        }
+        order.reverse();
+        let in_cycles = members - &order.iter().copied().collect();
+        order.into_iter().chain(in_cycles).collect()
+    }
+
     /// The pinned sessions and the later segments of their conversations.
     pub(super) fn under_a_pin(&self) -> Members {
         reach(self.those(|session| session.pinned), |at| self.continuations(at))

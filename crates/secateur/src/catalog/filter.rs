@@ -131,8 +131,8 @@ fn is_under(path: &str, folder: &str) -> bool {
 }
 
 /// The sessions that a filter takes, and those that it describes but must leave.
-pub(super) struct Matches {
-    pub(super) taken: Members,
+pub(crate) struct Matches {
+    pub(crate) taken: Members,
     pub(super) open: u64,
     pub(super) pinned: u64,
 }
@@ -146,10 +146,20 @@ impl ReadOnlyStore {
         })
     }
 
+    /// Among the sessions in the store. Freezing is a decision to keep, so no clean-up selects a frozen session.
     pub(super) fn matches(&self, family: &Family, filter: &Filter) -> Result<Matches> {
+        self.matches_among(family, filter, |session| !session.frozen)
+    }
+
+    pub(crate) fn matches_among(
+        &self,
+        family: &Family,
+        filter: &Filter,
+        is_candidate: impl Fn(&SessionEntry) -> bool,
+    ) -> Result<Matches> {
         let (tracks_activity, under_a_pin) = (self.tracks_activity()?, family.under_a_pin());
         let mut matches = Matches { taken: Members::new(), open: 0, pinned: 0 };
-        for at in family.those(|session| filter.describes(session, tracks_activity)) {
+        for at in family.those(|session| is_candidate(session) && filter.describes(session, tracks_activity)) {
             if !filter.include_open && !family.sessions[at].ended {
                 matches.open += 1;
             } else if !filter.include_pinned && under_a_pin.contains(&at) {

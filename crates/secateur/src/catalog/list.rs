@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::message::content;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::bytes_of;
+use crate::transfer::directory::Directory;
 
 const PREVIEW_CHARS: usize = 60;
 /// The reasons for which the gateway ends a session and starts afresh under the same key.
@@ -28,11 +29,13 @@ pub struct Listing {
     pub limit: usize,
     /// List every session as itself: also archived and hidden ones, delegates and each segment of a conversation.
     pub all: bool,
+    /// List the frozen sessions instead, each as itself.
+    pub frozen: bool,
 }
 
 impl Default for Listing {
     fn default() -> Self {
-        Self { source: None, workspace: None, limit: 20, all: false }
+        Self { source: None, workspace: None, limit: 20, all: false, frozen: false }
     }
 }
 
@@ -41,6 +44,12 @@ impl ReadOnlyStore {
     pub fn list_sessions(&self, listing: &Listing) -> Result<Vec<SessionEntry>> {
         let source = listing.source.as_deref().filter(|source| !source.is_empty());
         let needle = listing.workspace.as_deref().unwrap_or_default().trim().to_lowercase();
+        let in_workspace =
+            |session: &SessionEntry| session.workspace.as_deref().unwrap_or_default().to_lowercase().contains(&needle);
+        if listing.frozen {
+            return self
+                .list_frozen(|it| source.is_none_or(|source| it.source == source) && in_workspace(it), listing.limit);
+        }
         // The plus keeps the planner on the index of start times, which it can leave after one page.
         let clauses = "WHERE ifnull(+source = ?1, ?2 OR source IS NOT 'tool') ORDER BY started_at DESC";
         let mut page = Vec::new();
@@ -48,7 +57,7 @@ impl ReadOnlyStore {
             self.each_entry(clauses, (source, listing.all), |first| {
                 if page.len() < listing.limit && (listing.all || self.starts_a_conversation(&first)?) {
                     let mut shown = if listing.all { first } else { self.as_last_segment(first)? };
-                    if shown.workspace.as_deref().unwrap_or_default().to_lowercase().contains(&needle) {
+                    if in_workspace(&shown) {
                         shown.preview = Some(self.preview(&shown.id)?);
                         page.push(shown);
                     }
@@ -57,6 +66,19 @@ impl ReadOnlyStore {
             })
         })?;
         Ok(page)
+    }
+
+    fn list_frozen(&self, is_wanted: impl Fn(&SessionEntry) -> bool, limit: usize) -> Result<Vec<SessionEntry>> {
+        let directory = Directory::of(self);
+        let mut sessions = directory.family(&mut Vec::new())?.sessions;
+        directory.warn_of_faults()?;
+        sessions.retain(|session| session.frozen && is_wanted(session));
+        sessions.sort_by_key(|session| std::cmp::Reverse(session.started_at.map(f64::to_bits)));
+        sessions.truncate(limit);
+        for session in sessions.iter_mut().filter(|session| session.title.is_none()) {
+            session.preview = directory.preview(&session.id)?;
+        }
+        Ok(sessions)
     }
 
     fn starts_a_conversation(&self, session: &SessionEntry) -> Result<bool> {
@@ -109,7 +131,7 @@ impl ReadOnlyStore {
         Ok(())
     }
 
-    fn preview(&self, session_id: &str) -> Result<String> {
+    pub(crate) fn preview(&self, session_id: &str) -> Result<String> {
         let kind = self.schema()?.message_column_or_null("display_kind");
         let mut prompts = self.conn.prepare_cached(&format!(
             "SELECT content FROM messages WHERE session_id = ?1 AND role = 'user' AND {kind} IS NOT 'hidden'

@@ -7,6 +7,7 @@ use super::{Filter, SessionEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::sessions::no_such_session;
 use crate::store::{ReadOnlyStore, now};
+use crate::transfer::ledger::Ledger;
 
 const DAY: f64 = 86_400.0;
 
@@ -22,6 +23,15 @@ pub struct Spared {
     pub leased: u64,
     /// A later segment of their conversation stays.
     pub continued: u64,
+}
+
+/// The outcome of a [`Request`].
+#[derive(Debug, Default)]
+pub(crate) struct Choice {
+    pub(crate) taken: Members,
+    pub(crate) spared: Spared,
+    /// They stay because current Hermes's ledger lists them as one conversation with a session that stays.
+    pub(crate) listed_with_others: Members,
 }
 
 /// What was asked for, so that it can be worked out again inside the transaction.
@@ -45,18 +55,18 @@ impl ReadOnlyStore {
 
     pub(crate) fn idle_for(&self, family: &Family, days: f64) -> Result<Members> {
         let filter = Filter { active_before: Some(now() - days * DAY), include_archived: true, ..Filter::default() };
-        Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
+        Ok(self.choose(family, &Request::Matching(filter.into()))?.taken)
     }
 
     /// The sessions that `prune` would take at any age, archived or not.
     pub(crate) fn finished(&self, family: &Family) -> Result<Members> {
         let filter = Filter { include_archived: true, ..Filter::default() };
-        Ok(self.choose(family, &Request::Matching(filter.into()))?.0)
+        Ok(self.choose(family, &Request::Matching(filter.into()))?.taken)
     }
 
-    pub(crate) fn choose(&self, family: &Family, request: &Request) -> Result<(Members, Spared)> {
+    pub(crate) fn choose(&self, family: &Family, request: &Request) -> Result<Choice> {
         let filter = match request {
-            Request::Named(ids) => return Ok((self.choose_named(family, ids)?, Spared::default())),
+            Request::Named(ids) => return Ok(Choice { taken: self.choose_named(family, ids)?, ..Choice::default() }),
             Request::Matching(filter) | Request::NeverActive(filter) => filter,
         };
         let mut matches = self.matches(family, filter)?;
@@ -65,14 +75,29 @@ impl ReadOnlyStore {
             matches.pinned = 0;
         }
         let leased = self.leased(family, &matches.taken)?;
-        let mut chosen = &matches.taken - &leased;
-        let unleased = chosen.len();
-        if self.tracks_activity()? {
-            let staying = &family.those(|_| true) - &chosen;
-            chosen = &chosen - &reach(staying, |at| family.predecessor(at));
-        }
-        let (leased, continued) = (leased.len() as u64, (unleased - chosen.len()) as u64);
-        Ok((chosen, Spared { open: matches.open, pinned: matches.pinned, leased, continued }))
+        let unleased = &matches.taken - &leased;
+        let mut choice = self.take_whole_conversations(family, unleased.clone())?;
+        choice.spared = Spared {
+            open: matches.open,
+            pinned: matches.pinned,
+            leased: leased.len() as u64,
+            continued: (unleased.len() - choice.taken.len() - choice.listed_with_others.len()) as u64,
+        };
+        Ok(choice)
+    }
+
+    /// A session stays if its continuation does, or if current Hermes's ledger lists it with one that stays.
+    fn take_whole_conversations(&self, family: &Family, candidates: Members) -> Result<Choice> {
+        let staying = &family.those(|_| true) - &candidates;
+        let keeps_chains = self.tracks_activity()?;
+        let earlier = |at| family.predecessor(at).filter(|_| keeps_chains);
+        let unless_continued = &candidates - &reach(staying.clone(), earlier);
+        let Some(ledger) = Ledger::read(self)? else {
+            return Ok(Choice { taken: unless_continued, ..Choice::default() });
+        };
+        let listed = |at: usize| ledger.listed_with(&family.sessions[at].id).filter_map(|id| family.position(id));
+        let taken = &candidates - &reach(staying, |at| listed(at).chain(earlier(at)));
+        Ok(Choice { listed_with_others: &unless_continued - &taken, taken, spared: Spared::default() })
     }
 
     fn choose_named(&self, family: &Family, ids: &[String]) -> Result<Members> {
@@ -85,27 +110,18 @@ impl ReadOnlyStore {
         Err(Error::new(ErrorKind::Leased, message).with_hint("try again when its turn has ended"))
     }
 
-    fn leased(&self, family: &Family, among: &Members) -> Result<Members> {
+    /// Those of these sessions that an agent is working on.
+    pub(crate) fn leased(&self, family: &Family, among: &Members) -> Result<Members> {
         let mut leased = Members::new();
-        if self.has_unexpired_locks()? {
+        if self.has_any_lease()? {
+            let roots = family.chain_roots();
             for &at in among {
-                if !self.lease_holders(&family.sessions[at].id)?.is_empty() {
+                if !self.lease_holders_under(&family.sessions[roots[at]].id, &family.sessions[at].id)?.is_empty() {
                     leased.insert(at);
                 }
             }
         }
         Ok(leased)
-    }
-
-    /// Nearly always false, which saves walking each session's chain.
-    fn has_unexpired_locks(&self) -> Result<bool> {
-        let schema = self.schema()?;
-        for table in ["compression_locks", "session_turn_leases"].into_iter().filter(|table| schema.has_table(table)) {
-            if self.conn.prepare(&format!("SELECT 1 FROM {table} WHERE expires_at > ?1"))?.exists([now()])? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

@@ -22,21 +22,6 @@ pub struct StrandedStubs {
 }
 
 impl ReadOnlyStore {
-    /// The stubs that have an original now, and none once these sessions are gone.
-    pub(crate) fn stranded_by(&self, family: &Family, going: &Members) -> Result<Vec<StrandedStubs>> {
-        let mut stranded = Vec::new();
-        for &heir in reach(going.clone(), |at| family.children(at)).difference(going) {
-            let session_id = family.sessions[heir].id.clone();
-            let lost = self.stubs_without_original(family, heir, going)?;
-            if lost.is_empty() {
-                continue;
-            }
-            let handles = Vec::from_iter(&lost - &self.stubs_without_original(family, heir, &Members::new())?);
-            stranded.extend((!handles.is_empty()).then_some(StrandedStubs { session_id, handles }));
-        }
-        Ok(stranded)
-    }
-
     /// The handles in a session's live results that neither it nor its ancestors, up to one that is `going`, resolve.
     pub(crate) fn stubs_without_original(
         &self,
@@ -47,6 +32,9 @@ impl ReadOnlyStore {
         let mut wanted = BTreeSet::new();
         let stubs = format!("{} AND role = 'tool' AND instr(content, 'recall:')", live_in_session());
         self.each_row(&stubs, [&family.sessions[session].id], |stored| wanted.extend(stored.message().handle()))?;
+        if wanted.is_empty() {
+            return Ok(wanted);
+        }
         let mut bodies =
             self.conn.prepare_cached("SELECT content FROM messages WHERE session_id = ?1 AND role = 'tool'")?;
         let line = reach([session].into(), |at| family.parent(at).filter(|parent| !going.contains(parent)));

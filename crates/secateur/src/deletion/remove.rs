@@ -1,20 +1,22 @@
-//! Deleting sessions: their rows, the prompts that only they used, and their files.
+//! Applying the plan of a deletion.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 
-use super::DeletePlan;
-use crate::catalog::{Family, Request, SessionEntry};
-use crate::disk::folder_of;
+use super::erase::Trace;
+use super::{DeletePlan, files};
+use crate::catalog::{Family, Members, Request, SessionEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
+use crate::store::cell::Cell;
 use crate::store::delete::without_display_trigger;
-use crate::store::schema::Schema;
 use crate::store::{Store, Tx};
+use crate::transfer::cold::{ColdFile, ColdWriter};
+use crate::transfer::directory::{Directory, Place};
+use crate::transfer::ledger::{self, Ledger, Marker};
+use crate::transfer::removal::{Fate, Removal, forget_frozen};
 
 /// What a deletion did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -25,133 +27,178 @@ pub struct DeleteReport {
     /// The rows that they had, archived and withdrawn ones included.
     pub rows: u64,
     /// Their transcripts and dumps that were removed from the `sessions` folder beside the store.
+    #[serde(serialize_with = "crate::maintain::serialize_paths")]
     pub files: Vec<PathBuf>,
+    /// Where their text may still be found.
+    pub traces: Vec<Trace>,
+}
+
+/// What is left to do in the cold file once the store's transaction has committed.
+#[derive(Default)]
+struct Removed {
+    rows: u64,
+    stored_ids: Vec<String>,
+    frozen_ids: Vec<String>,
+    /// Frozen sessions whose parent is deleted.
+    orphaned_ids: Vec<String>,
 }
 
 impl Store {
-    /// Deletes the planned sessions in one transaction. Their children stay, without a parent.
+    /// Deletes the planned sessions and overwrites their rows. Their children stay, without a parent, and with twins of
+    /// the originals that their stubs need.
     ///
     /// The plan is worked out again first. If a session in it no longer qualifies, having been resumed or pinned, say,
     /// this fails with [`ErrorKind::Stale`] and deletes nothing. A session that was not in the plan is never deleted.
     pub fn delete_sessions(&mut self, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
-        let ids: Vec<_> = plan.sessions.iter().map(|session| session.id.as_str()).collect();
-        let rows = if ids.is_empty() { 0 } else { self.delete_from_store(plan, &ids, progress)? };
-        let frozen: Vec<_> = plan.frozen.iter().map(|session| session.id.as_str()).collect();
-        let frozen_rows = if frozen.is_empty() { 0 } else { self.delete_frozen(&frozen)? };
-        let files = remove_files(&folder_of(self.path()).join("sessions"), &ids.into_iter().chain(frozen).collect());
-        Ok(DeleteReport { sessions: plan.all(), rows: rows + frozen_rows, files })
+        let sessions = plan.all();
+        if sessions.is_empty() {
+            return Ok(DeleteReport::default());
+        }
+        let mut cold = ColdWriter::open(self.path())?;
+        if let Some(cold) = &mut cold {
+            self.hand_on_to_frozen_survivors(cold, plan)?;
+        }
+        progress.stage("Deleting sessions", Some(plan.sessions.len() as u64));
+        let removed = self.write(|tx| tx.delete_planned(cold.as_deref(), plan, progress))?;
+        if let Some(cold) = &mut cold {
+            removed.orphaned_ids.iter().try_for_each(|id| cold.set_parent(id, None))?;
+            cold.remove(&removed.frozen_ids);
+            self.commit_cold(cold)?;
+        }
+        drop(cold);
+        let files = files::remove(&plan.files);
+        let traces = self.clear_traces(plan, &removed.stored_ids, progress)?;
+        Ok(DeleteReport { sessions, rows: removed.rows, files, traces })
     }
 
-    fn delete_from_store(&mut self, plan: &DeletePlan, ids: &[&str], progress: &dyn Progress) -> Result<u64> {
-        self.write(|tx| {
-            tx.require_unchanged(plan)?;
-            if let Request::NeverActive(_) = plan.request {
-                tx.remove_routes(ids)?;
+    /// This is committed before anything is deleted. If the deletion then fails, the twins do no harm.
+    fn hand_on_to_frozen_survivors(&mut self, cold: &mut ColdWriter, plan: &DeletePlan) -> Result<()> {
+        let directory = Directory::with_cold(self, Some(cold));
+        let mut additions = Vec::new();
+        self.read(|| {
+            let family = directory.family(&mut Vec::new())?;
+            let going = directory.confirm(plan, &family)?;
+            let inheritances = directory.inherited_by_survivors(&family, &going, |heir| heir.frozen)?;
+            for (name, twins) in directory.twins_for(&inheritances)? {
+                if let Place::Cold(entry) = directory.require(&name)? {
+                    let newest = directory.unpack(&name, &entry)?.newest_row_id()?;
+                    additions.push((entry.session.id, newest, twins));
+                }
             }
-            progress.stage("Deleting sessions", Some(ids.len() as u64));
-            remove_sessions(&tx.conn, &*tx.schema()?, ids, progress)
-        })
+            Ok(())
+        })?;
+        for (id, newest, mut twins) in additions {
+            let first = self.write(|tx| tx.reserve_row_ids(twins.len() as i64, newest))?;
+            for (row_id, twin) in (first..).zip(&mut twins) {
+                twin.set("id", Cell::Integer(row_id));
+                twin.set("session_id", id.clone());
+            }
+            cold.add_messages(&id, &twins)?;
+        }
+        self.commit_cold(cold)
+    }
+}
+
+impl Directory<'_> {
+    /// The planned sessions, if each is as it was and would be chosen again.
+    fn confirm(&self, plan: &DeletePlan, family: &Family) -> Result<Members> {
+        let chosen = self.store.choose(family, &plan.request)?.taken;
+        let position = |mut planned: SessionEntry| {
+            // Only the plan has previews.
+            planned.preview = None;
+            let at = family.position(&planned.id).filter(|at| chosen.contains(at) && family.sessions[*at] == planned);
+            at.ok_or_else(|| {
+                let message = format!("session {:?} changed after it was chosen; nothing was deleted", planned.id);
+                Error::new(ErrorKind::Stale, message).with_hint("run the command again")
+            })
+        };
+        plan.all().into_iter().map(position).collect()
     }
 }
 
 impl Tx<'_> {
-    fn require_unchanged(&self, plan: &DeletePlan) -> Result<()> {
-        let family = Family::of(self)?;
-        let (chosen, _) = self.choose(&family, &plan.request)?;
-        let still_chosen = |planned: &SessionEntry| {
-            // Only the plan has previews.
-            let mut planned = planned.clone();
-            planned.preview = None;
-            family.position(&planned.id).is_some_and(|at| chosen.contains(&at) && family.sessions[at] == planned)
+    fn delete_planned(&self, cold: Option<&ColdFile>, plan: &DeletePlan, progress: &dyn Progress) -> Result<Removed> {
+        let directory = Directory::with_cold(self, cold);
+        let family = directory.family(&mut Vec::new())?;
+        let going = directory.confirm(plan, &family)?;
+        let inheritances = directory.inherited_by_survivors(&family, &going, |heir| !heir.frozen)?;
+        directory.twins_for(&inheritances)?.values().try_for_each(|twins| self.add_twins(twins).map(drop))?;
+
+        let survivors = going.iter().flat_map(|&at| family.children(at)).filter(|at| !going.contains(at));
+        let orphaned = survivors.filter(|&at| family.sessions[at].frozen).collect();
+        let mut removed = Removed {
+            stored_ids: directory.stored_ids(&family, &going)?,
+            orphaned_ids: directory.stored_ids(&family, &orphaned)?,
+            ..Removed::default()
         };
-        let Some(changed) = plan.sessions.iter().find(|planned| !still_chosen(planned)) else { return Ok(()) };
-        let message = format!("session {:?} changed after it was chosen; nothing was deleted", changed.id);
-        Err(Error::new(ErrorKind::Stale, message).with_hint("run the command again"))
+        let ledger = Ledger::read(self)?;
+        let in_store: HashSet<_> = plan.sessions.iter().map(|session| &session.id).collect();
+        for session in &plan.frozen {
+            let entry = match directory.require(&session.id)? {
+                Place::Cold(entry) => *entry,
+                Place::Store => {
+                    removed.frozen_ids.push(session.id.clone());
+                    continue;
+                }
+            };
+            if ledger.is_some()
+                && let Ok(unpacked) = directory.unpack(&session.id, &entry)
+            {
+                ledger::queue_files(&self.conn, &unpacked.conn, &session.id)?;
+            }
+            removed.rows += if in_store.contains(&session.id) { 0 } else { entry.session.rows };
+            removed.frozen_ids.push(entry.session.id);
+        }
+        removed.rows += self.remove_from_store(plan, ledger.as_ref(), progress)?;
+        removed.frozen_ids.iter().try_for_each(|id| forget_frozen(&self.conn, id))?;
+        Ok(removed)
     }
 
-    /// Drops the gateway's routes to these sessions.
-    fn remove_routes(&self, ids: &[&str]) -> Result<()> {
+    fn remove_from_store(&self, plan: &DeletePlan, ledger: Option<&Ledger>, progress: &dyn Progress) -> Result<u64> {
+        if plan.sessions.is_empty() {
+            return Ok(0);
+        }
+        if let Request::NeverActive(_) = plan.request {
+            self.remove_routes(plan)?;
+        }
+        let removal = Removal::new(self, ledger)?;
+        let is_clean_up = !matches!(plan.request, Request::Named(_));
+        let mut rows = 0;
+        without_display_trigger(&self.conn, || {
+            for session in &plan.sessions {
+                let expires = is_clean_up && !ledger.is_some_and(|ledger| ledger.is_derived(session));
+                let marker = if expires { Marker::Expiring } else { Marker::Permanent };
+                rows += removal.remove(&session.id, &removal.prompts_of(&session.id)?, Fate::Deleted(marker))?;
+                step(progress, 1)?;
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Drops the gateway's routes to the planned sessions.
+    fn remove_routes(&self, plan: &DeletePlan) -> Result<()> {
         if self.schema()?.has_table("gateway_routing") {
+            let ids: Vec<_> = plan.sessions.iter().map(|session| &session.id).collect();
             let delete = "DELETE FROM gateway_routing WHERE json_valid(entry_json)
                           AND entry_json ->> 'session_id' IN (SELECT value FROM json_each(?1))";
             self.conn.execute(delete, [serde_json::json!(ids).to_string()])?;
         }
         Ok(())
     }
-}
 
-/// Removes sessions inside the caller's transaction, as Hermes does, and returns how many message rows went.
-///
-/// Choosing them, checking their leases and removing their files is the caller's job. It takes one step a session.
-fn remove_sessions(
-    conn: &Connection,
-    schema: &Schema,
-    ids: &[impl AsRef<str>],
-    progress: &dyn Progress,
-) -> Result<u64> {
-    schema.require_no_message_referrers()?;
-    let mut rows = 0;
-    without_display_trigger(conn, || {
-        ids.iter().map(AsRef::as_ref).try_for_each(|id| {
-            rows += remove_session(conn, schema, id).map_err(|error| vetoed(error, id))?;
-            step(progress, 1)
-        })
-    })?;
-    remove_unused_prompts(conn, schema)?;
-    Ok(rows)
-}
-
-fn remove_session(conn: &Connection, schema: &Schema, id: &str) -> rusqlite::Result<u64> {
-    let run = |sql: &str| conn.prepare_cached(sql)?.execute([id]);
-    // Rows go first, because the trigram index's trigger reads their session. In id order the indexes write least.
-    let rows = run("DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE session_id = ?1)")?;
-    run("UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?1")?;
-    if schema.has_table("session_model_usage") {
-        run("DELETE FROM session_model_usage WHERE session_id = ?1")?;
+    /// Sets aside ids above `floor` for rows that are added to a frozen session, and returns the first.
+    fn reserve_row_ids(&self, count: i64, floor: i64) -> Result<i64> {
+        let counter = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'messages'";
+        let used = self.conn.query_row(counter, [], |row| row.get::<_, i64>(0))?.max(self.newest_row_id()?).max(floor);
+        self.conn
+            .execute("UPDATE sqlite_sequence SET seq = ?1 WHERE name = 'messages'", [used.saturating_add(count)])?;
+        Ok(used.saturating_add(1))
     }
-    run("DELETE FROM sessions WHERE id = ?1")?;
-    Ok(rows as u64)
 }
 
-/// A later Hermes guards some sessions with a trigger or a foreign key of its own.
-fn vetoed(error: rusqlite::Error, session_id: &str) -> Error {
-    if error.sqlite_error_code() != Some(ErrorCode::ConstraintViolation) {
-        return error.into();
-    }
-    let message = format!("a rule of the store forbids deleting session {session_id:?} ({error}); nothing was deleted");
-    Error::new(ErrorKind::Unsupported, message).with_hint("delete it with the Hermes that wrote the store")
-}
-
-fn remove_unused_prompts(conn: &Connection, schema: &Schema) -> Result<()> {
-    if schema.has_table("system_prompts") && schema.has_session_column("system_prompt_hash") {
-        let users = ["system_prompt_hash", "tool_names"].into_iter().filter(|name| schema.has_session_column(name));
-        let used: Vec<_> = users.map(|name| format!("SELECT {name} FROM sessions WHERE {name} NOTNULL")).collect();
-        conn.execute_batch(&format!("DELETE FROM system_prompts WHERE hash NOT IN ({})", used.join(" UNION ")))?;
-    }
-    Ok(())
-}
-
-/// Going by the folder's own entries keeps an id such as `../config` from naming a file elsewhere.
-fn remove_files(folder: &Path, ids: &HashSet<&str>) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let owned = entries.filter(|entry| entry.file_name().to_str().is_some_and(|name| belongs_to(name, ids)));
-    let removed = owned.map(|entry| entry.path()).filter(|path| {
-        fs::remove_file(path).inspect_err(|error| tracing::warn!("{} stays: {error}", path.display())).is_ok()
-    });
-    removed.collect()
-}
-
-fn belongs_to(file_name: &str, ids: &HashSet<&str>) -> bool {
-    match file_name.rsplit_once('.') {
-        // The gateway's routing index is no transcript, even of a session named `sessions`.
-        Some(("sessions", "json")) => false,
-        Some((stem, "jsonl")) => ids.contains(stem),
-        Some((stem, "json")) => {
-            let is_dump = |rest: &str| rest.match_indices('_').any(|(at, _)| ids.contains(&rest[..at]));
-            ids.contains(stem)
-                || stem.strip_prefix("session_").is_some_and(|id| ids.contains(id))
-                || stem.strip_prefix("request_dump_").is_some_and(is_dump)
-        }
-        _ => false,
+impl crate::ReadOnlyStore {
+    fn newest_row_id(&self) -> Result<i64> {
+        Ok(self.conn.query_row("SELECT ifnull(max(id), 0) FROM messages", [], |row| row.get(0))?)
     }
 }

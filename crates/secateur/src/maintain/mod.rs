@@ -15,5 +15,6 @@ pub use check::{CheckReport, Finding, FindingKind, check};
 pub use repair::{RepairOptions, RepairReport, repair};
 pub use shrink::*;
 pub use stats::report::{Gains, OverCap, Part, RepeatedText, SessionSize, SideFile, Stats, Survey};
+pub(crate) use stats::side_files::beside as side_files;
 pub use stats::{StatsOptions, stats};
 pub use surroundings::{Surroundings, surroundings};

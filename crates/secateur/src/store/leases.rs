@@ -10,11 +10,47 @@ use super::sessions::no_such_session;
 use super::{ReadOnlyStore, Tx, now};
 use crate::error::{Error, ErrorKind, Result};
 
+/// Stands among the holders for a request or a worker that current Hermes's ledger has not settled.
+const TURN_IN_FLIGHT: &str = "a turn in flight";
+const UNSETTLED: [(&str, &str); 2] = [
+    ("session_admissions WHERE status IN ('queued', 'started', 'unknown')", "target_session_id"),
+    ("worker_executions WHERE status IN ('registered', 'running', 'unknown')", "session_id"),
+];
+
 impl ReadOnlyStore {
-    /// The holders of the live compaction lock and turn lease on this session.
+    /// Who is working on this session: the holders of its turn lease and compaction lock, and any turn in flight.
     pub(crate) fn lease_holders(&self, session_id: &str) -> Result<Vec<String>> {
-        let turn = self.live_holder("session_turn_leases", "conversation_id", &self.chain_root(session_id)?)?;
-        Ok(turn.into_iter().chain(self.compaction_lock_holder(session_id)?).collect())
+        self.lease_holders_under(&self.chain_root(session_id)?, session_id)
+    }
+
+    /// As [`ReadOnlyStore::lease_holders`], for a caller that knows the first session of the chain.
+    pub(crate) fn lease_holders_under(&self, chain_root: &str, session_id: &str) -> Result<Vec<String>> {
+        let turn = self.live_holder("session_turn_leases", "conversation_id", chain_root)?;
+        let mut holders: Vec<_> = turn.into_iter().chain(self.compaction_lock_holder(session_id)?).collect();
+        if self.schema()?.has_ledger() {
+            for (rows, column) in UNSETTLED {
+                let mut select = self.conn.prepare_cached(&format!("SELECT 1 FROM {rows} AND {column} IN (?1, ?2)"))?;
+                if select.exists([chain_root, session_id])? {
+                    holders.push(TURN_IN_FLIGHT.to_owned());
+                    break;
+                }
+            }
+        }
+        Ok(holders)
+    }
+
+    /// Whether an agent may be working on any session. It is nearly always false, which saves asking for each.
+    pub(crate) fn has_any_lease(&self) -> Result<bool> {
+        let schema = self.schema()?;
+        let locks = ["compression_locks", "session_turn_leases"].into_iter().filter(|table| schema.has_table(table));
+        let locks = locks.map(|table| format!("{table} WHERE expires_at > {}", now()));
+        let turns = UNSETTLED.iter().filter(|_| schema.has_ledger()).map(|(rows, _)| (*rows).to_owned());
+        for rows in locks.chain(turns) {
+            if self.conn.prepare(&format!("SELECT 1 FROM {rows}"))?.exists([])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(crate) fn compaction_lock_holder(&self, session_id: &str) -> Result<Option<String>> {
@@ -51,7 +87,10 @@ impl Tx<'_> {
             let mut names = self.store.lease_holder.as_deref().into_iter().chain(also_ours);
             names.any(|name| holder.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(':')))
         };
-        match self.lease_holders(session_id)?.into_iter().find(|holder| !is_ours(holder)) {
+        let holders = self.lease_holders(session_id)?;
+        // Whoever holds the lease is the one who runs the turn.
+        let is_our_turn = holders.iter().any(|holder| is_ours(holder));
+        match holders.into_iter().find(|holder| !(is_ours(holder) || is_our_turn && holder == TURN_IN_FLIGHT)) {
             None => Ok(()),
             Some(holder) => {
                 let message = format!("an agent is working on session {session_id:?} ({holder}); nothing was written");

@@ -22,21 +22,31 @@ impl SessionInfo {
 impl ReadOnlyStore {
     /// The session and its ancestors of any kind, nearest first. Empty if there is no such session.
     pub(crate) fn ancestry(&self, session_id: &str) -> Result<Vec<SessionInfo>> {
+        self.ancestry_while(session_id, |_, _| true)
+    }
+
+    /// The first session of the chain of continuations that leads to this one. Turn leases are taken in its name.
+    pub(crate) fn chain_root(&self, session_id: &str) -> Result<String> {
+        let chain = self.ancestry_while(session_id, SessionInfo::continues)?;
+        Ok(chain.last().map_or(session_id, |root| &root.id).to_owned())
+    }
+
+    fn ancestry_while(
+        &self,
+        session_id: &str,
+        follows: fn(&SessionInfo, &SessionInfo) -> bool,
+    ) -> Result<Vec<SessionInfo>> {
         let mut line: Vec<SessionInfo> = Vec::new();
+        let mut seen = std::collections::HashSet::new();
         let mut next = Some(session_id.to_owned());
-        while let Some(id) = next.take().filter(|id| line.iter().all(|seen| seen.id != *id)) {
-            if let Some(session) = self.find_session(&id)? {
+        while let Some(id) = next.take().filter(|id| seen.insert(id.clone())) {
+            if let Some(session) =
+                self.find_session(&id)?.filter(|it| line.last().is_none_or(|child| follows(child, it)))
+            {
                 next.clone_from(&session.parent_id);
                 line.push(session);
             }
         }
         Ok(line)
-    }
-
-    /// The first session of the chain of continuations that leads to this one. Turn leases are taken in its name.
-    pub(crate) fn chain_root(&self, session_id: &str) -> Result<String> {
-        let line = self.ancestry(session_id)?;
-        let root = line.windows(2).take_while(|pair| pair[0].continues(&pair[1])).last();
-        Ok(root.map_or(session_id, |pair| &pair[1].id).to_owned())
     }
 }

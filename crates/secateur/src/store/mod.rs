@@ -145,7 +145,9 @@ impl Store {
         let reader = open::open(path, Access::Write).in_file(path)?;
         let real_path = path.canonicalize().in_file(path)?;
         let found_wal = journal::wal_bytes(path).is_some_and(|bytes| bytes > 0);
-        Ok(Self { reader, lease_holder: None, has_written: false, found_wal, real_path })
+        let mut store = Self { reader, lease_holder: None, has_written: false, found_wal, real_path };
+        store.record_unrecorded_cold_file();
+        Ok(store)
     }
 
     /// Creates a store in WAL mode that only its owner can read. Fails if the file exists.
@@ -179,6 +181,15 @@ impl Store {
     /// Give the holder in full, or its leading fields, such as `pid=4711:pidns=4026531836`.
     pub fn set_lease_holder(&mut self, holder: Option<&str>) {
         self.lease_holder = holder.map(str::to_owned);
+    }
+
+    /// Copies the WAL into the file and empties it. False if a reader was still in the way after `patience`.
+    pub(crate) fn try_to_empty_wal(&self, patience: Duration) -> Result<bool> {
+        let usual = Duration::from_millis(self.conn.pragma_query_value(None, "busy_timeout", |row| row.get(0))?);
+        self.set_busy_timeout(patience.min(usual))?;
+        let is_blocked = self.conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        self.set_busy_timeout(usual)?;
+        Ok(!is_blocked?)
     }
 
     /// Begins every write. `work` runs again, after a rollback, if a search index turned out to need preparing.

@@ -41,6 +41,8 @@ pub(super) fn open(path: &Path, access: Access) -> Result<ReadOnlyStore> {
     if access == Access::Write {
         // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
         store.conn.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")?;
+        // Text that a prune, dedupe or freeze left in a free page would outlive the deletion of its session.
+        store.conn.execute_batch("PRAGMA secure_delete = ON")?;
     }
     Ok(store)
 }

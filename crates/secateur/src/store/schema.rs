@@ -23,6 +23,7 @@ pub(crate) struct Schema {
     /// The b-tree indexes that list every row of `messages` under its session.
     pub(super) session_indexes: Vec<String>,
     id_is_the_key: bool,
+    has_ledger: bool,
     /// Tables with a foreign key to `messages`.
     message_referrers: Vec<String>,
 }
@@ -45,6 +46,9 @@ impl Schema {
             )?,
             id_is_the_key: names("SELECT name || ' ' || upper(type) FROM pragma_table_info('messages') WHERE pk")?
                 == ["id INTEGER"],
+            has_ledger: columns_of(conn, "session_admissions")?.iter().any(|column| column == "target_session_id")
+                && !columns_of(conn, "worker_executions")?.is_empty()
+                && !columns_of(conn, "worker_receipts")?.is_empty(),
             message_referrers: names(
                 "SELECT DISTINCT t.name FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS link
                  WHERE t.type = 'table' AND link.\"table\" = 'messages' COLLATE NOCASE",
@@ -54,6 +58,11 @@ impl Schema {
 
     pub(crate) fn has_table(&self, name: &str) -> bool {
         self.tables.contains_key(name)
+    }
+
+    /// Whether the store has the tables in which current Hermes records requests and the work on them.
+    pub(crate) fn has_ledger(&self) -> bool {
+        self.has_ledger
     }
 
     pub(crate) fn has_message_column(&self, name: &str) -> bool {

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use rusqlite::Params;
 use rusqlite::types::ValueRef;
 
-use super::row::Row;
 use super::rows::{RowState, StoredRow};
 use super::{ReadOnlyStore, Tx};
 use crate::error::Result;
 use crate::hermes::{HermesRelease, MODEL_ONLY, Standings, Version};
 
 /// Without the mark, Hermes would show the full body after the last message.
-fn twin_metadata(of: &Row) -> Option<String> {
-    let mut metadata = of.metadata();
+pub(crate) fn twin_metadata(mut metadata: crate::json::RawObject) -> Option<String> {
     metadata.set(MODEL_ONLY, "true".into());
     // The live row keeps its reactions; a second copy would be delivered to the agent again.
     metadata.remove("reactions");
@@ -23,7 +21,7 @@ fn twin_metadata(of: &Row) -> Option<String> {
 impl Tx<'_> {
     pub(super) fn insert_twins<'a>(&self, of: impl Iterator<Item = &'a StoredRow>) -> Result<()> {
         let mut by_metadata: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        of.for_each(|stored| by_metadata.entry(twin_metadata(&stored.row)).or_default().push(stored.id));
+        of.for_each(|stored| by_metadata.entry(twin_metadata(stored.row.metadata())).or_default().push(stored.id));
         by_metadata.into_iter().try_for_each(|(metadata, ids)| {
             let mut changes = RowState::Archived.flags();
             changes.push(("display_metadata", metadata.into()));

@@ -1,15 +1,23 @@
 //! Moving sessions out of a store and back: cold storage, export, import and backup.
 
 mod backup;
-mod cold;
+pub(crate) mod cold;
+pub(crate) mod cold_record;
+pub(crate) mod directory;
 mod export;
 mod freeze;
 mod frozen;
 mod import;
+pub(crate) mod ledger;
+mod notes;
+pub(crate) mod originals;
 mod place;
+pub(crate) mod removal;
+mod restore;
 mod shape;
+mod spilled;
 mod steps;
-mod tables;
+pub(crate) mod tables;
 mod target;
 mod thaw;
 mod view;
@@ -53,7 +61,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn general(error: &Error) -> Self {
+    pub(crate) fn general(error: &Error) -> Self {
         Self { session_id: None, kind: error.kind(), error: error.to_string(), hint: error.hint().map(str::to_owned) }
     }
 

@@ -1,118 +1,112 @@
-//! Putting a session's rows into a store exactly as they were, and the notes that keep its links meanwhile.
+//! Putting a session's rows into a store exactly as they were.
 
 use rusqlite::{Connection, params_from_iter};
 
+use super::ledger;
+use super::notes::Note;
 use super::tables::{Record, Table};
 use crate::error::Result;
+use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
 use crate::store::schema::{quoted, quoted_list};
-use crate::store::{ReadOnlyStore, meta, set_meta};
 
-/// Before a child's id, in `state_meta`: its parent, while that is not in the store and the column must be NULL.
-const PARENT_KEY: &str = "secateur.parent.";
-/// Before a session's id: only some of its rows are in the store, and the cold file has them all.
-const PARTIAL_KEY: &str = "secateur.partial.";
 const MAX_TITLE_CHARS: usize = 100;
 /// In one statement of SQLite.
 const MAX_VARIABLES: usize = 32_766;
 
-fn note(store: &ReadOnlyStore, prefix: &str, id: &str) -> Result<Option<String>> {
-    if store.schema()?.has_table("state_meta") { meta(&store.conn, &format!("{prefix}{id}")) } else { Ok(None) }
-}
-
-fn set_note(conn: &Connection, prefix: &str, id: &str, value: Option<&str>) -> Result<()> {
-    let key = format!("{prefix}{id}");
-    match value {
-        Some(value) => set_meta(conn, &key, value),
-        None => Ok(conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1")?.execute([key]).map(drop)?),
-    }
-}
-
-pub(super) fn absent_parent(store: &ReadOnlyStore, id: &str) -> Result<Option<String>> {
-    note(store, PARENT_KEY, id)
-}
-
-pub(super) fn is_partial(store: &ReadOnlyStore, id: &str) -> Result<bool> {
-    Ok(note(store, PARTIAL_KEY, id)?.is_some())
-}
-
-pub(super) fn set_partial(conn: &Connection, id: &str, partial: bool) -> Result<()> {
-    set_note(conn, PARTIAL_KEY, id, partial.then_some("1"))
-}
-
-/// Whether the store has this session with all its rows.
-pub(super) fn has_whole(store: &ReadOnlyStore, id: &str) -> Result<bool> {
-    Ok(store.find_session(id)?.is_some() && !is_partial(store, id)?)
+/// How a session that enters the store is linked to its parent.
+#[derive(Debug, Clone)]
+pub(super) enum Parent {
+    None,
+    InStore(String),
+    /// The link is made when the session with this id is thawed or imported.
+    Awaited(String),
 }
 
 /// A session's own row, with its parent filled in also while that is away.
 pub(super) fn session_row(store: &ReadOnlyStore, sessions: &Table, id: &Cell) -> Result<Option<Record>> {
     let Some(mut row) = sessions.rows(store, id)?.pop() else { return Ok(None) };
     if row.get("parent_session_id").is_null() {
-        row.set("parent_session_id", absent_parent(store, &id.text().unwrap_or_default())?);
+        row.set("parent_session_id", Note::Parent.get(store, &id.text().unwrap_or_default())?);
     }
     Ok(Some(row))
 }
 
-/// Turns the links to a session that is leaving into notes, and drops the notes about it.
-pub(super) fn detach(conn: &Connection, id: &str) -> Result<()> {
-    let mut remember = conn.prepare_cached(
-        "INSERT OR REPLACE INTO state_meta (key, value) SELECT ?1 || id, ?2 FROM sessions WHERE parent_session_id = ?2",
-    )?;
-    remember.execute([PARENT_KEY, id])?;
-    conn.prepare_cached("UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?1")?.execute([id])?;
-    [PARENT_KEY, PARTIAL_KEY].into_iter().try_for_each(|prefix| set_note(conn, prefix, id, None))
+/// Inserts an imported session's own row and links it to its parent and children. Returns its new title if its own
+/// is taken.
+pub(super) fn insert_session(store: &ReadOnlyStore, sessions: &Table, row: Record) -> Result<Option<String>> {
+    let id = row.text("id").unwrap_or_default();
+    let parent = match row.text("parent_session_id") {
+        Some(parent) if parent == id || store.find_session(&parent)?.is_some() => Parent::InStore(parent),
+        parent => parent.map_or(Parent::None, Parent::Awaited),
+    };
+    let new_title = insert_linked(store, sessions, row, &parent)?;
+    // If a frozen session has this id too, the children are its own.
+    if Note::Frozen.get(store, &id)?.is_none() {
+        adopt_children(store, &id, &id)?;
+    }
+    Ok(new_title)
 }
 
-/// Inserts a session's own row and links it to its parent and children. Returns its new title if its own is taken.
-pub(super) fn insert_session(store: &ReadOnlyStore, sessions: &Table, mut row: Record) -> Result<Option<String>> {
-    let (id, parent) = (row.text("id").unwrap_or_default(), row.text("parent_session_id"));
-    let is_away = |parent: &str| Ok::<_, crate::Error>(parent != id && store.find_session(parent)?.is_none());
-    let waits = parent.as_deref().map(is_away).transpose()? == Some(true);
-    if waits {
-        row.take("parent_session_id");
+pub(super) fn insert_linked(
+    store: &ReadOnlyStore,
+    sessions: &Table,
+    mut row: Record,
+    parent: &Parent,
+) -> Result<Option<String>> {
+    let id = row.text("id").unwrap_or_default();
+    [Note::Parent, Note::Partial].iter().try_for_each(|note| note.clear(&store.conn, &id))?;
+    ledger::clear_marker(&store.conn, &id)?;
+    match parent {
+        Parent::InStore(parent) if row.text("parent_session_id").as_ref() == Some(parent) => {}
+        Parent::InStore(parent) => row.set("parent_session_id", parent.clone()),
+        Parent::None | Parent::Awaited(_) => _ = row.take("parent_session_id"),
     }
-    set_note(&store.conn, PARENT_KEY, &id, parent.as_deref().filter(|_| waits))?;
-    set_partial(&store.conn, &id, false)?;
+    if let Parent::Awaited(parent) = parent {
+        Note::Parent.set(&store.conn, &id, parent)?;
+    }
     let new_title = other_title(&store.conn, row.get("title"))?;
     if new_title.is_some() {
         row.set("title", new_title.clone());
     }
-    sessions.insert(&store.conn, &row)?;
-    adopt_children(store, &id)?;
-    Ok(new_title)
+    sessions.insert(&store.conn, &row).map(|()| new_title)
 }
 
-/// Hermes reads `#2` as a later segment of the same conversation, so the number goes in brackets.
 fn other_title(conn: &Connection, title: &Cell) -> Result<Option<String>> {
     let mut lookup = conn.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1")?;
     if !lookup.exists([title])? {
         return Ok(None);
     }
-    let (stem, mut number) = (title.text().unwrap_or_default(), 2_u64);
-    loop {
-        let suffix = format!(" ({number})");
-        let other = stem.chars().take(MAX_TITLE_CHARS - suffix.len()).collect::<String>() + &suffix;
-        if !lookup.exists([&other])? {
-            return Ok(Some(other));
-        }
+    let stem = title.text().unwrap_or_default();
+    let mut number = 2;
+    while lookup.exists([numbered(&stem, number)])? {
         number += 1;
     }
+    Ok(Some(numbered(&stem, number)))
 }
 
-fn adopt_children(store: &ReadOnlyStore, id: &str) -> Result<()> {
-    let mut waiting = store.conn.prepare_cached(
-        "SELECT substr(key, length(?1) + 1) FROM state_meta WHERE key > ?1 AND key < ?1 || x'ff' AND value = ?2",
-    )?;
-    let children: Vec<Cell> = waiting.query_map([PARENT_KEY, id], |row| row.get(0))?.collect::<Result<_, _>>()?;
+/// Hermes reads `#2` as a later segment of the same conversation, so the number goes in brackets.
+fn numbered(title: &str, number: u64) -> String {
+    let suffix = format!(" ({number})");
+    title.chars().take(MAX_TITLE_CHARS - suffix.len()).collect::<String>() + &suffix
+}
+
+/// Whether a stored title is this one, or what it became because another session had it.
+pub(super) fn is_title_for(stored: &str, title: &str) -> bool {
+    let number = stored.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
+    stored == title || number.is_some_and(|number| numbered(title, number) == stored)
+}
+
+/// Links the sessions that wait for a parent with the id `awaited` to the session `id`.
+pub(super) fn adopt_children(store: &ReadOnlyStore, awaited: &str, id: &str) -> Result<()> {
+    let children = Note::Parent.with_value(&store.conn, awaited)?;
     let ancestors = if children.is_empty() { Vec::new() } else { store.ancestry(id)? };
     for child in children {
-        let name = child.text().unwrap_or_default();
-        if ancestors.iter().all(|ancestor| ancestor.id != name) {
+        if ancestors.iter().all(|ancestor| ancestor.id != child) {
             let link = "UPDATE sessions SET parent_session_id = ?2 WHERE id = ?1 AND parent_session_id IS NULL";
             store.conn.prepare_cached(link)?.execute((&child, id))?;
         }
-        set_note(&store.conn, PARENT_KEY, &name, None)?;
+        Note::Parent.clear(&store.conn, &child)?;
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 use crate::message::content::MARKER;
 use crate::store::cell::Cell;
-use crate::store::row::TIMESTAMPS;
+use crate::store::row::STORABLE_TIMES;
 use crate::store::sessions::prompt_hash;
 
 /// The key of a session or a message under which its [`Extras`] are.
@@ -63,7 +63,7 @@ impl Extras {
 pub(super) fn plain(column: &str, cell: &Cell) -> String {
     let is_time = matches!(column, "timestamp" | "started_at");
     match cell {
-        _ if is_time && !cell.number().is_some_and(|time| TIMESTAMPS.contains(&time)) => "null".into(),
+        _ if is_time && !cell.number().is_some_and(|time| STORABLE_TIMES.contains(&time)) => "null".into(),
         Cell::Null => "null".into(),
         Cell::Integer(1) if column == "_compressed_summary" => "true".into(),
         Cell::Integer(number) => number.to_string(),

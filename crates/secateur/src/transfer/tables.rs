@@ -10,42 +10,52 @@ use crate::store::cell::Cell;
 use crate::store::schema::{quoted, quoted_list};
 
 /// Positions in the result of [`layout`].
-pub(super) const SESSIONS: usize = 0;
-pub(super) const MESSAGES: usize = 1;
-pub(super) const PROMPTS: &str = "system_prompts";
+pub(crate) const SESSIONS: usize = 0;
+pub(crate) const MESSAGES: usize = 1;
+pub(crate) const PROMPTS: &str = "system_prompts";
 
 /// Hermes derives these two from the others, and fills them in when they are NULL.
-pub(super) const DISPLAY_COLUMNS: [&str; 2] = ["display_identity", "display_order"];
+pub(crate) const DISPLAY_COLUMNS: [&str; 2] = ["display_identity", "display_order"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Table {
-    pub(super) name: String,
+pub(crate) struct Table {
+    pub(crate) name: String,
     /// The column that holds the session's id; for the prompts, their hash.
-    pub(super) key: String,
-    pub(super) columns: Vec<Column>,
+    pub(crate) key: String,
+    pub(crate) columns: Vec<Column>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Column {
-    pub(super) name: String,
+pub(crate) struct Column {
+    pub(crate) name: String,
     #[serde(rename = "type")]
     declared: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     default: Option<i64>,
     #[serde(skip)]
-    pub(super) not_null: bool,
+    pub(crate) not_null: bool,
     /// The default as the store spells it. It is never read from a file of ours.
     #[serde(skip)]
-    pub(super) default_sql: String,
+    pub(crate) default_sql: String,
 }
 
 /// One row, by column name.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Record(pub(super) Vec<(String, Cell)>);
+pub(crate) struct Record(pub(crate) Vec<(String, Cell)>);
 
 impl Column {
+    fn untyped(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            declared: String::new(),
+            default: None,
+            not_null: false,
+            default_sql: "NULL".into(),
+        }
+    }
+
     /// A definition with the same affinity and default. None of the declared text gets into it.
-    pub(super) fn definition(&self) -> String {
+    pub(crate) fn definition(&self) -> String {
         let declared = self.declared.to_uppercase();
         let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
         let affinity = match () {
@@ -61,7 +71,7 @@ impl Column {
 }
 
 impl Table {
-    pub(super) fn read(conn: &Connection, name: &str, key: &str) -> Result<Self> {
+    pub(crate) fn read(conn: &Connection, name: &str, key: &str) -> Result<Self> {
         let mut info = conn.prepare_cached(
             "SELECT name, type, dflt_value, \"notnull\" FROM pragma_table_info(?1, 'main') ORDER BY cid",
         )?;
@@ -73,30 +83,55 @@ impl Table {
         Ok(Self { name: name.to_owned(), key: key.to_owned(), columns: columns.collect::<Result<_, _>>()? })
     }
 
-    pub(super) fn position(&self, column: &str) -> Option<usize> {
+    /// A table that exists only in files of ours.
+    pub(crate) fn of_blobs(name: &str, columns: &[&str]) -> Self {
+        Self {
+            name: name.to_owned(),
+            key: String::new(),
+            columns: columns.iter().map(|name| Column::untyped(name)).collect(),
+        }
+    }
+
+    /// Adds the columns for which the record has a value to this description of the table.
+    pub(crate) fn widen_in_memory(&mut self, record: &Record) {
+        let missing: Vec<_> = self.lacks(record).map(Column::untyped).collect();
+        self.columns.extend(missing);
+    }
+
+    /// Adds those columns to the table itself.
+    pub(crate) fn widen_for(&mut self, conn: &Connection, record: &Record) -> Result<()> {
+        let missing: Vec<_> = self.lacks(record).map(Column::untyped).collect();
+        missing.iter().try_for_each(|column| self.add_column(conn, column))
+    }
+
+    pub(crate) fn cells_of(&self, record: &Record) -> Vec<Cell> {
+        self.columns.iter().map(|column| record.get(&column.name).clone()).collect()
+    }
+
+    pub(crate) fn position(&self, column: &str) -> Option<usize> {
         self.columns.iter().position(|known| known.name == column)
     }
 
-    pub(super) fn has(&self, column: &str) -> bool {
+    pub(crate) fn has(&self, column: &str) -> bool {
         self.position(column).is_some()
     }
 
-    pub(super) fn get<'a>(&self, cells: &'a [Cell], column: &str) -> &'a Cell {
+    pub(crate) fn get<'a>(&self, cells: &'a [Cell], column: &str) -> &'a Cell {
         self.position(column).and_then(|at| cells.get(at)).unwrap_or(&Cell::Null)
     }
 
-    pub(super) fn record(&self, cells: Vec<Cell>) -> Record {
+    pub(crate) fn record(&self, cells: Vec<Cell>) -> Record {
         Record(self.columns.iter().map(|column| column.name.clone()).zip(cells).collect())
     }
 
-    pub(super) fn add_column(&mut self, conn: &Connection, column: &Column) -> Result<()> {
+    pub(crate) fn add_column(&mut self, conn: &Connection, column: &Column) -> Result<()> {
         conn.execute(&format!("ALTER TABLE {} ADD COLUMN {}", quoted(&self.name), column.definition()), [])?;
         *self = Self::read(conn, &self.name, &self.key)?;
         Ok(())
     }
 
     /// Visits the session's rows one at a time; messages come in the order of their ids.
-    pub(super) fn each_row(
+    pub(crate) fn each_row(
         &self,
         store: &ReadOnlyStore,
         session_id: &dyn ToSql,
@@ -114,7 +149,7 @@ impl Table {
         self.each_row_where(&store.conn, &condition, session_id, visit)
     }
 
-    pub(super) fn each_row_where(
+    pub(crate) fn each_row_where(
         &self,
         conn: &Connection,
         condition: &str,
@@ -131,7 +166,7 @@ impl Table {
         Ok(())
     }
 
-    pub(super) fn rows(&self, store: &ReadOnlyStore, session_id: &dyn ToSql) -> Result<Vec<Record>> {
+    pub(crate) fn rows(&self, store: &ReadOnlyStore, session_id: &dyn ToSql) -> Result<Vec<Record>> {
         let mut rows = Vec::new();
         self.each_row(store, session_id, |cells| {
             rows.push(self.record(cells));
@@ -149,22 +184,22 @@ impl Table {
     }
 
     /// The columns for which the record has a value and this table has no place.
-    pub(super) fn lacks<'a>(&self, record: &'a Record) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn lacks<'a>(&self, record: &'a Record) -> impl Iterator<Item = &'a str> {
         let lost = record.0.iter().filter(|(name, cell)| !cell.is_null() && !self.has(name));
         lost.map(|(name, _)| name.as_str()).filter(|name| !DISPLAY_COLUMNS.contains(name))
     }
 
-    pub(super) fn insert(&self, conn: &Connection, record: &Record) -> Result<()> {
+    pub(crate) fn insert(&self, conn: &Connection, record: &Record) -> Result<()> {
         if self.insert_with("INSERT", conn, record)? { Ok(()) } else { Err(self.discards_rows()) }
     }
 
-    pub(super) fn discards_rows(&self) -> Error {
+    pub(crate) fn discards_rows(&self) -> Error {
         Error::new(ErrorKind::Unsupported, format!("a trigger on {:?} discards rows", self.name))
             .with_hint("remove the trigger with the program that made it")
     }
 
     /// Inserts a row of a table that we do not know. If its number has been used again since, it gets a new one.
-    pub(super) fn insert_under_free_key(&self, conn: &Connection, mut record: Record) -> Result<()> {
+    pub(crate) fn insert_under_free_key(&self, conn: &Connection, mut record: Record) -> Result<()> {
         if self.insert_with("INSERT OR IGNORE", conn, &record)? {
             return Ok(());
         }
@@ -177,7 +212,7 @@ impl Table {
     }
 
     /// Inserts a row unless one with its key is there.
-    pub(super) fn insert_unless_present(&self, conn: &Connection, record: &Record) -> Result<()> {
+    pub(crate) fn insert_unless_present(&self, conn: &Connection, record: &Record) -> Result<()> {
         self.insert_with("INSERT OR IGNORE", conn, record).map(drop)
     }
 
@@ -190,32 +225,32 @@ impl Table {
 }
 
 impl Record {
-    pub(super) fn get(&self, column: &str) -> &Cell {
+    pub(crate) fn get(&self, column: &str) -> &Cell {
         self.0.iter().find(|(name, _)| name == column).map_or(&Cell::Null, |(_, cell)| cell)
     }
 
-    pub(super) fn text(&self, column: &str) -> Option<String> {
+    pub(crate) fn text(&self, column: &str) -> Option<String> {
         self.get(column).text().map(String::from)
     }
 
-    pub(super) fn has(&self, column: &str) -> bool {
+    pub(crate) fn has(&self, column: &str) -> bool {
         self.0.iter().any(|(name, _)| name == column)
     }
 
-    pub(super) fn set(&mut self, column: &str, value: impl Into<Cell>) {
+    pub(crate) fn set(&mut self, column: &str, value: impl Into<Cell>) {
         match self.0.iter_mut().find(|(name, _)| name == column) {
             Some((_, cell)) => *cell = value.into(),
             None => self.0.push((column.to_owned(), value.into())),
         }
     }
 
-    pub(super) fn take(&mut self, column: &str) -> Cell {
+    pub(crate) fn take(&mut self, column: &str) -> Cell {
         self.0.iter().position(|(name, _)| name == column).map_or(Cell::Null, |at| self.0.remove(at).1)
     }
 }
 
 /// `sessions`, `messages`, the prompts if they have a table, and every table whose rows go when a session is deleted.
-pub(super) fn layout(store: &ReadOnlyStore) -> Result<Vec<Table>> {
+pub(crate) fn layout(store: &ReadOnlyStore) -> Result<Vec<Table>> {
     let mut keys = vec![("sessions".to_owned(), "id".to_owned()), ("messages".into(), "session_id".into())];
     let schema = store.schema()?;
     if schema.has_table(PROMPTS) && schema.has_session_column("system_prompt_hash") {
@@ -234,6 +269,10 @@ pub(super) fn layout(store: &ReadOnlyStore) -> Result<Vec<Table>> {
     )?;
     for key in dependants.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))? {
         keys.push(key?);
+    }
+    // Hermes gives this table a foreign key, but a store that was repaired may have lost it.
+    if schema.has_table("session_model_usage") && keys.iter().all(|(name, _)| name != "session_model_usage") {
+        keys.push(("session_model_usage".into(), "session_id".into()));
     }
     keys.iter().map(|(name, key)| Table::read(&store.conn, name, key)).collect()
 }

@@ -34,7 +34,7 @@ fn prune_spares_what_is_open_recent_pinned_archived_leased_or_continued() {
     let home = Home::new();
     let sessions = [
         ("old", 100, ""),
-        ("recent", 10, "started_at = 1"),
+        ("recent", 10, "started_at = 1e9"),
         ("open", 100, "ended_at = NULL"),
         ("archived", 101, "archived = 1"),
         ("leased", 100, ""),
@@ -119,7 +119,7 @@ fn a_session_resumed_after_it_was_chosen_stops_the_deletion() {
 }
 
 #[test]
-fn a_stub_that_would_lose_its_original_is_warned_of() {
+fn the_plan_names_the_originals_that_it_hands_on() {
     let home = Home::new();
     home.add_session("parent", &tool_rounds(15, 10_000));
     home.run(&["context", "prune", "parent", "--prune-tokens", "1000"]);
@@ -128,7 +128,7 @@ fn a_stub_that_would_lose_its_original_is_warned_of() {
     home.add_session("heir", &copies);
     home.execute("UPDATE sessions SET parent_session_id = 'parent' WHERE id = 'heir'");
     let delete = ["sessions", "delete", "parent", "--dry-run"];
-    assert!(home.run(&delete).stderr.contains("session heir stays, but loses the original text behind 1 stub"));
+    assert!(home.run(&delete).stderr.contains("session heir stays, and keeps 1 original from parent"));
     home.run(&["context", "restore", "heir"]);
     assert_eq!(home.run(&delete).stderr, "");
 }
@@ -139,7 +139,7 @@ fn never_active_takes_only_gateway_sessions_that_were_never_used() {
     home.add_idle("used", 40, "ended_at = NULL, session_key = 'k', message_count = 0");
     home.execute(
         r#"INSERT INTO sessions (id, source, session_key, started_at) VALUES
-               ('unused', 'telegram', 'k', 1), ('young', 'telegram', 'k', unixepoch()), ('keyless', 'cli', NULL, 1);
+               ('unused', 'telegram', 'k', 1e9), ('young', 'telegram', 'k', unixepoch()), ('keyless', 'cli', NULL, 1e9);
            UPDATE sessions SET message_count = 1 WHERE id = 'used';
            CREATE TABLE gateway_routing (entry_json);
            INSERT INTO gateway_routing VALUES ('{"session_id": "unused"}'), ('{"session_id": "used"}'), ('broken')"#,

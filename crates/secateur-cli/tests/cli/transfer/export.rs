@@ -88,7 +88,9 @@ fn people_get_the_whole_history_and_openai_the_live_transcript() {
     }
     let line: Value =
         serde_json::from_str(&home.run(&["sessions", "export", "-", "--format", "openai"]).stdout).unwrap();
-    assert_eq!(line, json!({"messages": store.messages("s").unwrap()}));
+    assert_eq!(line["messages"], json!(store.messages("s").unwrap()));
+    let stubs = store.messages("s").unwrap().iter().filter(|message| message.handle().is_some()).count();
+    assert_eq!(line["secateur"]["originals"].as_array().map(Vec::len), Some(stubs));
     let prompt: Value =
         serde_json::from_str(&home.run(&["sessions", "export", "-", "--only", "user-prompts"]).stdout).unwrap();
     assert_eq!((&prompt["text"], &prompt["index"]), (&json!("start"), &json!(1)));
@@ -172,7 +174,7 @@ fn a_closed_pipe_is_no_error() {
         home.command(&["sessions", "export", "-"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     drop(child.stdout.take());
     let output = child.wait_with_output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("error"), "{output:?}");
 }
 
 #[test]

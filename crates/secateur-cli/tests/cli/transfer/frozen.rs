@@ -46,8 +46,8 @@ fn a_child_in_the_store_recalls_from_its_frozen_parent() {
     let live = home.store().with_session("pruned", |store, id| store.messages(id)).unwrap();
     home.store().append("child", live.iter().find(|message| message.handle().is_some()).unwrap()).unwrap();
     home.run(&["sessions", "check"]);
-    let warning = home.run(&["sessions", "delete", "pruned", "--dry-run"]).stderr;
-    assert!(warning.contains("session child stays, but loses the original text behind 1 stub"), "{warning}");
+    let notes = home.run(&["sessions", "delete", "pruned", "--dry-run"]).stderr;
+    assert!(notes.contains(&format!("session child stays, and keeps 1 original from pruned: {handle}")), "{notes}");
     home.refuses(&["context", "recall", "child", "0123456789abcdef"], "nor its ancestors");
 }
 

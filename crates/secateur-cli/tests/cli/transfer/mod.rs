@@ -1,6 +1,8 @@
 //! Tests of freeze, thaw, export, import and backup.
 
 mod backup;
+mod cold_record;
+mod erase;
 mod export;
 mod formats;
 mod freeze;
@@ -9,6 +11,8 @@ mod import;
 mod import_limits;
 mod import_values;
 mod logs;
+mod namesakes;
+mod originals;
 mod thaw;
 
 use std::path::Path;

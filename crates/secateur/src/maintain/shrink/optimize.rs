@@ -80,7 +80,7 @@ pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dy
 }
 
 /// An exclusive lock is not to be had beside other connections, so this leaves the work to SQLite's own VACUUM.
-pub(super) fn in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn Progress) -> Result<()> {
+pub(crate) fn in_place(store: &mut Store, options: &OptimizeOptions, progress: &dyn Progress) -> Result<()> {
     let path = store.path().to_owned();
     if !options.keep_free_pages {
         space::require_room(folder_of(&path), space::needed_to_rewrite(space::bytes_in_use(store)?))?;
@@ -96,6 +96,5 @@ pub(super) fn in_place(store: &mut Store, options: &OptimizeOptions, progress: &
         progress.stage("Vacuuming", None);
         store.conn.execute_batch("VACUUM").in_file(&path)?;
     }
-    store.set_busy_timeout(READER_PATIENCE)?;
-    store.conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).in_file(&path)
+    store.try_to_empty_wal(READER_PATIENCE).map(drop).in_file(&path)
 }

@@ -7,7 +7,7 @@ mod packing;
 pub(super) mod report;
 mod rows;
 mod segments;
-mod side_files;
+pub(super) mod side_files;
 mod survey;
 mod trees;
 

@@ -9,7 +9,7 @@ use crate::disk::folder_of;
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
 const WORKING_FILES: [&str; 5] = ["", "-wal", "-shm", "-journal", ".cold"];
 
-pub(super) fn beside(store: &Path) -> Vec<SideFile> {
+pub(crate) fn beside(store: &Path) -> Vec<SideFile> {
     let own = store.file_name().unwrap_or_default().to_string_lossy();
     let stem = store.file_stem().unwrap_or_default().to_string_lossy();
     let is_backup = |name: &str| match name.strip_prefix(&*own) {

@@ -198,34 +198,3 @@ fn unescaped(json_text: &[u8]) -> Cow<'_, [u8]> {
         _ => json_text.into(),
     }
 }
-
-/// The parts of a visible row that a search reads.
-pub(crate) struct Candidate<'a> {
-    pub(crate) id: MessageId,
-    pub(crate) session_id: &'a [u8],
-    pub(crate) role: &'a [u8],
-    pub(crate) timestamp: Option<f64>,
-    pub(crate) live: bool,
-    pub(crate) tool_call_id: &'a [u8],
-    pub(crate) content: &'a [u8],
-    pub(crate) tool_name: &'a [u8],
-    pub(crate) tool_calls: &'a [u8],
-}
-
-impl Hits<'_> {
-    pub(crate) fn offer(&mut self, row: &Candidate<'_>, vouched: bool) {
-        use rusqlite::types::ValueRef;
-        let column = |name: &str| match name {
-            "id" => ValueRef::Integer(row.id.0),
-            "active" => ValueRef::Integer(row.live.into()),
-            "timestamp" => row.timestamp.map_or(ValueRef::Null, ValueRef::Real),
-            "role" => ValueRef::Text(row.role),
-            "tool_call_id" => ValueRef::Text(row.tool_call_id),
-            "content" => ValueRef::Text(row.content),
-            "tool_name" => ValueRef::Text(row.tool_name),
-            "tool_calls" => ValueRef::Text(row.tool_calls),
-            _ => ValueRef::Null,
-        };
-        _ = self.offer_row(row.session_id, &column, vouched, |_| Ok(true));
-    }
-}

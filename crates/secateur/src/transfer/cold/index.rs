@@ -13,13 +13,13 @@ use crate::error::Result;
 const PAGE_ENTRIES: usize = 256;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(in crate::transfer) struct Entry {
-    pub(in crate::transfer) session: FrozenSession,
+pub(crate) struct Entry {
+    pub(crate) session: FrozenSession,
     pub(super) manifest: Link,
 }
 
 /// Entries by session id.
-pub(super) type Entries = BTreeMap<String, Entry>;
+pub(crate) type Entries = BTreeMap<String, Entry>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Root {
@@ -29,9 +29,25 @@ pub(super) struct Root {
     pub(super) erase: Vec<Link>,
     /// The file holds rows of sessions that damage has made unreadable, so it is never rewritten or removed.
     pub(super) remains: bool,
+    #[serde(default)]
+    pub(super) stamp: Stamp,
+    /// The bytes of all records that were given up since the file was last compacted. Version 1 did not count them.
+    #[serde(default)]
+    pub(super) unused: Option<u64>,
+}
+
+/// Whose cold file this is, and how recent. Version 1 had neither.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) store: Option<String>,
+    pub(crate) generation: u64,
 }
 
 impl Root {
+    pub(super) fn of_fresh_file(stamp: Stamp) -> Self {
+        Self { stamp, unused: Some(0), ..Self::default() }
+    }
+
     /// Appends the pages, then the root itself, and returns the link to that.
     pub(super) fn write(&mut self, entries: &Entries, file: &File, appender: &mut Appender) -> Result<Link> {
         let entries: Vec<_> = entries.values().collect();

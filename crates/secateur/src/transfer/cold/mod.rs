@@ -17,45 +17,53 @@ use std::time::{Duration, Instant};
 use crate::disk::beside;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::store::open::Access;
-pub(super) use index::Entry;
-use index::{Root, Salvage};
-pub(super) use record::damaged;
+use index::{Entries, Root, Salvage};
+pub(crate) use index::{Entry, Stamp};
+pub(crate) use record::damaged;
 use record::{Kind, Link};
 pub use session::FrozenSession;
-pub(super) use session::{Frozen, Reading};
-pub(super) use write::ColdWriter;
+pub(crate) use session::{Frozen, Reading};
+pub(crate) use write::ColdWriter;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Like SQLite's own side files, the cold file lies beside the store itself and not beside a link to it.
-pub(super) fn path_for(store: &Path) -> PathBuf {
+pub(crate) fn path_for(store: &Path) -> PathBuf {
     let real = store.is_symlink().then(|| store.canonicalize().ok()).flatten();
     beside(real.as_deref().unwrap_or(store), ".cold")
 }
 
 /// An open cold file. Readers share its lock, and a writer has it alone.
-pub(super) struct ColdFile {
-    pub(super) path: PathBuf,
+pub(crate) struct ColdFile {
+    pub(crate) path: PathBuf,
     file: File,
     /// The root of the index and where it lies, unless that is damaged.
     root: Option<(Link, Root)>,
     /// What is wrong with the index, once that has shown, and the sessions as found without it.
     salvage: OnceCell<(String, Salvage)>,
+    /// The whole index, once something has needed it.
+    all: OnceCell<Entries>,
 }
 
 impl ColdFile {
     /// Opens the file, if there is one.
-    pub(super) fn open(path: &Path) -> Result<Option<Self>> {
-        Self::open_for(path, Access::Read)
+    pub(crate) fn open(path: &Path) -> Result<Option<Self>> {
+        Self::open_for(path, Access::Read, LOCK_TIMEOUT)
     }
 
-    fn open_for(path: &Path, access: Access) -> Result<Option<Self>> {
-        open_locked(path, access).and_then(|file| file.map(|file| Self::read(path, file)).transpose()).in_file(path)
+    /// As [`ColdFile::open`], but fails at once if a writer has the file.
+    pub(crate) fn open_if_free(path: &Path) -> Result<Option<Self>> {
+        Self::open_for(path, Access::Read, Duration::ZERO)
+    }
+
+    fn open_for(path: &Path, access: Access, patience: Duration) -> Result<Option<Self>> {
+        let file = open_locked(path, access, patience);
+        file.and_then(|file| file.map(|file| Self::read(path, file)).transpose()).in_file(path)
     }
 
     fn read(path: &Path, file: File) -> Result<Self> {
         let root = record::read_header(&file).and_then(|link| Ok((link, link.read_json(&file, Kind::Root)?)));
-        let mut cold = Self { path: path.to_owned(), file, root: None, salvage: OnceCell::new() };
+        let mut cold = Self { path: path.to_owned(), file, root: None, salvage: OnceCell::new(), all: OnceCell::new() };
         match root {
             Ok(root) => cold.root = Some(root),
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -80,7 +88,7 @@ impl ColdFile {
     }
 
     /// The sessions whose id starts with `prefix`, in the order of their ids.
-    pub(super) fn entries(&self, prefix: &str) -> Result<Vec<Entry>> {
+    pub(crate) fn entries(&self, prefix: &str) -> Result<Vec<Entry>> {
         let cause = match self.root.as_ref().map(|(_, root)| root.entries(&self.file, prefix)) {
             Some(Ok(entries)) => return Ok(entries.into_values().collect()),
             Some(Err(cause)) => cause,
@@ -90,12 +98,28 @@ impl ColdFile {
         Ok(all.filter(|entry| entry.session.id.starts_with(prefix)).cloned().collect())
     }
 
-    pub(super) fn entry(&self, id: &str) -> Result<Option<Entry>> {
-        Ok(self.entries(id)?.into_iter().next().filter(|entry| entry.session.id == id))
+    pub(crate) fn all_entries(&self) -> Result<&Entries> {
+        if let Some(all) = self.all.get() {
+            return Ok(all);
+        }
+        let all = self.entries("")?.into_iter().map(|entry| (entry.session.id.clone(), entry)).collect();
+        Ok(self.all.get_or_init(|| all))
+    }
+
+    pub(crate) fn entry(&self, id: &str) -> Result<Option<Entry>> {
+        match self.all.get() {
+            Some(all) => Ok(all.get(id).cloned()),
+            None => Ok(self.entries(id)?.into_iter().next().filter(|entry| entry.session.id == id)),
+        }
+    }
+
+    /// `None` if the index is damaged.
+    pub(crate) fn stamp(&self) -> Option<&Stamp> {
+        self.root.as_ref().map(|(_, root)| &root.stamp)
     }
 
     /// Runs `work` on a session, and names the session in any damage that it meets.
-    pub(super) fn with<T>(&self, entry: &Entry, work: impl FnOnce(&Frozen<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn with<T>(&self, entry: &Entry, work: impl FnOnce(&Frozen<'_>) -> Result<T>) -> Result<T> {
         Frozen::read(&self.file, entry.manifest).and_then(|frozen| work(&frozen)).map_err(|error| match error.kind() {
             ErrorKind::Damaged => {
                 error.at(format_args!("{}: session {:?} is damaged", self.path.display(), entry.session.id))
@@ -105,7 +129,7 @@ impl ColdFile {
     }
 
     /// Damage to the file as a whole, as far as it has shown.
-    pub(super) fn damage(&self) -> Option<String> {
+    pub(crate) fn damage(&self) -> Option<String> {
         let path = self.path.display();
         match self.salvage.get() {
             Some((cause, salvage)) => {
@@ -123,13 +147,13 @@ impl ColdFile {
     }
 
     /// Copies the file as it is, damage included.
-    pub(super) fn copy_to(&self, mut target: &File) -> Result<u64> {
+    pub(crate) fn copy_to(&self, mut target: &File) -> Result<u64> {
         Ok(io::copy(&mut &self.file, &mut target)?)
     }
 }
 
 /// A writer may replace or remove the file while we wait for its lock, so the name is looked up again each time.
-fn open_locked(path: &Path, access: Access) -> Result<Option<File>> {
+fn open_locked(path: &Path, access: Access, patience: Duration) -> Result<Option<File>> {
     let started = Instant::now();
     loop {
         match fs::metadata(path) {
@@ -144,7 +168,7 @@ fn open_locked(path: &Path, access: Access) -> Result<Option<File>> {
         match if access == Access::Write { file.try_lock() } else { file.try_lock_shared() } {
             Ok(()) if fs::metadata(path).is_ok_and(|named| named.ino() == inode) => return Ok(Some(file)),
             Err(TryLockError::Error(error)) => return Err(error.into()),
-            _ if started.elapsed() > LOCK_TIMEOUT => {
+            _ if started.elapsed() >= patience => {
                 return Err(Error::new(ErrorKind::Busy, "another process has been using the cold file for a minute")
                     .with_hint("try again when its freeze, thaw, export or backup is done"));
             }

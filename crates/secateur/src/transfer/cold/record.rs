@@ -55,7 +55,7 @@ pub(super) struct Packed {
     payload: Vec<u8>,
 }
 
-pub(in crate::transfer) fn damaged(what: impl Into<String>) -> Error {
+pub(crate) fn damaged(what: impl Into<String>) -> Error {
     Error::new(ErrorKind::Damaged, what)
         .with_hint("keep the cold file; `secateur sessions thaw --all` brings back every undamaged session")
 }
@@ -122,8 +122,8 @@ pub(super) fn write_header(file: &File, root: Link) -> Result<()> {
 pub(super) fn read_header(file: &File) -> Result<Link> {
     let header = read_sealed::<{ HEADER_BYTES as usize }>(file, 0)?;
     let version = u32::from_le_bytes(field(&header, 16));
-    if version != VERSION {
-        let message = format!("the cold file has version {version}, and this Secateur reads version {VERSION}");
+    if !(1..=VERSION).contains(&version) {
+        let message = format!("the cold file has version {version}, and this Secateur reads versions up to {VERSION}");
         return Err(Error::new(ErrorKind::Unsupported, message).with_hint("upgrade Secateur"));
     }
     let digest = Digest(u128::from_be_bytes(field(&header, 32)));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{Kind, Link, damaged};
 use crate::error::Result;
 use crate::store::cell::Cell;
+use crate::store::row::TIMESTAMPS;
 use crate::transfer::tables::{MESSAGES, Record, SESSIONS, Table};
 
 /// A value of at least this size gets a record of its own, which every row that holds it shares.
@@ -43,6 +44,23 @@ pub struct FrozenSession {
     pub rows: u64,
     /// The size of its values before compression.
     pub bytes: u64,
+    /// Shared by the sessions that current Hermes's ledger ties together. They are thawed and deleted together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+}
+
+impl FrozenSession {
+    /// Whether a session with the same id and this start time is the same session.
+    pub(crate) fn started_like(&self, started_at: Option<f64>) -> bool {
+        self.started_at == started_at || self.started_at == started_at.filter(|time| TIMESTAMPS.contains(time))
+    }
+
+    /// The parent may have been deleted or renamed since the row was frozen. Only the summary is kept up to date.
+    pub(crate) fn correct_parent(&self, row: &mut Record) {
+        if row.text("parent_session_id") != self.parent_id {
+            row.set("parent_session_id", self.parent_id.clone());
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -128,7 +146,7 @@ fn split_rows<'a>(mut block: &'a [u8], tables: &[Table]) -> Option<Vec<(usize, &
 
 /// Which of a session's rows to read, and how much of each.
 #[derive(Clone, Copy)]
-pub(in crate::transfer) enum Reading<'a> {
+pub(crate) enum Reading<'a> {
     /// All but the messages.
     Head,
     /// The session's own row, without its prompt.
@@ -139,8 +157,8 @@ pub(in crate::transfer) enum Reading<'a> {
 }
 
 /// A session whose manifest has been read.
-pub(in crate::transfer) struct Frozen<'a> {
-    file: &'a File,
+pub(crate) struct Frozen<'a> {
+    pub(super) file: &'a File,
     pub(super) manifest: Manifest,
 }
 
@@ -154,16 +172,16 @@ impl<'a> Frozen<'a> {
         }
     }
 
-    pub(in crate::transfer) fn about(&self) -> &FrozenSession {
+    pub(crate) fn about(&self) -> &FrozenSession {
         &self.manifest.session
     }
 
-    pub(in crate::transfer) fn tables(&self) -> &[Table] {
+    pub(crate) fn tables(&self) -> &[Table] {
         &self.manifest.tables
     }
 
     /// Reads every record of the session once.
-    pub(in crate::transfer) fn verify(&self) -> Result<()> {
+    pub(crate) fn verify(&self) -> Result<()> {
         let Manifest { head, messages, values, .. } = &self.manifest;
         let rows = head.iter().chain(messages).map(|link| (link, Kind::Rows));
         rows.chain(values.iter().map(|link| (link, Kind::Value)))
@@ -171,7 +189,7 @@ impl<'a> Frozen<'a> {
     }
 
     /// The session's own row, and those of the other tables but `messages`.
-    pub(in crate::transfer) fn head(&self, reading: Reading<'_>) -> Result<(Record, Vec<(usize, Record)>)> {
+    pub(crate) fn head(&self, reading: Reading<'_>) -> Result<(Record, Vec<(usize, Record)>)> {
         let mut rows = Vec::new();
         self.each_row(reading, |table, cells| {
             rows.push((table, self.tables()[table].record(cells)));
@@ -184,7 +202,7 @@ impl<'a> Frozen<'a> {
     }
 
     /// Visits rows with the position of their table. One block and one row are in memory at a time.
-    pub(in crate::transfer) fn each_row(
+    pub(crate) fn each_row(
         &self,
         reading: Reading<'_>,
         mut visit: impl FnMut(usize, Vec<Cell>) -> Result<ControlFlow<()>>,

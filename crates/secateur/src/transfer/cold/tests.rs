@@ -45,7 +45,13 @@ fn add(writer: &mut ColdWriter, id: &str, bodies: Vec<Cell>) {
 fn freeze(store: &Path, ids: &[&str]) {
     let mut writer = ColdWriter::open_or_create(store).unwrap();
     ids.iter().for_each(|id| add(&mut writer, id, bodies_of(id)));
-    writer.commit().unwrap();
+    writer.commit(Stamp::default()).unwrap();
+}
+
+fn remove(store: &Path, ids: &[&str]) {
+    let mut writer = ColdWriter::open_or_create(store).unwrap();
+    writer.remove(ids);
+    writer.commit(Stamp::default()).unwrap();
 }
 
 fn read(cold: &ColdFile, id: &str) -> Option<Vec<Cell>> {
@@ -125,11 +131,12 @@ fn a_removed_session_is_overwritten_but_for_what_others_share() {
     let mut writer = ColdWriter::open_or_create(&store).unwrap();
     add(&mut writer, "kept", vec![Cell::Text(shared.clone())]);
     add(&mut writer, "gone", [&shared, &large, &small].map(|bytes| Cell::Text(bytes.clone())).into());
-    writer.commit().unwrap();
+    writer.commit(Stamp::default()).unwrap();
     let holds = |secret: &[u8]| memchr::memmem::find(&fs::read(path_for(&store)).unwrap(), &secret[100..130]).is_some();
     let before = fs::read(path_for(&store)).unwrap();
     assert!(holds(&large) && holds(&small) && before.len() < 220_000);
-    writer.remove(["gone"]).unwrap();
+    writer.remove(["gone"]);
+    writer.commit(Stamp::default()).unwrap();
     drop(writer);
     assert!(!holds(&large) && !holds(&small));
 
@@ -149,10 +156,10 @@ fn the_file_shrinks_as_sessions_leave_and_goes_with_the_last() {
     freeze(&store, &["a", "b", "c"]);
     let size = || fs::metadata(path_for(&store)).unwrap().len();
     let full = size();
-    ColdWriter::open_or_create(&store).unwrap().remove(["a", "c"]).unwrap();
+    remove(&store, &["a", "c"]);
     assert!(size() < full * 2 / 3);
     assert_eq!(survivors(&store, &["a", "b", "c"]), ["b"]);
-    ColdWriter::open_or_create(&store).unwrap().remove(["b"]).unwrap();
+    remove(&store, &["b"]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
@@ -162,7 +169,7 @@ fn a_damaged_value_is_not_shared_with_a_new_session() {
     for id in ["first", "second"] {
         let mut writer = ColdWriter::open_or_create(&store).unwrap();
         add(&mut writer, id, body.clone());
-        writer.commit().unwrap();
+        writer.commit(Stamp::default()).unwrap();
         let mut bytes = fs::read(path_for(&store)).unwrap();
         bytes[4001..4009].fill(0);
         fs::write(path_for(&store), bytes).unwrap();
@@ -197,7 +204,7 @@ fn a_newer_version_and_another_programs_file_are_refused_untouched() {
     let (_folder, store) = new_store();
     freeze(&store, &["a"]);
     let mut newer = fs::read(path_for(&store)).unwrap();
-    newer[16] = 2;
+    newer[16] = 3;
     let check = blake3::hash(&[&[0; 8], &newer[..56]].concat());
     newer[56..64].copy_from_slice(&check.as_bytes()[..8]);
     for (bytes, kind) in [(newer, ErrorKind::Unsupported), (noise("foreign", 999), ErrorKind::Damaged)] {

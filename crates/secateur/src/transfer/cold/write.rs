@@ -2,25 +2,25 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use super::index::{Entries, Entry, Root};
+use super::index::{Entries, Entry, Root, Stamp};
 use super::record::{Appender, Digest, HEADER_BYTES, Kind, Link, write_header};
-use super::session::{Frozen, FrozenSession, Manifest, encode_row};
-use super::{ColdFile, path_for};
+use super::session::{Frozen, FrozenSession, Manifest, Reading, encode_row};
+use super::{ColdFile, LOCK_TIMEOUT, path_for};
 use crate::disk::Draft;
 use crate::disk::{folder_of, sync_folder};
 use crate::error::{ErrorKind, InFile, Result};
 use crate::store::cell::Cell;
 use crate::store::open::Access;
-use crate::transfer::tables::{MESSAGES, Table};
+use crate::transfer::tables::{MESSAGES, Record, Table};
 
 const BLOCK_BYTES: usize = 2 << 20;
 
 /// A cold file held for writing. What is not committed when it is dropped is taken back.
-pub(in crate::transfer) struct ColdWriter {
+pub(crate) struct ColdWriter {
     cold: ColdFile,
     entries: Entries,
     /// The entries that were removed or replaced since the last commit.
@@ -32,7 +32,7 @@ pub(in crate::transfer) struct ColdWriter {
 }
 
 /// A session on its way into the file.
-pub(in crate::transfer) struct SessionWriter<'a> {
+pub(crate) struct SessionWriter<'a> {
     writer: &'a mut ColdWriter,
     manifest: Manifest,
     positions: HashMap<Digest, u32>,
@@ -42,13 +42,15 @@ pub(in crate::transfer) struct SessionWriter<'a> {
 
 impl ColdWriter {
     /// Opens the store's cold file if it has one, and finishes what a killed writer left undone.
-    pub(in crate::transfer) fn open(store: &Path) -> Result<Option<Self>> {
+    pub(crate) fn open(store: &Path) -> Result<Option<Self>> {
         let path = path_for(store);
         Draft::clear_beside(&path);
-        ColdFile::open_for(&path, Access::Write)?.map(|cold| Self::resume(cold).in_file(&path)).transpose()
+        ColdFile::open_for(&path, Access::Write, LOCK_TIMEOUT)?
+            .map(|cold| Self::resume(cold).in_file(&path))
+            .transpose()
     }
 
-    pub(in crate::transfer) fn open_or_create(store: &Path) -> Result<Self> {
+    pub(crate) fn open_or_create(store: &Path) -> Result<Self> {
         let path = path_for(store);
         loop {
             if let Some(writer) = Self::open(store)? {
@@ -56,7 +58,8 @@ impl ColdWriter {
             }
             let draft = Draft::beside(&path)?;
             let file = create_like(&draft, &fs::metadata(store).in_file(store)?).in_file(&path)?;
-            seal(&file, &mut Appender::at(HEADER_BYTES)?, &Entries::new(), &mut Root::default()).in_file(&path)?;
+            seal(&file, &mut Appender::at(HEADER_BYTES)?, &Entries::new(), &mut Root::of_fresh_file(Stamp::default()))
+                .in_file(&path)?;
             match draft.publish("cold", &path, false) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
@@ -65,7 +68,7 @@ impl ColdWriter {
     }
 
     fn resume(cold: ColdFile) -> Result<Self> {
-        let entries = cold.entries("")?.into_iter().map(|entry| (entry.session.id.clone(), entry)).collect();
+        let entries = cold.all_entries()?.clone();
         let mut end = cold.file.metadata()?.len().max(HEADER_BYTES);
         if let Some((link, root)) = cold.root.as_ref().filter(|_| cold.salvage.get().is_none()) {
             end = link.end();
@@ -75,47 +78,85 @@ impl ColdWriter {
         Ok(Self { cold, entries, given_up: Vec::new(), committed_end: end, appender: Appender::at(end)?, values: None })
     }
 
-    pub(in crate::transfer) fn has_uncommitted(&self) -> bool {
-        self.appender.end > self.committed_end
+    pub(crate) fn has_changes(&self) -> bool {
+        self.appender.end > self.committed_end || !self.given_up.is_empty()
     }
 
-    pub(in crate::transfer) fn get(&self, id: &str) -> Option<&Entry> {
+    pub(crate) fn get(&self, id: &str) -> Option<&Entry> {
         self.entries.get(id)
     }
 
-    pub(in crate::transfer) fn begin(&mut self, tables: &[Table]) -> SessionWriter<'_> {
+    pub(crate) fn begin(&mut self, tables: &[Table]) -> SessionWriter<'_> {
         let manifest = Manifest { tables: tables.to_vec(), ..Manifest::default() };
         SessionWriter { writer: self, manifest, positions: HashMap::new(), blocks: Default::default() }
     }
 
-    /// Removes sessions and overwrites every record that no other session needs.
-    pub(in crate::transfer) fn remove(&mut self, ids: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    /// Removes sessions. The commit overwrites every record that no other session needs.
+    pub(crate) fn remove(&mut self, ids: impl IntoIterator<Item = impl AsRef<str>>) {
         self.given_up.extend(ids.into_iter().filter_map(|id| self.entries.remove(id.as_ref())));
-        if self.given_up.is_empty() { Ok(()) } else { self.commit() }
+    }
+
+    /// Gives a session another parent, or none. A session whose manifest is damaged changes in the index alone.
+    pub(crate) fn set_parent(&mut self, id: &str, parent_id: Option<String>) -> Result<()> {
+        let Some(mut entry) = self.entries.get(id).cloned() else { return Ok(()) };
+        entry.session.parent_id = parent_id;
+        if let Ok(Frozen { mut manifest, .. }) = Frozen::read(&self.file, entry.manifest) {
+            manifest.session = entry.session.clone();
+            entry.manifest =
+                self.appender.add_json(&self.cold.file, Kind::Session, &manifest).in_file(&self.cold.path)?;
+        }
+        self.given_up.extend(self.entries.insert(id.to_owned(), entry));
+        Ok(())
+    }
+
+    /// Writes a session again with these rows after its messages.
+    pub(crate) fn add_messages(&mut self, id: &str, rows: &[Record]) -> Result<()> {
+        let Some(Entry { session: mut about, manifest }) = self.entries.get(id).cloned() else { return Ok(()) };
+        let file = self.file.try_clone()?;
+        let frozen = Frozen::read(&file, manifest)?;
+        let mut tables = frozen.tables().to_vec();
+        rows.iter().for_each(|row| tables[MESSAGES].widen_in_memory(row));
+        let mut writer = self.begin(&tables);
+        for reading in [Reading::Head, Reading::Messages] {
+            frozen.each_row(reading, |at, mut cells| {
+                cells.resize(tables[at].columns.len(), Cell::Null);
+                writer.add_row(at, &cells).map(ControlFlow::Continue)
+            })?;
+        }
+        for row in rows {
+            let cells = tables[MESSAGES].cells_of(row);
+            about.rows += 1;
+            about.bytes += cells.iter().filter_map(Cell::bytes).map(|bytes| bytes.len() as u64).sum::<u64>();
+            writer.add_row(MESSAGES, &cells)?;
+        }
+        writer.finish(about)
     }
 
     /// Makes what was added and removed durable, all at once.
-    pub(in crate::transfer) fn commit(&mut self) -> Result<()> {
+    pub(crate) fn commit(&mut self, stamp: Stamp) -> Result<()> {
         let path = self.path.clone();
-        self.try_commit().in_file(&path)
+        self.try_commit(stamp).in_file(&path)
     }
 
-    fn try_commit(&mut self) -> Result<()> {
-        let mut root = Root { remains: self.has_remains(), ..Root::default() };
+    fn try_commit(&mut self, stamp: Stamp) -> Result<()> {
+        let mut root = Root { remains: self.has_remains(), stamp, ..Root::default() };
         if let Some((link, old)) = &self.cold.root {
             root.erase.extend(old.pages.iter().map(|(_, page)| *page).chain([*link]));
+            root.unused = old.unused.map(|earlier| earlier.saturating_add(bytes_of(&root.erase)));
         }
         root.erase.extend(self.cold.salvage.get().iter().flat_map(|(_, salvage)| &salvage.pages));
-        let mut is_wasteful = false;
-        if !self.given_up.is_empty() {
+        let mut can_compact = !root.remains;
+        let mut hides_removed_text = false;
+        if !self.given_up.is_empty() || root.unused.is_none() {
             let (kept, all_known) = self.records_of(self.entries.values());
             let (spent, all_erased) = self.records_of(&self.given_up);
             root.erase.extend(spent.difference(&kept));
-            let kept_bytes: u64 = kept.iter().map(|link| u64::from(link.len)).sum();
+            root.unused = Some(self.appender.end.saturating_sub(HEADER_BYTES + bytes_of(&kept)));
+            can_compact &= all_known;
             // What damage hides cannot be erased, only left behind.
-            let has_hidden = !all_erased || self.cold.salvage.get().is_some();
-            is_wasteful = all_known && !root.remains && (has_hidden || kept_bytes < self.appender.end / 4 * 3);
+            hides_removed_text = !self.given_up.is_empty() && (!all_erased || self.cold.salvage.get().is_some());
         }
+        let is_wasteful = can_compact && (hides_removed_text || root.unused > Some(self.appender.end / 4));
         let link = root.write(&self.entries, &self.cold.file, &mut self.appender)?;
         self.cold.file.sync_all()?;
         // From here on the header may name the new index, so nothing before its end may be cut off.
@@ -124,6 +165,7 @@ impl ColdWriter {
         self.cold.file.sync_all()?;
         erase(&self.cold.file, &root.erase, link.at)?;
         (self.cold.root, self.cold.salvage, self.values) = (Some((link, root)), Default::default(), None);
+        self.cold.all.take();
         self.given_up.clear();
         if is_wasteful && let Err(error) = self.compact() {
             tracing::warn!("{} keeps its size for now: {error}", self.path.display());
@@ -163,11 +205,12 @@ impl ColdWriter {
             }
             entry.manifest = appender.add_json(&file, Kind::Session, &manifest)?;
         }
-        let mut root = Root::default();
+        let mut root = Root::of_fresh_file(self.stamp().cloned().unwrap_or_default());
         let link = seal(&file, &mut appender, &entries, &mut root)?;
         file.sync_all()?;
         fs::rename(draft.path("cold"), &target)?;
         (self.cold.file, self.cold.root) = (file, Some((link, root)));
+        self.cold.all.take();
         (self.entries, self.committed_end, self.appender) = (entries, link.end(), appender);
         sync_folder(&target)
     }
@@ -189,7 +232,7 @@ impl ColdWriter {
 }
 
 impl SessionWriter<'_> {
-    pub(in crate::transfer) fn add_row(&mut self, table: usize, cells: &[Cell]) -> Result<()> {
+    pub(crate) fn add_row(&mut self, table: usize, cells: &[Cell]) -> Result<()> {
         let side = usize::from(table == MESSAGES);
         encode_row(&mut self.blocks[side], table, cells, |value| {
             let digest = Digest::of(value);
@@ -212,7 +255,7 @@ impl SessionWriter<'_> {
     }
 
     /// Adds the session, in place of any other with its id.
-    pub(in crate::transfer) fn finish(mut self, session: FrozenSession) -> Result<()> {
+    pub(crate) fn finish(mut self, session: FrozenSession) -> Result<()> {
         (0..self.blocks.len()).try_for_each(|side| self.write_block(side))?;
         self.manifest.session = session.clone();
         let writer = self.writer;
@@ -251,6 +294,10 @@ fn create_like(draft: &Draft, model: &fs::Metadata) -> Result<File> {
         file.set_permissions(Permissions::from_mode(model.mode() & 0o666 | 0o600))?;
     }
     Ok(file)
+}
+
+fn bytes_of<'a>(records: impl IntoIterator<Item = &'a Link>) -> u64 {
+    records.into_iter().map(|link| u64::from(link.len)).sum()
 }
 
 /// Finishes a file that nobody reads yet.

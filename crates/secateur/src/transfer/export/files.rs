@@ -1,14 +1,13 @@
 //! Where an export goes: one file, or a folder of them. Nothing appears there until all of it is written.
 
-use std::fs::DirBuilder;
 use std::io::BufWriter;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::name_of;
 use super::{ExportFormat, ExportOptions, ExportPlan, ExportReport, Exporter};
 use crate::disk::Draft;
 use crate::error::{InFile, Result};
+use crate::maintain::{create_folder, require_safe_output};
 use crate::progress::Progress;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
@@ -33,10 +32,14 @@ impl ReadOnlyStore {
         let files =
             if is_folder { files_in(out, plan, options.format) } else { vec![(out.to_owned(), plan.groups.concat())] };
         if is_folder && !out.is_dir() {
-            require_free(out, self.path(), false)?;
-            DirBuilder::new().recursive(true).mode(0o700).create(out).in_file(out)?;
+            require_safe_output(out, Some(self.path()))?;
+            require_free(out, false)?;
+            create_folder(out).in_file(out)?;
         }
-        files.iter().try_for_each(|(path, _)| require_free(path, self.path(), options.overwrite))?;
+        for (path, _) in &files {
+            require_safe_output(path, Some(self.path()))?;
+            require_free(path, options.overwrite)?;
+        }
 
         let mut exporter = Exporter::start(self, plan, options, progress)?;
         let (draft, mut written) =

@@ -1,6 +1,6 @@
 //! Hermes's export: one session a line, with every row. And the live transcript in OpenAI's shape.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::sync::LazyLock;
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Subject;
 use crate::error::Result;
+use crate::message::Handle;
 use crate::store::cell::Cell;
 use crate::store::rows::live_in_session;
 use crate::transfer::shape::{self, EXTRAS_KEY, Extras};
@@ -99,19 +100,59 @@ fn write_message(messages: &Table, cells: &[Cell], out: &mut dyn Write) -> Resul
     Ok(out.write_all(b"}")?)
 }
 
-/// Writes `{"messages": [...]}` with the live transcript, and returns its length.
+/// Writes `{"messages": [...]}` with the live transcript and the originals of its stubs, and returns its length.
 pub(super) fn write_openai(subject: &Subject<'_>, out: &mut dyn Write) -> Result<u64> {
     let (mut rows, mut outcome) = (0, out.write_all(b"{\"messages\":[").map_err(Into::into));
+    let mut stubs = HashSet::new();
     subject.store.each_row(&live_in_session(), [subject.id], |stored| {
         if outcome.is_ok() {
-            let written = write!(out, "{}{}", if rows == 0 { "" } else { "," }, stored.message().to_json());
+            let message = stored.message();
+            stubs.extend(message.handle().map(|handle| (message.tool_call_id().map(str::to_owned), handle)));
+            let written = write!(out, "{}{}", if rows == 0 { "" } else { "," }, message.to_json());
             outcome = written.map_err(Into::into).and_then(|()| subject.step());
             rows += 1;
         }
     })?;
     outcome?;
-    out.write_all(b"]}\n")?;
+    out.write_all(b"]")?;
+    write_originals(subject, stubs, out)?;
+    out.write_all(b"}\n")?;
     Ok(rows)
+}
+
+/// Adds the messages that these stubs replaced, by the id of the call and the handle. An original can be a stub too.
+fn write_originals(
+    subject: &Subject<'_>,
+    mut stubs: HashSet<(Option<String>, Handle)>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut originals = Vec::new();
+    let results = "id IN (SELECT id FROM messages WHERE session_id = ?1) AND role = 'tool'";
+    let mut seen = stubs.clone();
+    while !stubs.is_empty() {
+        let mut by_handle = HashMap::new();
+        let handles: HashSet<_> = stubs.iter().map(|(_, handle)| *handle).collect();
+        subject.store.each_row(results, [subject.id], |stored| {
+            let handle = Handle::of(stored.row.get("content").bytes().unwrap_or_default());
+            if handles.contains(&handle) {
+                by_handle.entry(handle).or_insert_with(Vec::new).push(stored.message());
+            }
+        })?;
+        let mut wanted = Vec::from_iter(std::mem::take(&mut stubs));
+        wanted.sort();
+        for (call_id, handle) in wanted {
+            let candidates = by_handle.get(&handle).map_or(&[][..], Vec::as_slice);
+            let own = candidates.iter().rfind(|message| message.tool_call_id() == call_id.as_deref());
+            if let Some(original) = own.or(candidates.last()) {
+                stubs.extend(original.handle().map(|deeper| (call_id, deeper)).filter(|it| seen.insert(it.clone())));
+                originals.push(original.to_json());
+            }
+        }
+    }
+    if !originals.is_empty() {
+        write!(out, ",\"{EXTRAS_KEY}\":{{\"v\":{},\"originals\":[{}]}}", shape::VERSION, originals.join(","))?;
+    }
+    Ok(())
 }
 
 /// One line for each thing that the user said, with the keys that Hermes gives it.

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::cold::ColdFile;
+use super::directory::{Directory, Place};
 use super::import::MAX_VALUE_BYTES;
 use super::tables::{Record, SESSIONS, Table, layout};
 use super::{Failure, place, view};
@@ -34,7 +34,7 @@ pub enum ExportFormat {
     Markdown,
     /// The whole history, as one page that needs no other file.
     Html,
-    /// One `{"messages": [...]}` a line, with the live transcript.
+    /// One `{"messages": [...]}` a line, with the live transcript. The originals of its stubs are under `secateur`.
     Openai,
 }
 
@@ -63,6 +63,7 @@ pub struct ExportReport {
     /// The ids that had messages in the store, but no session.
     pub orphans: Vec<String>,
     /// The files.
+    #[serde(serialize_with = "crate::maintain::serialize_paths")]
     pub files: Vec<PathBuf>,
     /// Damage to the cold file, and the frozen sessions that it kept out of the export.
     pub failures: Vec<Failure>,
@@ -88,10 +89,17 @@ impl Subject<'_> {
     }
 }
 
+/// The id by which an exported session names its parent.
+enum ParentId {
+    AsStored,
+    Is(Option<String>),
+}
+
 /// An export in progress.
 struct Exporter<'a> {
-    store: &'a ReadOnlyStore,
-    cold: Option<ColdFile>,
+    directory: Directory<'a>,
+    /// Whether each session brings the originals that only its ancestors have.
+    carries_originals: bool,
     options: &'a ExportOptions,
     progress: &'a dyn Progress,
     /// Of the sessions in the current file.
@@ -129,8 +137,10 @@ impl<'a> Exporter<'a> {
         progress.stage("Exporting", Some(plan.sessions.len() as u64));
         let report = ExportReport { failures: plan.failures.clone(), ..ExportReport::default() };
         Ok(Self {
-            store,
-            cold: None,
+            directory: Directory::of(store),
+            // An import of the whole store has the ancestors, and links them again.
+            carries_originals: !(options.user_prompts_only
+                || plan.is_whole_store && options.format == ExportFormat::Jsonl),
             options,
             progress,
             headings: Vec::new(),
@@ -161,37 +171,76 @@ impl<'a> Exporter<'a> {
         Ok(out.flush()?)
     }
 
-    /// Looks in the store, then in the cold file, then in the store again: a thaw may have been under way.
     fn write_wherever(&mut self, id: &Cell, out: &mut dyn Write) -> Result<()> {
-        let (store, name) = (self.store, name_of(id));
-        if store.read(|| Ok(!place::is_partial(store, &name)? && self.write_from(store, id, false, out)?))? {
-            return Ok(());
-        }
-        if self.cold.is_none() {
-            self.cold = store.cold()?;
-        }
-        let view =
-            self.cold.as_ref().map(|cold| cold.entry(&name)?.map(|entry| view::of_session(cold, &entry)).transpose());
-        match view.transpose().map(Option::flatten) {
-            Ok(Some(view)) => self.write_from(&view, id, false, out).map(drop),
-            Ok(None) => store.read(|| self.write_from(store, id, true, out)).map(drop),
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                self.report.failures.push(Failure::of(&name, &error));
-                Ok(())
+        let store = self.directory.store;
+        let name = name_of(id);
+        // A freeze can move the session between the look-up and the snapshot.
+        for _ in 0..2 {
+            let Some(place) = self.directory.find(&name)? else { break };
+            let prepared = self.prepare(id, &place).and_then(|view| Ok((view, self.parent_to_name(&name, &place)?)));
+            let is_written = match prepared {
+                Ok((Some(view), parent)) => self.write_from(&view, id, parent, false, out)?,
+                Ok((None, parent)) => store.read(|| {
+                    let is_whole = matches!(self.directory.find(&name)?, Some(Place::Store));
+                    Ok(is_whole && self.write_from(store, id, parent, false, out)?)
+                })?,
+                Err(error) if error.kind() == ErrorKind::Damaged && matches!(place, Place::Cold(_)) => {
+                    self.report.failures.push(Failure::of(&name, &error));
+                    true
+                }
+                Err(error) => return Err(error),
+            };
+            if is_written {
+                return Ok(());
             }
-            Err(error) => Err(error),
         }
+        store.read(|| self.write_from(store, id, ParentId::AsStored, true, out)).map(drop)
+    }
+
+    /// A temporary store with the session, if it is frozen or needs twins of originals that its ancestors have.
+    fn prepare(&self, id: &Cell, place: &Place) -> Result<Option<ReadOnlyStore>> {
+        let store = self.directory.store;
+        let name = name_of(id);
+        let twins = if self.carries_originals { self.directory.twins_to_adopt(&name)? } else { Vec::new() };
+        let view = match place {
+            Place::Cold(entry) => self.directory.unpack(&name, entry)?,
+            Place::Store if twins.is_empty() => return Ok(None),
+            Place::Store => {
+                store.read(|| store.require_agreeing_indexes(id).and_then(|()| view::of_stored(store, id)))?
+            }
+        };
+        view::add_messages(&view, &twins).map(|()| Some(view))
+    }
+
+    fn parent_to_name(&self, name: &str, place: &Place) -> Result<ParentId> {
+        if let Some(parent) = self.directory.parent_of(name, place)? {
+            return Ok(ParentId::Is(Some(parent)));
+        }
+        let stored = if let Place::Cold(entry) = place { entry.session.parent_id.as_deref() } else { None };
+        // An import would link the session to whatever has its parent's id now.
+        let is_taken = stored.map(|id| self.directory.find(id)).transpose()?.flatten().is_some();
+        Ok(if is_taken { ParentId::Is(None) } else { ParentId::AsStored })
     }
 
     /// False if this store does not have the session.
-    fn write_from(&mut self, store: &ReadOnlyStore, id: &Cell, orphans_too: bool, out: &mut dyn Write) -> Result<bool> {
+    fn write_from(
+        &mut self,
+        store: &ReadOnlyStore,
+        id: &Cell,
+        parent: ParentId,
+        orphans_too: bool,
+        out: &mut dyn Write,
+    ) -> Result<bool> {
         store.require_agreeing_indexes(id)?;
         let tables = layout(store)?;
         let own_row = place::session_row(store, &tables[SESSIONS], id)?;
         let is_orphan = own_row.is_none();
-        let Some(row) = own_row.or(if is_orphan && orphans_too { stand_in_row(store, id)? } else { None }) else {
+        let Some(mut row) = own_row.or(if is_orphan && orphans_too { stand_in_row(store, id)? } else { None }) else {
             return Ok(false);
         };
+        if let ParentId::Is(parent) = parent {
+            row.set("parent_session_id", parent);
+        }
         let (subject, users_only) =
             (Subject { store, tables, id, row, is_orphan, progress: self.progress }, self.options.user_prompts_only);
         self.report.rows += match self.options.format {

@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::ExportOptions;
-use crate::catalog::{Family, Members};
 use crate::error::Result;
 use crate::store::ReadOnlyStore;
 use crate::store::cell::Cell;
-use crate::transfer::freeze::plan::chains_of;
-use crate::transfer::{Failure, Selection, view};
+use crate::transfer::cold_record::Mismatch;
+use crate::transfer::directory::Directory;
+use crate::transfer::{Failure, Selection};
 
 /// The sessions that [`ReadOnlyStore::export`] will write.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -26,27 +26,40 @@ pub struct ExportPlan {
     /// The ids as stored, grouped by the Markdown file that they would share.
     #[serde(skip)]
     pub(super) groups: Vec<Vec<Cell>>,
+    #[serde(skip)]
+    pub(super) is_whole_store: bool,
 }
 
 impl ReadOnlyStore {
     /// Plans to export these sessions. [`Selection::All`] also takes the messages that have lost their session.
     pub fn plan_export(&self, selection: &Selection, options: &ExportOptions) -> Result<ExportPlan> {
-        let mut plan = ExportPlan::default();
+        let directory = Directory::of(self);
+        let mut plan = ExportPlan { is_whole_store: *selection == Selection::All, ..ExportPlan::default() };
         let named = match selection {
-            Selection::Ids(typed) => typed.iter().map(|id| Ok(self.locate(id)?.id)).collect::<Result<_>>()?,
+            Selection::Ids(typed) => typed.iter().map(|id| Ok(directory.resolve(id)?.0)).collect::<Result<_>>()?,
             _ => Vec::new(),
         };
         if matches!(selection, Selection::Ids(_)) && !options.whole_chains {
             plan.add(named.into_iter().map(|id| vec![id.into()]));
             return Ok(plan);
         }
-        // Held from here on, so that no session moves between the two places while they are listed.
-        let cold = self.cold()?;
-        let summaries = cold.as_ref().map(|cold| view::of_summaries(cold, &mut plan.failures)).transpose()?.flatten();
-        plan.failures.extend(cold.as_ref().and_then(Failure::in_file));
-        for store in summaries.iter().chain([self]) {
-            plan.add(store.read(|| store.chosen(selection, &named, options.whole_chains))?);
-        }
+        // The damaged sessions are named when their turn comes.
+        let family = directory.family(&mut Vec::new())?;
+        let cold = directory.cold()?;
+        plan.failures.extend(cold.and_then(Failure::in_file));
+        let lacking = Mismatch { missing: Mismatch::between(self, cold)?.missing, ..Mismatch::default() };
+        plan.failures.extend(lacking.errors(self).iter().map(Failure::general));
+        let members = match selection {
+            Selection::All => family.those(|_| true),
+            Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
+            Selection::Matching(filter) => self.matches_among(&family, filter, |_| true)?.taken,
+        };
+        let mut groups: Vec<_> = match options.whole_chains {
+            true => family.chains_of(&members),
+            false => members.iter().map(|&at| vec![at]).collect(),
+        };
+        groups.sort_by_key(|group| !family.sessions[group[0]].frozen);
+        plan.add(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()));
         if *selection == Selection::All {
             plan.add(self.ids("SELECT id FROM sessions")?.into_iter().map(|id| vec![id]));
             let orphans = self.ids("SELECT DISTINCT session_id FROM messages EXCEPT SELECT id FROM sessions")?;
@@ -54,20 +67,6 @@ impl ReadOnlyStore {
             plan.add(orphans.into_iter().map(|id| vec![id]));
         }
         Ok(plan)
-    }
-
-    fn chosen(&self, selection: &Selection, named: &[String], whole_chains: bool) -> Result<Vec<Vec<Cell>>> {
-        let family = Family::of(self)?;
-        let members: Members = match selection {
-            Selection::All => family.those(|_| true),
-            Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
-            Selection::Matching(filter) => {
-                self.select_sessions(filter)?.iter().filter_map(|session| family.position(&session.id)).collect()
-            }
-        };
-        let groups =
-            if whole_chains { chains_of(&family, &members) } else { members.iter().map(|&at| vec![at]).collect() };
-        Ok(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()).collect())
     }
 
     fn ids(&self, query: &str) -> Result<Vec<Cell>> {

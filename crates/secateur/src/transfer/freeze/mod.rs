@@ -1,26 +1,33 @@
 //! Moving ended sessions to the cold file. A session leaves the store only after it has been read back from there.
 
-pub(super) mod plan;
+mod contents;
+mod plan;
 mod proof;
 mod remove;
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::cold::{self, ColdWriter, FrozenSession};
-use super::place;
-use super::tables::{MESSAGES, SESSIONS, layout};
-use super::thaw::restore::Restore;
+use super::cold_record::Mismatch;
+use super::directory::{Directory, Overlap};
+use super::ledger::Ledger;
+use super::notes::Note;
+use super::restore::{Restore, Thawed};
+use super::spilled;
+use super::steps::Steps;
+use super::tables::{MESSAGES, SESSIONS};
 use crate::disk::holders::{Holder, holders};
 use crate::error::{ErrorKind, Result};
 use crate::progress::{Progress, step};
 use crate::store::cell::Cell;
 use crate::store::row::TIMESTAMPS;
 use crate::store::{ReadOnlyStore, Store, now};
-use crate::transfer::steps::Steps;
 use crate::work::rebuild::Rebuild;
 use crate::work::space;
+use plan::Conversation;
 pub use plan::{FreezePlan, Staying};
 
 const CHANGED: &str = "it changed while it was being frozen";
@@ -46,6 +53,7 @@ pub struct FreezeReport {
     /// The sessions that were asked for, but stay.
     pub staying: Vec<Staying>,
     /// The cold file.
+    #[serde(serialize_with = "crate::maintain::serialize_paths")]
     pub cold_file: PathBuf,
     /// Its size.
     pub cold_bytes: u64,
@@ -63,6 +71,7 @@ pub struct FreezeReport {
 struct Run<'a> {
     path: &'a Path,
     cold: ColdWriter,
+    ledger: Option<&'a Ledger>,
     progress: &'a dyn Progress,
     /// The sessions that this run has written to the cold file, and those of them that have left the store.
     written: Vec<String>,
@@ -89,7 +98,7 @@ pub fn freeze(
         ..FreezeReport::default()
     };
     report.online = options.online || !report.holders.is_empty();
-    if plan.chains.is_empty() {
+    if plan.conversations.is_empty() {
         // A run that was killed after its last commit leaves nothing to move, but may have left work files.
         if ColdWriter::open(path)?.is_some() && !report.online {
             let cleared = Rebuild::lock(path, options.work_dir.as_deref(), "", progress).map(drop);
@@ -97,10 +106,16 @@ pub fn freeze(
         }
         report.staying = staying;
     } else {
+        let ledger = {
+            let store = ReadOnlyStore::open(path)?;
+            require_own_cold_file(&store)?;
+            Ledger::read(&store)?
+        };
         let cold = ColdWriter::open_or_create(path)?;
         cold.damage().inspect(|damage| tracing::warn!("{damage}"));
-        let mut run = Run { path, cold, progress, written: Vec::new(), moved: Vec::new(), staying };
-        let outcome = run.move_chains(&plan.chains, report.online, options.work_dir.as_deref());
+        let mut run =
+            Run { path, cold, ledger: ledger.as_ref(), progress, written: Vec::new(), moved: Vec::new(), staying };
+        let outcome = run.move_conversations(&plan.conversations, report.online, options.work_dir.as_deref());
         let tidied = run.forget_unmoved();
         outcome.and(tidied)?;
         report.rows = run.moved.iter().filter_map(|id| run.cold.get(id)).map(|entry| entry.session.rows).sum();
@@ -111,16 +126,22 @@ pub fn freeze(
     Ok(report)
 }
 
+/// A second file under the same name would leave no way to put the right one back.
+fn require_own_cold_file(store: &ReadOnlyStore) -> Result<()> {
+    let mismatch = Mismatch { is_older: false, ..Mismatch::between(store, Directory::of(store).cold()?)? };
+    mismatch.errors(store).into_iter().next().map_or(Ok(()), |error| Err(error.at("nothing was frozen")))
+}
+
 impl Run<'_> {
-    fn move_chains(&mut self, chains: &[Vec<String>], online: bool, work_dir: Option<&Path>) -> Result<()> {
-        let chains = self.write_chains(chains)?;
+    fn move_conversations(&mut self, planned: &[Conversation], online: bool, work_dir: Option<&Path>) -> Result<()> {
+        let conversations = self.write_conversations(planned)?;
         if online {
-            return self.remove_in_steps(&chains);
+            return self.remove_in_steps(&conversations);
         }
         if !remove::has_unknown_delete_triggers(&ReadOnlyStore::open(self.path)?)? {
-            return self.remove_by_rewrite(&chains, work_dir);
+            return self.remove_by_rewrite(&conversations, work_dir);
         }
-        self.remove_in_steps(&chains)?;
+        self.remove_in_steps(&conversations)?;
         match Rebuild::lock(self.path, work_dir, "stop it first", self.progress).and_then(Rebuild::compact) {
             Err(error) if matches!(error.kind(), ErrorKind::Held | ErrorKind::DiskFull) => {
                 tracing::warn!(
@@ -132,50 +153,93 @@ impl Run<'_> {
         }
     }
 
-    /// Copies the chains to the cold file and syncs it. Returns those that are there in full.
-    fn write_chains(&mut self, chains: &[Vec<String>]) -> Result<Vec<Vec<String>>> {
-        let (mut store, mut written) = (Store::open(self.path)?, Vec::new());
-        self.progress.stage("Writing the cold file", Some(chains.len() as u64));
-        for chain in chains {
+    /// Copies the conversations to the cold file and syncs it. Returns those that are there in full.
+    fn write_conversations<'p>(&mut self, planned: &'p [Conversation]) -> Result<Vec<&'p Conversation>> {
+        let mut store = Store::open(self.path)?;
+        let mut ready = Vec::new();
+        for conversation in planned {
             let mut obstacle = None;
-            for id in chain {
-                obstacle = obstacle.or(self.merge_earlier_copy(&mut store, id)?);
-                if obstacle.is_none() && !store.read(|| self.write_session(&store, id))? {
-                    obstacle = Some(CHANGED.to_owned());
-                }
+            for id in conversation.ids() {
+                obstacle = obstacle.or(self.make_way_for(&mut store, id)?);
             }
             match obstacle {
-                Some(reason) => self.staying.extend(Staying::all(chain, &reason)),
-                None => written.push(chain.clone()),
+                Some(reason) => self.staying.extend(Staying::all(conversation.ids(), &reason)),
+                None => ready.push(conversation),
+            }
+        }
+        self.adopt_originals(&mut store, &ready)?;
+        self.progress.stage("Writing the cold file", Some(ready.len() as u64));
+        let mut written = Vec::new();
+        for conversation in ready {
+            let tie = conversation.ids().next().filter(|_| conversation.is_tied);
+            let mut is_whole = true;
+            for id in conversation.ids() {
+                is_whole = is_whole && store.read(|| self.write_session(&store, id, tie))?;
+            }
+            match is_whole {
+                true => written.push(conversation),
+                false => self.staying.extend(Staying::all(conversation.ids(), CHANGED)),
             }
             step(self.progress, 1)?;
         }
-        self.cold.commit().map(|()| written)
+        store.commit_cold(&mut self.cold).map(|()| written)
     }
 
-    /// After a kill a session may be in both places. The store first gets the rows that only the cold file has, so
-    /// that the new frozen copy can replace the old one. Returns the reason if that cannot be done.
-    fn merge_earlier_copy(&self, store: &mut Store, id: &str) -> Result<Option<String>> {
+    /// An earlier frozen copy may be replaced only once the store has all of it. Returns the reason if it may not.
+    fn make_way_for(&self, store: &mut Store, id: &str) -> Result<Option<String>> {
         let Some(entry) = self.cold.get(id) else { return Ok(None) };
-        let merged = self.cold.with(entry, |frozen| {
-            let restore = Restore::prepare(store, frozen, false)?;
-            if restore.id != id {
-                return Ok(Some("another session is frozen under its id; thaw that one first".to_owned()));
-            }
-            restore.run(store, &mut Steps::new(self.progress)).map(|_| None)
-        });
-        match merged {
+        let restore = match Restore::prepare(store, &self.cold, entry, &Thawed::new()) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                Ok(Some(format!("an earlier copy is in the way: {error}")))
+                return Ok(Some(format!("an earlier copy is in the way: {error}")));
             }
-            merged => merged,
+            restore => restore?,
+        };
+        match restore.identity.overlap {
+            _ if restore.identity.name != id => {
+                Ok(Some("another session is frozen under its id, or another version of it; thaw that one first".into()))
+            }
+            Overlap::Nothing => Ok(Some(CHANGED.into())),
+            Overlap::Part | Overlap::Everything => restore.run(store, &mut Steps::new(self.progress)).map(|_| None),
         }
     }
 
+    /// Hermes can delete an ancestor while a session is frozen, so each takes along the originals that it needs.
+    fn adopt_originals(&self, store: &mut Store, conversations: &[&Conversation]) -> Result<()> {
+        let directory = Directory::with_cold(store, Some(&self.cold));
+        let twins = store.read(|| {
+            let family = directory.family(&mut Vec::new())?;
+            let numbered =
+                conversations.iter().enumerate().flat_map(|(number, it)| it.ids().map(move |id| (id, number)));
+            let conversation_of: HashMap<_, _> =
+                numbered.filter_map(|(id, number)| Some((family.position(id)?, number))).collect();
+            let is_cut = |child, parent| conversation_of.get(&child) != conversation_of.get(&parent);
+            let parted = conversation_of
+                .keys()
+                .copied()
+                .filter(|&at| family.parent(at).is_some_and(|parent| is_cut(at, parent)));
+            let heirs = crate::catalog::reach(parted.collect(), |at| {
+                family.children(at).filter(|child| conversation_of.contains_key(child))
+            });
+            directory.twins_for(&directory.inherited_across(&family, &heirs, is_cut)?)
+        })?;
+        let mut steps = Steps::new(self.progress);
+        twins.values().try_for_each(|twins| steps.write(store, |tx| tx.add_twins(twins).map(drop)))
+    }
+
     /// False if the session is no longer one to freeze.
-    fn write_session(&mut self, store: &ReadOnlyStore, id: &str) -> Result<bool> {
-        let tables = layout(store)?;
-        let mut about = FrozenSession { id: id.to_owned(), frozen_at: now(), ..FrozenSession::default() };
+    fn write_session(&mut self, store: &ReadOnlyStore, id: &str, tie: Option<&String>) -> Result<bool> {
+        let stored_tables = contents::tables(store, self.ledger)?;
+        let files = spilled::named_by(&store.conn, id)?;
+        let mut tables = stored_tables.clone();
+        if !files.is_empty() {
+            tables.push(spilled::table());
+        }
+        let mut about = FrozenSession {
+            id: id.to_owned(),
+            frozen_at: now(),
+            conversation: tie.cloned(),
+            ..FrozenSession::default()
+        };
         let mut writer = self.cold.begin(&tables);
         let mut add = |at: usize, cells: Vec<Cell>| {
             let cell = |name| tables[at].get(&cells, name);
@@ -192,8 +256,11 @@ impl Run<'_> {
             writer.add_row(at, &cells)?;
             step(self.progress, 0)
         };
-        if !proof::each_head_row(store, &tables, id, &mut add)? {
+        if !contents::each_head_row(store, self.ledger, &stored_tables, id, &mut add)? {
             return Ok(false);
+        }
+        for name in files {
+            spilled::read(self.path, &name)?.map(|cells| add(stored_tables.len(), cells)).transpose()?;
         }
         tables[MESSAGES].each_row(store, &id, |cells| add(MESSAGES, cells))?;
         writer.finish(about)?;
@@ -203,16 +270,21 @@ impl Run<'_> {
 
     /// Drops the frozen copy of each session that, for whatever reason, is still whole in the store.
     fn forget_unmoved(&mut self) -> Result<()> {
-        if self.cold.has_uncommitted() {
+        if self.cold.has_changes() {
             return Ok(());
         }
-        let (store, mut unmoved) = (ReadOnlyStore::open(self.path)?, Vec::new());
-        let moved: std::collections::HashSet<_> = self.moved.iter().collect();
-        for id in self.written.iter().filter(|id| !moved.contains(id)) {
-            if place::has_whole(&store, id)? {
-                unmoved.push(id);
+        let moved: HashSet<_> = self.moved.iter().collect();
+        let candidates: Vec<_> = self.written.iter().filter(|id| !moved.contains(id)).collect();
+        if candidates.is_empty() {
+            return Ok(());
+        }
+        let mut store = Store::open(self.path)?;
+        for id in candidates {
+            // The note is written with the first row that leaves the store, and cleared with the last that returns.
+            if Note::Frozen.get(&store, id)?.is_none() {
+                self.cold.remove([id]);
             }
         }
-        self.cold.remove(unmoved)
+        store.commit_cold(&mut self.cold)
     }
 }

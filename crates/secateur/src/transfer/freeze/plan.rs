@@ -1,4 +1,4 @@
-//! Choosing the sessions to freeze, whole chains at a time.
+//! Choosing the sessions to freeze, whole conversations at a time.
 
 use serde::Serialize;
 
@@ -8,6 +8,7 @@ use crate::store::ReadOnlyStore;
 use crate::store::schema::quoted;
 use crate::store::sessions::no_such_session;
 use crate::transfer::Selection;
+use crate::transfer::ledger::Ledger;
 use crate::transfer::tables::{MESSAGES, PROMPTS, layout};
 
 /// The sessions that [`freeze`](super::freeze) will move.
@@ -19,9 +20,30 @@ pub struct FreezePlan {
     pub sessions: Vec<SessionEntry>,
     /// Those that were asked for, but stay.
     pub staying: Vec<Staying>,
-    /// The ids of each chain, its first segment first.
     #[serde(skip)]
-    pub(super) chains: Vec<Vec<String>>,
+    pub(super) conversations: Vec<Conversation>,
+}
+
+/// Sessions that are frozen together or not at all: a chain, and any others that current Hermes lists with it.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Conversation {
+    /// Each chain has its first segment first.
+    pub(super) segments: Vec<Segment>,
+    /// The ledger ties the sessions together.
+    pub(super) is_tied: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Segment {
+    pub(super) id: String,
+    /// The session in whose name Hermes takes the turn lease.
+    pub(super) chain_root: String,
+}
+
+impl Conversation {
+    pub(super) fn ids(&self) -> impl Iterator<Item = &String> {
+        self.segments.iter().map(|segment| &segment.id)
+    }
 }
 
 /// A session that was asked for and is not frozen.
@@ -40,88 +62,63 @@ impl Staying {
     }
 }
 
-/// The chains that these sessions are part of, each with its first segment first.
-pub(in crate::transfer) fn chains_of(family: &Family, members: &Members) -> Vec<Vec<usize>> {
-    let (mut chains, mut seen) = (Vec::new(), Members::new());
-    for &member in members {
-        if !seen.contains(&member) {
-            let both_ways = |at| family.continuations(at).chain(family.predecessor(at));
-            let mut chain = Vec::from_iter(reach([member].into(), both_ways));
-            seen.extend(&chain);
-            chain.sort_by_key(|&at| {
-                (family.predecessor(at).is_some(), family.sessions[at].started_at.map(f64::to_bits))
-            });
-            chains.push(chain);
-        }
-    }
-    chains
+/// What decides whether a conversation can be frozen.
+struct Planner<'a> {
+    store: &'a ReadOnlyStore,
+    family: &'a Family,
+    ledger: Option<Ledger>,
+    asked: Members,
+    /// The sessions that were asked for, with the other segments of their chains.
+    wanted: Members,
+    is_by_name: bool,
+    leased: Members,
+    anchors: Vec<(String, String)>,
 }
 
 impl ReadOnlyStore {
     /// Plans to freeze these sessions, each with the other segments of its chain.
     ///
-    /// A filter takes a chain if it takes its last segment. A chain stays if any segment is open, pinned or locked.
+    /// A filter takes a chain if it takes its last segment. A chain stays if any segment is open, pinned or in use, or
+    /// if current Hermes lists it as one conversation with a session that stays.
     pub fn plan_freeze(&self, selection: &Selection) -> Result<FreezePlan> {
+        let named = match selection {
+            Selection::Ids(typed) => typed.iter().map(|id| Ok(self.locate(id)?.id)).collect::<Result<_>>()?,
+            _ => Vec::new(),
+        };
         self.read(|| {
             self.schema()?.require_writable()?;
             self.schema()?.require_no_message_referrers()?;
-            let family = Family::of(self)?;
-            let (asked, by_name) = (self.asked_for(&family, selection)?, matches!(selection, Selection::Ids(_)));
-            let (mut plan, anchors) = (FreezePlan::default(), self.anchors()?);
-            for chain in chains_of(&family, &asked) {
-                let is_left_out = |at: &usize| !asked.contains(at) && family.continuations(*at).next().is_none();
-                let mut reason = (!by_name && chain.iter().any(is_left_out))
-                    .then(|| "its conversation goes on in a session that the filters leave out".to_owned());
-                for session in chain.iter().map(|&at| &family.sessions[at]) {
-                    let subject = if chain.len() > 1 { "a segment of its chain" } else { "it" };
-                    reason = self.obstacle(session, &anchors)?.map(|why| format!("{subject} {why}")).or(reason);
-                }
-                let sessions = chain.iter().map(|&at| &family.sessions[at]);
-                if let Some(reason) = reason {
-                    let named = chain.iter().filter(|at| asked.contains(at)).map(|&at| &family.sessions[at].id);
-                    plan.staying.extend(Staying::all(named, &reason));
-                } else {
-                    plan.chains.push(sessions.clone().map(|session| session.id.clone()).collect());
-                    plan.sessions.extend(sessions.cloned());
-                }
-            }
+            let family = &Family::of(self)?;
+            let asked = self.asked_for(family, selection, &named)?;
+            let wanted = family.chains_of(&asked).into_iter().flatten().collect();
+            let planner = Planner {
+                store: self,
+                family,
+                ledger: Ledger::read(self)?,
+                is_by_name: matches!(selection, Selection::Ids(_)),
+                leased: self.leased(family, &wanted)?,
+                anchors: self.anchors()?,
+                asked,
+                wanted,
+            };
+            let mut plan = planner.plan()?;
             self.preview_untitled(&mut plan.sessions)?;
             Ok(plan)
         })
     }
 
-    fn asked_for(&self, family: &Family, selection: &Selection) -> Result<Members> {
-        let position = |id: &str| family.position(id).ok_or_else(|| no_such_session(id));
+    fn asked_for(&self, family: &Family, selection: &Selection, named: &[String]) -> Result<Members> {
         match selection {
             Selection::All => Ok(family.those(|_| true)),
-            Selection::Ids(ids) => {
-                let mut members = Members::new();
-                for located in ids.iter().map(|id| self.locate(id)) {
-                    // One that is frozen already needs nothing, unless a killed run left part of it behind.
-                    members.extend(family.position(&located?.id));
-                }
-                Ok(members)
-            }
+            // One that is frozen already needs nothing, unless a killed run left part of it behind.
+            Selection::Ids(_) => Ok(named.iter().filter_map(|id| family.position(id)).collect()),
             Selection::Matching(filter) => {
                 let filter = Filter { include_open: true, include_pinned: true, ..Filter::clone(filter) };
-                self.select_sessions(&filter)?.iter().map(|session| position(&session.id)).collect()
+                let position =
+                    |session: &SessionEntry| family.position(&session.id).ok_or_else(|| no_such_session(&session.id));
+                self.select_sessions(&filter)?.iter().map(position).collect()
             }
         }
-    }
-
-    fn obstacle(&self, session: &SessionEntry, anchors: &[(String, String)]) -> Result<Option<String>> {
-        for (table, column) in anchors {
-            let lookup = format!("SELECT 1 FROM {} WHERE {} = ?1", quoted(table), quoted(column));
-            if self.conn.prepare_cached(&lookup)?.exists([&session.id])? {
-                return Ok(Some(format!("has rows in the unknown table {table:?} that cannot be moved safely")));
-            }
-        }
-        Ok(match () {
-            () if !session.ended => Some("has not ended".into()),
-            () if session.pinned => Some("is pinned".into()),
-            () if !self.lease_holders(&session.id)?.is_empty() => Some("is in use by an agent".into()),
-            () => None,
-        })
     }
 
     /// The tables and columns whose rows hold a session in the store: those with a foreign key to it that does not
@@ -132,16 +129,110 @@ impl ReadOnlyStore {
              FROM sqlite_schema AS owner, pragma_foreign_key_list(owner.name) AS link
              WHERE owner.type = 'table' AND owner.name NOT IN ('sessions', 'messages')",
         )?;
-        let (tables, mut anchors) = (layout(self)?, Vec::new());
+        let mut carried = layout(self)?.split_off(MESSAGES + 1);
+        let ledger_tables = if self.schema()?.has_ledger() { Ledger::tables(&self.conn)? } else { Vec::new() };
+        carried.extend(ledger_tables.iter().filter(|table| !table.key.is_empty()).cloned());
+        let mut anchors = Vec::new();
         for link in links.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))? {
             let (owner, column, target, cascades): (String, String, String, bool) = link?;
+            if ledger_tables.iter().any(|table| table.name == owner) {
+                continue;
+            }
             if target == "sessions" && !cascades {
                 anchors.push((owner, column));
             }
-            let carried =
-                tables[MESSAGES + 1..].iter().filter(|it| it.name != PROMPTS && it.name.to_lowercase() == target);
-            anchors.extend(carried.map(|table| (table.name.clone(), table.key.clone())));
+            let referred_to = carried.iter().filter(|it| it.name != PROMPTS && it.name.to_lowercase() == target);
+            anchors.extend(referred_to.map(|table| (table.name.clone(), table.key.clone())));
         }
         Ok(anchors)
+    }
+}
+
+impl Planner<'_> {
+    fn plan(&self) -> Result<FreezePlan> {
+        let family = self.family;
+        let roots = family.chain_roots();
+        let mut plan = FreezePlan::default();
+        let mut seen = Members::new();
+        for &first in &self.asked {
+            if seen.contains(&first) {
+                continue;
+            }
+            let linked = |at| family.continuations(at).chain(family.predecessor(at)).chain(self.listed_with(at));
+            let members: Vec<_> = family.chains_of(&reach([first].into(), linked)).into_iter().flatten().collect();
+            seen.extend(&members);
+            if let Some(reason) = self.reason_to_stay(&members)? {
+                let named = members.iter().filter(|at| self.asked.contains(at)).map(|&at| &family.sessions[at].id);
+                plan.staying.extend(Staying::all(named, &reason));
+                continue;
+            }
+            let segment = |&at: &usize| Segment {
+                id: family.sessions[at].id.clone(),
+                chain_root: family.sessions[roots[at]].id.clone(),
+            };
+            plan.conversations.push(Conversation {
+                segments: members.iter().map(segment).collect(),
+                is_tied: self.is_tied(&members)?,
+            });
+            plan.sessions.extend(family.entries(&members));
+        }
+        Ok(plan)
+    }
+
+    fn listed_with(&self, at: usize) -> impl Iterator<Item = usize> {
+        let listed = self.ledger.iter().flat_map(move |ledger| ledger.listed_with(&self.family.sessions[at].id));
+        listed.filter_map(|id| self.family.position(id))
+    }
+
+    fn is_tied(&self, members: &[usize]) -> Result<bool> {
+        if self.ledger.is_some() && members.len() > 1 {
+            for &at in members {
+                if self.listed_with(at).next().is_some()
+                    || Ledger::has_rows(&self.store.conn, &self.family.sessions[at].id)?
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn reason_to_stay(&self, members: &[usize]) -> Result<Option<String>> {
+        let family = self.family;
+        let others: Vec<_> =
+            members.iter().filter(|at| !self.wanted.contains(at)).map(|&at| &family.sessions[at].id).collect();
+        if !others.is_empty() {
+            return Ok(Some(format!(
+                "Hermes's ledger lists it as one conversation with {others:?}, which would have to go too"
+            )));
+        }
+        for &at in members.iter().rev() {
+            if let Some(why) = self.obstacle(at)? {
+                let subject = if members.len() > 1 { "a segment of its chain" } else { "it" };
+                return Ok(Some(format!("{subject} {why}")));
+            }
+        }
+        let is_left_out = |at: &usize| !self.asked.contains(at) && family.continuations(*at).next().is_none();
+        let goes_on = !self.is_by_name && members.iter().any(is_left_out);
+        Ok(goes_on.then(|| "its conversation goes on in a session that the filters leave out".to_owned()))
+    }
+
+    fn obstacle(&self, at: usize) -> Result<Option<String>> {
+        let session = &self.family.sessions[at];
+        for (table, column) in &self.anchors {
+            let lookup = format!("SELECT 1 FROM {} WHERE {} = ?1", quoted(table), quoted(column));
+            if self.store.conn.prepare_cached(&lookup)?.exists([&session.id])? {
+                return Ok(Some(format!("has rows in the unknown table {table:?} that cannot be moved safely")));
+            }
+        }
+        Ok(match () {
+            () if !session.ended => Some("has not ended".into()),
+            () if session.pinned => Some("is pinned".into()),
+            () if self.leased.contains(&at) => Some("is in use by an agent".into()),
+            () if self.ledger.as_ref().is_some_and(|ledger| ledger.is_derived(session)) => {
+                Some("has an id that Hermes derives from its chat, which would move on to another".into())
+            }
+            () => None,
+        })
     }
 }

@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, ErrorCode};
-
-use super::plan::Staying;
+use super::plan::{Conversation, Segment, Staying};
 use super::proof::{Proof, rows_in_store};
 use super::{CHANGED, Run};
 use crate::error::{Error, ErrorKind, Result};
@@ -12,10 +10,14 @@ use crate::progress::step;
 use crate::store::delete::{DISPLAY_TRIGGER, without_display_trigger};
 use crate::store::sessions::no_such_session;
 use crate::store::{ReadOnlyStore, Store, Tx};
+use crate::transfer::directory::Overlap;
+use crate::transfer::ledger::{DELETE_GUARD, Ledger};
+use crate::transfer::notes::Note;
 use crate::transfer::place;
+use crate::transfer::removal::{Removal, vetoed};
+use crate::transfer::restore::{Restore, Thawed};
 use crate::transfer::steps::{BATCH_ROWS, Steps};
-use crate::transfer::tables::{SESSIONS, layout};
-use crate::transfer::thaw::restore::Restore;
+use crate::transfer::tables::SESSIONS;
 use crate::work::rebuild::{Omit, Rebuild};
 use crate::work::soundness::require_sound_message_indexes;
 use crate::work::space;
@@ -24,39 +26,44 @@ use crate::work::space;
 pub(super) fn has_unknown_delete_triggers(store: &ReadOnlyStore) -> Result<bool> {
     let mut unknown = store.conn.prepare(
         "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND lower(tbl_name) IN ('sessions', 'messages')
-         AND substr(sql, 1, instr(upper(sql), 'BEGIN')) LIKE '%DELETE%' AND name NOT GLOB 'messages_fts*' AND name != ?1",
+         AND substr(sql, 1, instr(upper(sql), 'BEGIN')) LIKE '%DELETE%' AND name NOT GLOB 'messages_fts*' AND name NOT IN (?1, ?2)",
     )?;
-    Ok(unknown.exists([DISPLAY_TRIGGER])?)
+    let guard = store.schema()?.has_ledger().then_some(DELETE_GUARD);
+    Ok(unknown.exists([DISPLAY_TRIGGER, guard.unwrap_or(DISPLAY_TRIGGER)])?)
 }
 
-impl Run<'_> {
-    fn proof(&self, id: &str) -> Result<Proof> {
-        self.cold.with(self.cold.get(id).ok_or_else(|| no_such_session(id))?, Proof::read_back)
+impl<'a> Run<'a> {
+    fn proof(&self, segment: &Segment) -> Result<Proof<'a>> {
+        let entry = self.cold.get(&segment.id).ok_or_else(|| no_such_session(&segment.id))?;
+        self.cold.with(entry, |frozen| Proof::read_back(frozen, segment, self.ledger))
     }
 
-    pub(super) fn remove_by_rewrite(&mut self, chains: &[Vec<String>], work_dir: Option<&Path>) -> Result<()> {
+    pub(super) fn remove_by_rewrite(&mut self, conversations: &[&Conversation], work_dir: Option<&Path>) -> Result<()> {
         let rebuild =
             Rebuild::lock(self.path, work_dir, "run the command again; it will work beside it", self.progress)?;
-        let (store, mut leaving, mut leftovers) = (rebuild.store(), Vec::new(), Vec::new());
+        let store = rebuild.store();
         require_sound_message_indexes(store)?;
-        self.progress.stage("Reading the sessions back", Some(chains.len() as u64));
-        for chain in chains {
-            let proofs = chain.iter().map(|id| self.proof(id)).collect::<Result<Vec<_>>>()?;
+        self.progress.stage("Reading the sessions back", Some(conversations.len() as u64));
+        let mut departures = Vec::new();
+        for conversation in conversations {
+            let proofs = conversation.segments.iter().map(|it| self.proof(it)).collect::<Result<Vec<_>>>()?;
             if proofs.iter().try_fold(true, |so_far, proof| Ok::<_, Error>(so_far && proof.matches(store)?))? {
-                leftovers.extend(proofs.iter().map(Proof::leftovers));
-                leaving.extend(chain.iter().cloned());
+                departures.extend(proofs.into_iter().map(|proof| proof.departure));
             } else {
-                self.staying.extend(Staying::all(chain, CHANGED));
+                self.staying.extend(Staying::all(conversation.ids(), CHANGED));
             }
             step(self.progress, 1)?;
         }
-        if leaving.is_empty() {
+        if departures.is_empty() {
             return Ok(());
         }
-        let (compact_bytes, tables) = (self.bytes_staying(store, &leaving)?, layout(store)?);
+        let leaving: Vec<_> = departures.iter().map(|departure| departure.id.clone()).collect();
+        let compact_bytes = self.bytes_staying(store, &leaving)?;
         let omit = Omit { sessions: leaving.iter().map(|id| id.clone().into_bytes()).collect(), ..Omit::default() };
-        let draft =
-            rebuild.copy(omit, compact_bytes, |copy| leftovers.iter().try_for_each(|it| it.clear(&copy.conn, &tables)));
+        let draft = rebuild.copy(omit, compact_bytes, |copy| {
+            let removal = Removal::new(copy, self.ledger)?;
+            departures.iter().try_for_each(|departure| departure.finish(&removal))
+        });
         draft.and_then(|draft| draft.write_back(|| Ok(()))).map_err(|error| match error.kind() {
             ErrorKind::DiskFull => error.with_hint("free some space, or add --online or --work-dir, which need less"),
             _ => error,
@@ -76,17 +83,17 @@ impl Run<'_> {
         Ok(in_use.saturating_sub(bytes).min(in_use / all_rows.max(1) * all_rows.saturating_sub(rows) * 3 / 2))
     }
 
-    pub(super) fn remove_in_steps(&mut self, chains: &[Vec<String>]) -> Result<()> {
-        let (mut store, mut steps) = (Store::open(self.path)?, Steps::new(self.progress));
-        self.progress.stage("Removing the sessions from the store", Some(chains.len() as u64));
-        for chain in chains {
-            match chain.iter().try_for_each(|id| remove_session(&mut store, &mut steps, &self.proof(id)?)) {
-                Ok(()) => self.moved.extend(chain.iter().cloned()),
-                Err(error) if error.kind() == ErrorKind::Stale => {
-                    for id in chain {
-                        self.put_back(&mut store, &mut steps, id)?;
-                    }
-                    self.staying.extend(Staying::all(chain, &error.to_string()));
+    pub(super) fn remove_in_steps(&mut self, conversations: &[&Conversation]) -> Result<()> {
+        let mut store = Store::open(self.path)?;
+        let mut steps = Steps::new(self.progress);
+        self.progress.stage("Removing the sessions from the store", Some(conversations.len() as u64));
+        for conversation in conversations {
+            let remove = |segment| remove_session(&mut store, &mut steps, &self.proof(segment)?, self.ledger);
+            match conversation.segments.iter().try_for_each(remove) {
+                Ok(()) => self.moved.extend(conversation.ids().cloned()),
+                Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Unsupported) => {
+                    self.put_back(&mut store, &mut steps, conversation)?;
+                    self.staying.extend(Staying::all(conversation.ids(), &error.to_string()));
                 }
                 Err(error) => return Err(error),
             }
@@ -95,23 +102,30 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Makes whole a session that has left the store in part or in full.
-    fn put_back(&self, store: &mut Store, steps: &mut Steps<'_>, id: &str) -> Result<()> {
-        match self.cold.get(id) {
-            Some(entry) if !place::has_whole(store, id)? => {
-                self.cold.with(entry, |frozen| Restore::prepare(store, frozen, false)?.run(store, steps).map(drop))
+    /// Makes whole each session that has left the store in part or in full.
+    fn put_back(&self, store: &mut Store, steps: &mut Steps<'_>, conversation: &Conversation) -> Result<()> {
+        let mut thawed = Thawed::new();
+        for entry in conversation.ids().filter_map(|id| self.cold.get(id)) {
+            let id = &entry.session.id;
+            if Note::Frozen.get(store, id)?.is_some() {
+                let restore = Restore::prepare(store, &self.cold, entry, &thawed)?;
+                if restore.identity.overlap != Overlap::Everything {
+                    thawed.insert(id.clone(), restore.identity.name.clone());
+                    restore.run(store, steps)?;
+                }
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 }
 
-/// Fails with [`ErrorKind::Stale`] and the reason if the session must stay, maybe after some of its rows have gone.
-fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof) -> Result<()> {
+/// Fails with the reason if the session must stay, maybe after some of its rows have gone.
+fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof<'_>, ledger: Option<&Ledger>) -> Result<()> {
     let changed = || Error::new(ErrorKind::Stale, CHANGED);
     if !store.read(|| proof.matches(store))? {
         return Err(changed());
     }
+    let id = &proof.departure.id;
     let mut rest = proof.rows.as_slice();
     loop {
         let batch;
@@ -120,13 +134,16 @@ fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof) -> Re
             if !proof.head_matches(tx)? || !proof.rows_match(&tx.conn, batch)? {
                 return Err(changed());
             }
-            place::keeping_session_row(tx, &proof.tables[SESSIONS], &proof.id, || {
-                delete_rows(&tx.conn, &Vec::from_iter(batch.iter().map(|(id, _)| *id)))
+            place::keeping_session_row(tx, &proof.tables[SESSIONS], id, || {
+                delete_rows(tx, id, batch.iter().map(|row| row.0))
             })?;
-            match rest.is_empty() {
-                false => place::set_partial(&tx.conn, &proof.id, true),
-                true if rows_in_store(&tx.conn, &proof.id)? > 0 => Err(changed()),
-                true => delete_session_row(tx, proof),
+            if !rest.is_empty() {
+                Note::Frozen.set(&tx.conn, id, &proof.departure.frozen_at.to_string())?;
+                return Note::Partial.set(&tx.conn, id, "1");
+            }
+            match rows_in_store(&tx.conn, id)? {
+                0 => proof.departure.finish(&Removal::new(tx, ledger)?),
+                _ => Err(changed()),
             }
         })?;
         if rest.is_empty() {
@@ -136,28 +153,10 @@ fn remove_session(store: &mut Store, steps: &mut Steps<'_>, proof: &Proof) -> Re
 }
 
 /// The rows that are left must stay as they were frozen, so Hermes's trigger may not renumber them.
-fn delete_rows(conn: &Connection, ids: &[i64]) -> Result<()> {
+fn delete_rows(tx: &Tx<'_>, session_id: &str, ids: impl Iterator<Item = i64>) -> Result<()> {
+    let ids = serde_json::json!(Vec::from_iter(ids)).to_string();
     let delete = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";
-    without_display_trigger(conn, || {
-        conn.execute(delete, [serde_json::json!(ids).to_string()]).map(drop).map_err(vetoed)
+    without_display_trigger(&tx.conn, || {
+        tx.conn.execute(delete, [ids]).map(drop).map_err(|error| vetoed(error, session_id))
     })
-}
-
-fn delete_session_row(tx: &Tx<'_>, proof: &Proof) -> Result<()> {
-    place::detach(&tx.conn, &proof.id)?;
-    tx.conn.execute("DELETE FROM sessions WHERE id = ?1", [&proof.id]).map_err(vetoed)?;
-    if tx.find_session(&proof.id)?.is_some() {
-        return Err(Error::new(ErrorKind::Stale, "a trigger of the store keeps it there"));
-    }
-    proof.leftovers().clear(&tx.conn, &proof.tables)
-}
-
-/// A later Hermes guards some sessions with a trigger or a foreign key of its own.
-fn vetoed(error: rusqlite::Error) -> Error {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::ConstraintViolation) => {
-            Error::new(ErrorKind::Stale, format!("a rule of the store forbids removing it ({error})"))
-        }
-        _ => error.into(),
-    }
 }

@@ -31,6 +31,9 @@ pub(crate) struct RepairArgs {
     /// Mend the schema without copying the store first
     #[arg(long)]
     no_backup: bool,
+    /// Go on with the cold file as it is, or without it, and give up the frozen sessions that it lacks
+    #[arg(long, conflicts_with = "check_only")]
+    accept_cold_file: bool,
 }
 
 impl CheckArgs {
@@ -53,6 +56,12 @@ impl RepairArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         if self.check_only {
             return CheckArgs {}.run(global);
+        }
+        if self.accept_cold_file {
+            global.ui().confirm("Give up any frozen sessions that the cold file lacks?")?;
+            for id in global.open_to_write()?.accept_cold_file()? {
+                ui::note(format_args!("gave up the frozen session {}", text::line(&id)));
+            }
         }
         let mut options = RepairOptions::default();
         options.no_backup = self.no_backup;
@@ -93,7 +102,9 @@ fn next_step(findings: &[Finding]) -> String {
             "stop Hermes and keep a copy of the file; restore a backup, or try `hermes sessions recover`".into()
         }
         (Some(Finding { kind: FindingKind::ColdFile, .. }), _) => {
-            "keep a copy of the cold file; `secateur sessions thaw --all` brings back every undamaged session".into()
+            "put this store's newest cold file back, from a backup if need be. Without one, `secateur sessions thaw \
+             --all` brings back every undamaged session, and `repair --accept-cold-file` gives up the others"
+                .into()
         }
         (None, 0) => "they only waste space, which `secateur sessions optimize` returns".into(),
         (_, 0) => "these are in the stored data, which is never altered; every command works around them".into(),

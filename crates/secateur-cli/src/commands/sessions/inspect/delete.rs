@@ -1,27 +1,32 @@
 //! `secateur sessions delete` and `prune`.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
 use anyhow::Result;
 use secateur::ErrorKind;
-use secateur::deletion::DeletePlan;
+use secateur::catalog::SessionEntry;
+use secateur::deletion::{DeletePlan, DeleteReport, HandedOn};
 use secateur::maintain::holders;
+use serde::Serialize;
 
-use super::selection::{confirm, note_spared, print_selection};
+use super::selection::{confirm, note_spared, write_selection};
 use super::{FilterFlags, when};
 use crate::commands::Global;
 use crate::failure::failed;
 use crate::ui::{self, Bar, text};
 
-/// Delete one session for good, frozen or not, with its subagents' sessions
+/// Delete sessions for good, frozen or not, with their subagents' sessions
 ///
-/// The other segments of its conversation stay, and so do its branches.
+/// The other segments of a conversation stay, and so do its branches. They keep the originals behind their stubs.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur sessions delete 20261001_0930 --dry-run")]
 pub(crate) struct DeleteArgs {
-    /// The session's id, or a unique start of it
-    session: String,
-    /// List what would be deleted, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// Each session's id, or a unique start of it
+    #[arg(value_name = "SESSION", required = true)]
+    sessions: Vec<String>,
+    #[command(flatten)]
+    how: How,
 }
 
 /// Delete whole sessions for good: by default those that ended and have been idle for 90 days
@@ -31,9 +36,8 @@ pub(crate) struct DeleteArgs {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur sessions prune --source cron --older-than 30d --dry-run")]
 pub(crate) struct PruneArgs {
-    /// List the sessions that match, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    how: How,
     /// Also delete archived sessions
     #[arg(long)]
     include_archived: bool,
@@ -50,19 +54,41 @@ pub(crate) struct PruneArgs {
     filter: FilterFlags,
 }
 
+#[derive(Debug, clap::Args)]
+struct How {
+    /// List what would be deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also clear the text from the search indexes and undo files now. This rewrites the whole store
+    #[arg(long)]
+    erase: bool,
+}
+
+/// A session that goes, with what goes or moves because of it.
+#[derive(Serialize)]
+struct Deleted<'a> {
+    #[serde(flatten)]
+    session: &'a SessionEntry,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    files: Vec<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    handed_on: Vec<&'a HandedOn>,
+}
+
 impl DeleteArgs {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
-        let located = store.locate(&self.session);
-        if !self.dry_run && located.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        let located: Result<Vec<_>, _> =
+            self.sessions.iter().map(|typed| store.locate(typed).map(|it| it.id)).collect();
+        if !self.how.dry_run && located.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             global.open_to_write()?.tidy_cold_file()?;
         }
-        let plan = store.plan_delete(&located?.id)?;
+        let plan = store.plan_delete_several(&located?)?;
         drop(store);
         for pinned in plan.sessions.iter().filter(|session| session.pinned) {
             ui::warn(format_args!("session {} is pinned", pinned.id));
         }
-        carry_out(global, &plan, self.dry_run)
+        self.how.carry_out(global, plan)
     }
 }
 
@@ -71,14 +97,20 @@ impl PruneArgs {
         ui::note("this deletes whole sessions for good; `secateur sessions freeze` frees the space and keeps them");
         let plan = self.plan(global)?;
         note_spared(plan.spared);
-        if !self.dry_run && !self.force && !plan.sessions.is_empty() {
+        if !plan.listed_with_others.is_empty() {
+            let ids = text::line(&plan.listed_with_others.join(", "));
+            ui::note(format_args!(
+                "left alone as Hermes lists each as one conversation with a session that stays: {ids}"
+            ));
+        }
+        if !self.how.dry_run && !self.force && !plan.sessions.is_empty() {
             let names: Vec<_> = holders(global.store_path()?)?.iter().map(ToString::to_string).collect();
             if !names.is_empty() {
                 let message = format!("the store is open in {}; nothing was deleted", names.join(" and "));
                 return Err(failed(message, "stop Hermes first, or add --force, which holds up its writes meanwhile"));
             }
         }
-        carry_out(global, &plan, self.dry_run)
+        self.how.carry_out(global, plan)
     }
 
     fn plan(&self, global: &Global) -> Result<DeletePlan> {
@@ -95,21 +127,65 @@ impl PruneArgs {
     }
 }
 
-fn carry_out(global: &Global, plan: &DeletePlan, dry_run: bool) -> Result<()> {
-    for stubs in &plan.stranded {
-        let count = text::counted(stubs.handles.len() as u64, "stub");
-        ui::warn(format_args!("session {} stays, but loses the original text behind {count}", stubs.session_id));
-        ui::hint(format_args!("`secateur context restore {}` first puts that text back in it", stubs.session_id));
+impl How {
+    fn carry_out(&self, global: &Global, mut plan: DeletePlan) -> Result<()> {
+        plan.erase = self.erase;
+        note_consequences(&plan);
+        let sessions = plan.all();
+        if self.dry_run || sessions.is_empty() {
+            return print(global, &plan, &sessions, "Would delete");
+        }
+        confirm(global, "Delete", &sessions)?;
+        let report = global.open_to_write()?.delete_sessions(&plan, &Bar::start())?;
+        print(global, &plan, &report.sessions, "Deleted")?;
+        self.note_what_is_left(&plan, &report)
     }
-    let sessions = plan.all();
-    if dry_run || sessions.is_empty() {
-        return print_selection(global, &sessions, "Would delete");
+
+    fn note_what_is_left(&self, plan: &DeletePlan, report: &DeleteReport) -> Result<()> {
+        report.traces.iter().for_each(|trace| ui::note(text::line(&trace.message)));
+        let is_erasable = report.traces.iter().any(|trace| trace.kind.is_erasable());
+        if !self.erase {
+            ui::hint("`secateur sessions optimize` returns the space and clears the indexes; --erase does so at once");
+        } else if is_erasable {
+            let hint = "stop Hermes and run `secateur sessions optimize`; remove any undo file named above";
+            return Err(failed("the sessions are deleted, but not every trace could be erased", hint));
+        }
+        match plan.files.len() - report.files.len() {
+            0 => Ok(()),
+            left => {
+                let message =
+                    format!("the sessions are deleted, but {} could not be", text::counted(left as u64, "file"));
+                Err(failed(message, "remove the files named above by hand"))
+            }
+        }
     }
-    confirm(global, "Delete", &sessions)?;
-    let report = global.open_to_write()?.delete_sessions(plan, &Bar::start())?;
-    print_selection(global, &report.sessions, "Deleted")?;
-    if !plan.sessions.is_empty() {
-        ui::hint("the file keeps its size until `secateur sessions optimize` returns the space");
+}
+
+fn note_consequences(plan: &DeletePlan) {
+    for HandedOn { from, to, handles, .. } in &plan.handed_on {
+        let handles: Vec<_> = handles.iter().map(ToString::to_string).collect();
+        let originals = text::counted(handles.len() as u64, "original");
+        let (from, to) = (text::line(from), text::line(to));
+        ui::note(format_args!("session {to} stays, and keeps {originals} from {from}: {}", handles.join(" ")));
     }
-    Ok(())
+    for file in &plan.files {
+        ui::note(format_args!("this also deletes {}", text::line(&file.path.to_string_lossy())));
+    }
+    for file in plan.undo_files.iter().filter(|_| plan.erase) {
+        let file = text::line(&file.to_string_lossy());
+        ui::note(format_args!("this also takes their rows out of {file}, and deletes it if it has no others"));
+    }
+}
+
+fn print(global: &Global, plan: &DeletePlan, sessions: &[SessionEntry], verb: &str) -> Result<()> {
+    let mut listed: Vec<_> =
+        sessions.iter().map(|session| Deleted { session, files: Vec::new(), handed_on: Vec::new() }).collect();
+    let positions: HashMap<_, _> = sessions.iter().enumerate().map(|(at, session)| (&session.id, at)).collect();
+    for file in &plan.files {
+        positions.get(&file.session_id).inspect(|&&at| listed[at].files.push(file.path.to_string_lossy()));
+    }
+    for originals in &plan.handed_on {
+        positions.get(&originals.from).inspect(|&&at| listed[at].handed_on.push(originals));
+    }
+    global.ui().print(&listed, |out| write_selection(out, sessions, verb))
 }

@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// Also archived and hidden sessions, subagents, and each segment of a conversation
     #[arg(long)]
     all: bool,
+    /// List the frozen sessions instead
+    #[arg(long)]
+    frozen: bool,
 }
 
 impl Args {
@@ -33,6 +36,7 @@ impl Args {
         let limit = usize::try_from(self.limit).unwrap_or(usize::MAX);
         let mut listing = Listing::default();
         (listing.source, listing.workspace, listing.all) = (self.source, self.workspace, self.all);
+        listing.frozen = self.frozen;
         listing.limit = limit.saturating_add(1);
         let store = global.open_to_read()?;
         let mut sessions = store.list_sessions(&listing)?;
@@ -44,8 +48,8 @@ impl Args {
         })?;
         if has_more {
             ui::hint(format_args!("there are more; --limit {} shows further ones", limit.max(10).saturating_mul(2)));
-        } else if store.cold_path().exists() {
-            ui::hint("`secateur sessions thaw --all --dry-run` lists the frozen sessions");
+        } else if !self.frozen && store.cold_path().exists() {
+            ui::hint("--frozen lists the frozen sessions");
         }
         Ok(())
     }
@@ -54,7 +58,7 @@ impl Args {
 pub(crate) fn table(sessions: &[SessionEntry]) -> String {
     let has_workspaces = sessions.iter().any(|session| session.workspace.is_some());
     let row = |session: &SessionEntry| {
-        let marks = [(session.pinned, "[pinned] "), (session.archived, "[archived] ")];
+        let marks = [(session.pinned, "[pinned] "), (session.archived, "[archived] "), (session.frozen, "[frozen] ")];
         let marks: String = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| *mark).collect();
         let name = session.title.as_ref().or(session.preview.as_ref()).map_or("", String::as_str);
         let folder = session.workspace.as_deref().unwrap_or_default().rsplit(['/', '\\']).find(|part| !part.is_empty());

@@ -36,8 +36,12 @@ pub(crate) fn confirm(global: &Global, verb: &str, sessions: &[SessionEntry]) ->
 }
 
 pub(super) fn print_selection(global: &Global, sessions: &[SessionEntry], verb: &str) -> Result<()> {
-    global.ui().print(&sessions, |out| match sessions.len() {
+    global.ui().print(&sessions, |out| write_selection(out, sessions, verb))
+}
+
+pub(super) fn write_selection(out: &mut dyn Write, sessions: &[SessionEntry], verb: &str) -> io::Result<()> {
+    match sessions.len() {
         0 => writeln!(out, "No sessions match."),
         count => writeln!(out, "{}\n{verb} {}.", table(sessions), text::counted(count as u64, "session")),
-    })
+    }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let hint = "name sessions, give filters, or add --all; `--all --dry-run` lists what is frozen";
+        let hint = "name sessions, give filters, or add --all; `secateur sessions list --frozen` lists what is frozen";
         let selection = self.choice.selection()?.ok_or_else(|| misused("no sessions were chosen", hint))?;
         let (store, days) = (global.open_to_read()?, retention_days(global));
         let plan = store.plan_thaw(&selection, days)?;
@@ -31,7 +31,7 @@ impl Args {
         }
         drop(store);
         if plan.sessions.is_empty() && plan.failures.is_empty() {
-            ui::note("no frozen session matches; `--all --dry-run` lists what is frozen");
+            ui::note("no frozen session matches; `secateur sessions list --frozen` lists what is frozen");
         }
         let report = global.open_to_write()?.thaw(&plan, &Bar::start())?;
         global.ui().print(&report, |out| match report.sessions.len() {
@@ -80,7 +80,9 @@ fn note_differences(report: &ThawReport, days: u64) {
     }
     note_new_titles(&report.retitled);
     for (old, new) in &report.renamed {
-        ui::note(format_args!("another session has the id {old:?} now, so the frozen one is back as {new:?}"));
+        ui::note(format_args!(
+            "the store has another session or version under the id {old:?}, so the frozen one is back as {new:?}"
+        ));
     }
     if !report.renumbered.is_empty() {
         ui::note(format_args!(
