@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const MAGIC: &[u8; 16] = b"secateur cold\n\0\0";
 pub(super) const HEADER_BYTES: u64 = 64;
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub(super) const MARKER: &[u8; 4] = b"\xffSCR";
 const FRAME_BYTES: usize = 40;
