@@ -163,7 +163,7 @@ class Traps(unittest.TestCase):
         from tui_gateway.session_compression import _apply_live_compression_config
 
         talk = Talk(self.db, conversation(6))
-        _apply_live_compression_config(talk.agent, load_config_readonly())
+        _apply_live_compression_config(talk.agent, {"compression": {"protect_last_n": 4}})
         self.assertEqual((talk.engine.proactive_prune_tokens, talk.prune()), (0, 4))
         self.assert_in_step(talk, twins=4)
 
