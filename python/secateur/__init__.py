@@ -29,6 +29,7 @@ from ._types import (
     RestoreReport,
     SessionEntry,
     SessionInfo,
+    Trace,
 )
 
 __all__ = [
@@ -55,4 +56,5 @@ __all__ = [
     "SessionEntry",
     "SessionInfo",
     "Store",
+    "Trace",
 ]

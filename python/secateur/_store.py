@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from ._child import Child, encode
 from ._errors import ChildDiedError, SecateurError
-from ._types import Hit, Message, Page, Policy, PrunePlan, PruneReport, RestoreReport, SessionEntry, SessionInfo
+from ._types import Hit, Message, Page, Policy, PrunePlan, PruneReport, RestoreReport, SessionEntry, SessionInfo, Trace
 
 _AnyMessage = Mapping[str, Any]
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -86,13 +86,22 @@ class Store:
         """The session's own row."""
         return cast(SessionInfo, self._call("session_info", session_id=session_id))
 
-    def list_sessions(self, *, source: str | None = None, limit: int = 20, all: bool = False) -> list[SessionEntry]:
-        """The conversations that Hermes lists, the latest first; with `all`, also archived ones and subagents."""
-        return cast(list[SessionEntry], self._call("list_sessions", source=source, limit=limit, all=all)["sessions"])
+    def list_sessions(
+        self, *, source: str | None = None, limit: int = 20, all: bool = False, frozen: bool = False
+    ) -> list[SessionEntry]:
+        """The conversations that Hermes lists, or the `frozen` ones, the latest first.
 
-    def delete_session(self, session_id: str) -> None:
-        """Deletes a session and those of its subagents for good, with the originals of their stubs."""
-        self._call("delete_session", session_id=session_id)
+        `all` adds archived ones and subagents.
+        """
+        listing = self._call("list_sessions", source=source, limit=limit, all=all, frozen=frozen)
+        return cast(list[SessionEntry], listing["sessions"])
+
+    def delete_session(self, session_id: str, *, erase: bool = False) -> list[Trace]:
+        """Deletes a session and those of its subagents for good, and returns the places that may still hold its text.
+
+        `erase` also clears the search indexes, the WAL and the undo files at once, which takes longer.
+        """
+        return cast(list[Trace], self._call("delete_session", session_id=session_id, erase=erase)["traces"])
 
     def end_session(self, session_id: str, reason: str) -> None:
         """Marks a session as ended, from when on Hermes's retention may delete it."""

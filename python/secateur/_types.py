@@ -121,3 +121,11 @@ class SessionEntry(_Session):
     ended: bool
     archived: bool
     pinned: bool
+
+
+class Trace(TypedDict):
+    """A place that may still hold the text of a deleted session."""
+
+    kind: str
+    path: str
+    message: str

@@ -230,3 +230,20 @@ def test_a_stub_that_leaves_keys_out_loses_none_of_their_values(store):
     assert [store.rewrite_pruned_rows("s", [(original, stub)]) for _ in range(2)] == [1, 0]
     stored = str(query(store.path, "SELECT * FROM messages"))
     assert [stored.count(word) for word in ["seedlist", str(10**30 + 1), "thumbs", "leftmost"]] == [1, 1, 1, 1]
+
+
+def test_a_branch_adopts_its_originals_once(store):
+    store.append_batch("s", conversation(6))
+    edits = store.prune("s", EAGER)["edits"]
+    store.append_batch(store.create_session("branch", parent_id="s"), store.messages("s"))
+    assert [store.adopt_originals("branch") for _ in range(2)] == [edits, 0]
+    query(store.path, "DELETE FROM messages WHERE session_id = 's'")
+    assert store.recall("branch", handle_in(store.messages("branch")[2])) == conversation(6)[2]["content"]
+
+
+def test_a_deletion_names_its_traces_or_erases_them(store):
+    for session in ["s", store.create_session("other")]:
+        store.append(session, {"role": "user", "content": "marigold"})
+    assert "search_indexes" in [trace["kind"] for trace in store.delete_session("other")]
+    assert store.delete_session("s", erase=True) == []
+    assert not any(b"marigold" in file.read_bytes() for file in store.path.parent.glob("state.db*"))

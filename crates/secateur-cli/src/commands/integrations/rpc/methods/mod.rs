@@ -56,6 +56,7 @@ methods! {
     "handle" => prune::HandleOf<'_>,
     "recall" => prune::Recall,
     "restore" => prune::Restore,
+    "adopt_originals" => prune::AdoptOriginals,
 }
 
 fn run<'a, M: Method + Deserialize<'a>>(connection: &mut Connection, params: &'a str) -> Outcome<String> {

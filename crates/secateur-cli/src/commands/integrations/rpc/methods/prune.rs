@@ -130,3 +130,15 @@ impl Method for Restore {
         Ok(connection.writer(self.lease_holder.as_deref())?.restore(&self.session_id, only)?)
     }
 }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AdoptOriginals {
+    session_id: String,
+}
+
+impl Method for AdoptOriginals {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Ok(json!({"adopted": connection.writer(None)?.adopt_originals(&self.session_id)?}))
+    }
+}

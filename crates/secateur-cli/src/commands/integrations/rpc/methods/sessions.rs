@@ -77,14 +77,17 @@ impl Method for Listing {
 #[serde(deny_unknown_fields)]
 pub(super) struct Delete {
     session_id: String,
+    #[serde(default)]
+    erase: bool,
 }
 
 impl Method for Delete {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         let store = connection.writer(None)?;
-        let plan = store.plan_delete(&self.session_id)?;
+        let mut plan = store.plan_delete(&self.session_id)?;
+        plan.erase = self.erase;
         let deleted = store.delete_sessions(&plan, &())?;
         let ids: Vec<_> = deleted.sessions.iter().map(|session| &session.id).collect();
-        Ok(json!({"session_ids": ids, "rows": deleted.rows}))
+        Ok(json!({"session_ids": ids, "rows": deleted.rows, "traces": deleted.traces}))
     }
 }
