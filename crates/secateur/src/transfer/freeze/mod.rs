@@ -98,6 +98,10 @@ pub fn freeze(
         ..FreezeReport::default()
     };
     report.online = options.online || !report.holders.is_empty();
+    if report.holders.is_empty() {
+        // Even a freeze that fails writes the record of the cold file, and closing would then fold in the WAL.
+        crate::work::soundness::require_safe_to_fold_wal(path)?;
+    }
     if plan.conversations.is_empty() {
         // A run that was killed after its last commit leaves nothing to move, but may have left work files.
         if ColdWriter::open(path)?.is_some() && !report.online {
