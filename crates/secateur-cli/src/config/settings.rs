@@ -86,12 +86,9 @@ impl Config {
         policy
     }
 
-    /// The days after which Hermes 0.22 deletes an idle, ended session; `None` if it does not.
-    pub(crate) fn retention_days(&self) -> Option<u64> {
-        self.retention_days_given(true)
-    }
-
-    /// The same for any release: `sessions.auto_prune` is on by default in 0.22, and off before and after it.
+    /// The days after which Hermes deletes an idle, ended session; `None` if it does not.
+    ///
+    /// `sessions.auto_prune` is on by default in 0.22, and off before and after it.
     pub(crate) fn retention_days_given(&self, is_on_by_default: bool) -> Option<u64> {
         let key = "sessions.retention_days";
         let days = if self.stored(key).is_some() { self.chosen(key)? } else { self.effective(key) };

@@ -98,7 +98,10 @@ fn matching(flags: &FilterFlags) -> Result<Selection> {
 /// A config that cannot be read is ignored by Hermes too, which then goes by its defaults.
 fn retention_days(global: &Global) -> Option<u64> {
     let config = Config::load(global).inspect_err(|error| ui::warn(format_args!("{error:#}")));
-    config.unwrap_or_else(|_| Config::defaults()).retention_days()
+    let release = global.open_to_read().ok().and_then(|store| store.hermes_release().ok());
+    config
+        .unwrap_or_else(|_| Config::defaults())
+        .retention_days_given(release != Some(secateur::HermesRelease::Current))
 }
 
 /// Such as `2 sessions (a, b)`.
