@@ -1,8 +1,6 @@
 """`check`, `repair`, the gains that `stats` predicts, and `config`, on what Hermes wrote and reads."""
 
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 from support import BINARY, Hermes, copy_store, query, run, secateur
@@ -25,14 +23,16 @@ def test_repair_mends_the_schema_and_indexes_and_keeps_the_history(grow, hermes,
     assert secateur(db, "sessions", "check")["findings"] == []
     assert db.read_bytes() == before.read_bytes()
 
-    with closing(sqlite3.connect(db)) as connection:
-        connection.executescript("""
-            DELETE FROM messages_fts_trigram WHERE rowid = (SELECT min(id) FROM messages_fts_trigram_docsize);
-            UPDATE sessions SET message_count = 1000;
-            PRAGMA writable_schema = ON;
-            DELETE FROM sqlite_master WHERE name = 'messages_fts_insert';
-            INSERT INTO sqlite_master SELECT * FROM sqlite_master WHERE name = 'messages_fts';
-        """)
+    damage = """
+        DELETE FROM messages_fts_trigram WHERE rowid = (SELECT min(id) FROM messages_fts_trigram_docsize);
+        UPDATE sessions SET message_count = 1000;
+        PRAGMA writable_schema = ON;
+        DELETE FROM sqlite_master WHERE name = 'messages_fts_insert';
+        INSERT INTO sqlite_master SELECT * FROM sqlite_master WHERE name = 'messages_fts';
+    """
+    # Hermes's own SQLite does the damage, because `repair` builds the trigram index for whichever wrote last.
+    script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); db.close()"
+    run([hermes.bin / "python", "-c", script, db, damage])
     found = secateur(db, "sessions", "check", status=1)["findings"]
     assert kinds(found) == ["counters", "schema", "search_index"]
     report = secateur(db, "sessions", "repair")

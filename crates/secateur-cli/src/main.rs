@@ -2,7 +2,9 @@
 
 mod commands;
 mod config;
+mod errors;
 mod failure;
+mod global;
 mod home;
 mod surroundings;
 mod ui;
@@ -12,6 +14,6 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     match commands::run() {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => failure::report(&error),
+        Err(error) => errors::report(&error),
     }
 }

@@ -2,10 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 
-use rusqlite::{ErrorCode, ffi};
 use serde::Serialize;
+
+use crate::remedy::Remedy;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -92,17 +94,22 @@ impl Refusal {
 }
 
 /// A failure. It displays as what failed and where; [`Error::hint`] says what to do next.
+///
+/// The message is complete: it includes the text of its [`source`](std::error::Error::source), if it has one.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    remedy: Option<Remedy>,
     refusal: Option<Refusal>,
+    /// The wrapper keeps `Error` unwind safe. A source is never changed once it is stored.
+    source: Option<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, refusal: None }
+        Self { kind, message: message.into(), hint: None, remedy: None, refusal: None, source: None }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -121,7 +128,21 @@ impl Error {
 
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
+        self.remedy = None;
         self
+    }
+
+    pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
+        Self { remedy: Some(remedy), ..self.with_hint(remedy.hint()) }
+    }
+
+    /// Offers a way round, if the work failed because another process has the store open.
+    pub(crate) fn if_held(self, remedy: Remedy) -> Self {
+        if matches!(self.kind, ErrorKind::Held | ErrorKind::Busy) { self.with_remedy(remedy) } else { self }
+    }
+
+    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(AssertUnwindSafe(Box::new(source))), ..self }
     }
 
     /// Says where it happened, in front of the message.
@@ -140,21 +161,27 @@ impl Error {
         self.hint.as_deref()
     }
 
+    /// The step that the hint describes, if it is one that a front end may want to word itself.
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.remedy
+    }
+
     /// The reason behind an [`ErrorKind::Unresolved`] or [`ErrorKind::Stale`].
     pub fn refusal(&self) -> Option<Refusal> {
         self.refusal
     }
 
-    fn classified(kind: ErrorKind, message: String) -> Self {
-        let hint = match kind {
-            ErrorKind::Busy => Some("another process is writing; try again when it is done"),
-            ErrorKind::Damaged => Some("`secateur sessions check` lists the damage; keep a copy of the file"),
-            ErrorKind::DiskFull => Some("free some space on that disk and run the command again"),
-            ErrorKind::ReadOnly => Some("check the permissions of the file and of its folder"),
-            ErrorKind::NotFound => Some("check the path"),
-            _ => None,
-        };
-        Self { hint: hint.map(str::to_owned), ..Self::new(kind, message) }
+    /// An error with the usual hint for its kind.
+    pub(crate) fn classified(kind: ErrorKind, message: String) -> Self {
+        let error = Self::new(kind, message);
+        match kind {
+            ErrorKind::Busy => error.with_hint("another process is writing; try again when it is done"),
+            ErrorKind::Damaged => error.with_remedy(Remedy::Check),
+            ErrorKind::DiskFull => error.with_hint("free some space on that disk and try again"),
+            ErrorKind::ReadOnly => error.with_hint("check the permissions of the file and of its folder"),
+            ErrorKind::NotFound => error.with_hint("check the path"),
+            _ => error,
+        }
     }
 }
 
@@ -164,28 +191,9 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        if error.sqlite_error().is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE) {
-            return Self::classified(ErrorKind::DiskFull, "the disk is full: the store's -shm file cannot grow".into());
-        }
-        let kind = match error.sqlite_error_code() {
-            Some(ErrorCode::SystemIoFailure) => {
-                let hint = "check the disk's free space and health, and any limit on file size";
-                return Self::new(ErrorKind::Io, error.to_string()).with_hint(hint);
-            }
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => ErrorKind::Busy,
-            Some(ErrorCode::DatabaseCorrupt) => ErrorKind::Damaged,
-            Some(ErrorCode::NotADatabase) => ErrorKind::NotAStore,
-            Some(ErrorCode::DiskFull) => ErrorKind::DiskFull,
-            Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::ReadOnly,
-            Some(ErrorCode::OperationInterrupted) => ErrorKind::Interrupted,
-            Some(ErrorCode::TooBig) => ErrorKind::LimitExceeded,
-            _ => ErrorKind::Io,
-        };
-        Self::classified(kind, error.to_string())
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_ref()?.0.as_ref())
     }
 }
 
@@ -198,7 +206,7 @@ impl From<io::Error> for Error {
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
             _ => ErrorKind::Io,
         };
-        Self::classified(kind, error.to_string())
+        Self::classified(kind, error.to_string()).caused_by(error)
     }
 }
 
@@ -213,16 +221,35 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A part of the work that failed while the rest went on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The session, if it concerns one whose id is known.
+    pub session_id: Option<String>,
+    /// The class of the failure.
+    pub kind: ErrorKind,
+    /// What failed, and where.
+    pub error: String,
+    /// What to do next.
+    pub hint: Option<String>,
+    /// See [`Error::remedy`].
+    #[serde(skip)]
+    pub remedy: Option<Remedy>,
+}
 
-    #[test]
-    fn a_full_disk_is_told_from_other_disk_errors_and_both_have_a_hint() {
-        for (code, kind) in [(ffi::SQLITE_IOERR_SHMSIZE, ErrorKind::DiskFull), (ffi::SQLITE_IOERR_WRITE, ErrorKind::Io)]
-        {
-            let error = Error::from(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None));
-            assert_eq!((error.kind(), error.hint().is_some()), (kind, true));
+impl Failure {
+    pub(crate) fn general(error: &Error) -> Self {
+        Self {
+            session_id: None,
+            kind: error.kind,
+            error: error.to_string(),
+            hint: error.hint.clone(),
+            remedy: error.remedy,
         }
+    }
+
+    pub(crate) fn of(session_id: &str, error: &Error) -> Self {
+        Self { session_id: Some(session_id.to_owned()), ..Self::general(error) }
     }
 }

@@ -5,11 +5,10 @@ mod scan;
 use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 
+pub(crate) use scan::{changes_when_parsed, has_lone_surrogate, rounded_numbers, text_depth};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-pub(crate) use scan::{changes_when_parsed, has_lone_surrogate, rounded_numbers, text_depth};
 
 /// Spells a value as Hermes does, since Hermes compares some JSON columns byte for byte.
 pub(crate) fn spell(value: &Value) -> String {
@@ -158,8 +157,9 @@ impl<'de> Visitor<'de> for Members {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn spelling_is_pythons() {

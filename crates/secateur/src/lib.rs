@@ -31,26 +31,39 @@
 pub mod catalog;
 pub mod deletion;
 mod disk;
+mod engine;
 mod error;
 mod hermes;
+mod ids;
 mod json;
 mod lines;
 pub mod maintain;
 mod message;
+mod ops;
 mod progress;
 mod prune;
-mod replay;
+mod read_only_store;
+mod remedy;
+mod session;
+mod setters;
 mod store;
+mod terms;
+mod time;
 pub mod transfer;
-mod work;
 
 pub use error::{Error, ErrorKind, Refusal, Result};
-pub use hermes::HermesRelease;
+pub use hermes::columns::HermesRelease;
+pub use hermes::session::{ConfigPatch, NewSession, SessionInfo};
 pub use message::{Handle, Message, MessageId};
+pub use ops::compact::Compaction;
+pub use ops::prune::{Commit, PruneReport};
+pub use ops::replay::ReplayReport;
+pub use ops::restore::RestoreReport;
+pub use ops::search::{Hit, Search};
 pub use progress::Progress;
 pub use prune::{CachePrices, Edit, Policy, PrunePlan, Skip, Strategy, Transcript, plan};
-pub use replay::{ReplayReport, read_transcript};
-pub use store::{
-    Commit, Compaction, ConfigPatch, Hit, NewSession, PruneReport, ReadOnlyStore, RestoreReport, Search, Session,
-    SessionInfo, Store,
-};
+pub use read_only_store::ReadOnlyStore;
+pub use remedy::Remedy;
+pub use session::Session;
+pub use store::Store;
+pub use transfer::transcript::read_transcript;

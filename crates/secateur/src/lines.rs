@@ -174,7 +174,9 @@ fn without_bom(line: &[u8]) -> &[u8] {
 fn unreadable(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
-            Error::invalid(format!("the gzip data is cut off or damaged: {error}")).with_hint("get the file again")
+            Error::invalid(format!("the gzip data is cut off or damaged: {error}"))
+                .with_hint("get the file again")
+                .caused_by(error)
         }
         _ => error.into(),
     }

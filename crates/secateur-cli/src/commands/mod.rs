@@ -1,21 +1,20 @@
-//! The command tree, and the flags that every command takes.
+//! The command tree. Each command has a file or a folder of its own name.
 
+mod completions;
+mod config;
 mod context;
-mod integrations;
+mod mcp;
+mod plugin;
+mod rpc;
+mod serving;
 mod sessions;
-mod setup;
-
-use std::path::PathBuf;
+mod shared;
 
 use anyhow::Result;
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use secateur::maintain::JournalMode;
-use secateur::{ReadOnlyStore, Store};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::config::{self, Config};
-use crate::surroundings::{self, Subject};
-use crate::ui::{self, Ui};
-use crate::{failure, home};
+use crate::global::Global;
+use crate::{failure, home, ui};
 
 /// Commands that only print what is stored. The warnings about a store's upkeep would be noise there.
 const LOOKUPS: [&str; 5] = ["list", "show", "search", "export", "recall"];
@@ -24,31 +23,11 @@ const LOOKUPS: [&str; 5] = ["list", "show", "search", "export", "recall"];
 #[derive(Debug, Parser)]
 #[command(name = "secateur", version, max_term_width = 110)]
 #[command(after_help = "Examples:\n  secateur sessions stats\n  secateur sessions dedupe --dry-run")]
-pub(crate) struct Cli {
+struct Cli {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Debug, Clone, Args)]
-#[command(next_help_heading = "Global options")]
-pub(crate) struct Global {
-    /// The store to use, instead of the one that Hermes would
-    #[arg(long, global = true, value_name = "FILE")]
-    pub(crate) db: Option<PathBuf>,
-    /// The Hermes profile to use
-    #[arg(short, long, global = true, value_name = "NAME")]
-    pub(crate) profile: Option<String>,
-    /// Print the result as one JSON value
-    #[arg(long, global = true)]
-    json: bool,
-    /// Go ahead without asking
-    #[arg(short, long, global = true)]
-    yes: bool,
-    /// Log each step to stderr
-    #[arg(short, long, global = true)]
-    verbose: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -59,10 +38,15 @@ enum Command {
     /// Shorten the tool results that go to the model, and get them back
     #[command(subcommand)]
     Context(context::Command),
-    #[command(flatten)]
-    Setup(setup::Command),
-    #[command(flatten)]
-    Integrations(integrations::Command),
+    /// Read and change the settings in Hermes's config.yaml that bear on the store
+    #[command(subcommand)]
+    Config(config::Command),
+    Completions(completions::Args),
+    /// Have Hermes prune in place, so that its store stops growing
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    Rpc(rpc::Args),
+    Mcp(mcp::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -72,10 +56,10 @@ pub(crate) fn run() -> Result<()> {
     ui::start_logging(cli.global.verbose);
     let store_command = match cli.command {
         Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
-        Command::Setup(_) | Command::Integrations(_) => None,
+        _ => None,
     };
     if let Some((name, flags)) = store_command {
-        cli.global.announce(name, flags);
+        announce(&cli.global, name, flags);
     }
     // Any other command has work to finish, so a closed pipe that stops it is a failure.
     let only_prints = store_command.is_none_or(|(name, _)| LOOKUPS.contains(&name));
@@ -90,53 +74,27 @@ impl Cli {
         match self.command {
             Command::Sessions(command) => command.run(&self.global),
             Command::Context(command) => command.run(&self.global),
-            Command::Setup(command) => command.run(&self.global),
-            Command::Integrations(command) => command.run(&self.global),
+            Command::Config(command) => command.run(&self.global),
+            Command::Completions(args) => args.run(&self.global, Self::command()),
+            Command::Plugin(command) => command.run(&self.global),
+            Command::Rpc(args) => args.run(&self.global),
+            Command::Mcp(args) => args.run(&self.global),
         }
     }
 }
 
-impl Global {
-    pub(crate) fn ui(&self) -> Ui {
-        Ui { json: self.json, yes: self.yes }
-    }
-
-    /// Names each store that this command will use. If there is none to be found, the command says why.
-    fn announce(&self, command: &str, flags: &ArgMatches) {
-        let subjects = match flags.try_get_one::<bool>("all_profiles") {
-            Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
-            // Without `--db`, a replay works in a scratch store.
-            _ if command == "replay" && self.db.is_none() => Vec::new(),
-            _ => Vec::from_iter(self.subject().ok()),
-        };
-        for subject in subjects {
-            match LOOKUPS.contains(&command) {
-                true => drop(subject.announce()),
-                false => subject.announce_with_warnings(),
-            }
+/// Names each store that this command will use. If there is none to be found, the command says why.
+fn announce(global: &Global, command: &str, flags: &ArgMatches) {
+    let subjects = match flags.try_get_one::<bool>("all_profiles") {
+        Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
+        // Without `--db`, a replay works in a scratch store.
+        _ if command == "replay" && global.db.is_none() => Vec::new(),
+        _ => Vec::from_iter(global.subject().ok()),
+    };
+    for subject in subjects {
+        match LOOKUPS.contains(&command) {
+            true => drop(subject.announce()),
+            false => subject.announce_with_warnings(),
         }
-    }
-
-    fn subject(&self) -> Result<Subject> {
-        let store = self.store_path()?;
-        Ok(Subject { config: config::path(self)?, profile: home::profile_of(&store), store })
-    }
-
-    pub(crate) fn store_path(&self) -> Result<PathBuf> {
-        self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
-    }
-
-    pub(crate) fn open_to_read(&self) -> Result<ReadOnlyStore> {
-        Ok(ReadOnlyStore::open(self.store_path()?)?)
-    }
-
-    /// The journal mode for a store that this command creates.
-    pub(crate) fn journal_mode(&self) -> Result<JournalMode> {
-        let configured = Config::load(self).ok().and_then(|config| surroundings::configured_journal_mode(&config));
-        Ok(configured.unwrap_or_default().made_safe_for(&self.store_path()?))
-    }
-
-    pub(crate) fn open_to_write(&self) -> Result<Store> {
-        Ok(Store::open(self.store_path()?)?)
     }
 }

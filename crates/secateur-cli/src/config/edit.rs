@@ -1,4 +1,7 @@
 //! Edits of a YAML text that replace as few bytes as they can. The caller checks what the result means.
+//!
+//! This is our own code because the file is the user's: YAML serializers drop its comments, quoting and line ends. A
+//! real parser still finds the positions (see `outline`), and only the splicing is done here.
 
 use std::ops::Range;
 

@@ -17,9 +17,7 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 use serde_saphyr::NonFiniteFloatPolicy;
 
-use crate::commands::Global;
 use crate::failure::failed;
-use crate::home;
 use place::Place;
 pub(crate) use settings::PLUGIN;
 
@@ -36,19 +34,7 @@ pub(crate) struct Config {
     tree: Value,
 }
 
-/// The config that governs the store: the profile's, or the one beside `--db`.
-pub(crate) fn path(global: &Global) -> Result<PathBuf> {
-    match (&global.db, global.profile.as_deref()) {
-        (Some(store), None) => Ok(store.with_file_name("config.yaml")),
-        (_, profile) => Ok(home::find(profile)?.join("config.yaml")),
-    }
-}
-
 impl Config {
-    pub(crate) fn load(global: &Global) -> Result<Self> {
-        Self::read(path(global)?)
-    }
-
     /// A missing file reads as an empty one.
     pub(crate) fn read(path: PathBuf) -> Result<Self> {
         let text = read_text(&path)?;

@@ -79,3 +79,8 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
     }
     table.trim_fmt()
 }
+
+/// The first characters, with `…` if there were more.
+pub(crate) fn shortened(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}

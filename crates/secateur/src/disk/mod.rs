@@ -1,17 +1,17 @@
-//! Files beside the store: naming them, publishing them whole, and finding who has one open.
+//! Files beside the store: naming them, and publishing them whole.
 
 mod draft;
-pub(crate) mod holders;
 pub(crate) mod mount;
-pub(crate) mod output;
 pub(crate) mod owner;
 pub(crate) mod path_json;
+pub(crate) mod target;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::Result;
 pub(crate) use draft::Draft;
+
+use crate::error::Result;
 
 /// The path with a suffix added to its file name, as in `state.db-wal`.
 pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {

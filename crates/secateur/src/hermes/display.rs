@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
-use super::{Key, Version};
-use crate::store::rows::RowState;
+use crate::hermes::row::RowState;
+use crate::hermes::version::{Key, Version};
 
 /// A group of rows that is displayed as one message.
 #[derive(Debug, Clone, Copy)]
@@ -115,7 +115,7 @@ impl<'a> Display<'a> {
 }
 
 /// Whether this row rather than the other stands for a message that both hold.
-pub(super) fn stands_before(row: &Version, other: &Version) -> bool {
+pub(crate) fn stands_before(row: &Version, other: &Version) -> bool {
     let rank = |row: &Version| (row.state == RowState::Live, row.id);
     rank(row) > rank(other)
 }

@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 
 use super::display::{Display, stands_before};
-use super::{HermesRelease, Key, Standings, Version};
+use crate::hermes::columns::HermesRelease;
+use crate::hermes::standing::Standings;
+use crate::hermes::version::{Key, Version};
 
 /// One message of the history.
 #[derive(Debug, Clone, Copy)]

@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
-use super::{Key, Version};
-use crate::store::rows::RowState;
+use crate::hermes::row::RowState;
+use crate::hermes::version::{Key, Version};
 
 /// How the rows of one session stand to their messages.
 #[derive(Debug, Default)]

@@ -1,24 +1,19 @@
-//! The facts about one row from which the rules work. They take the same few bytes however long its text is.
+//! A small summary of one row, which is all that the display rules need. Its size does not depend on the text's.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
-use rusqlite::types::ValueRef;
 use serde_json::Value;
 
+use super::cell::bytes_of;
+use crate::hermes::cell::CellRef;
+use crate::hermes::row::RowState;
+use crate::hermes::twin::MODEL_ONLY;
 use crate::message::Handle;
-use crate::store::cell::{Cell, bytes_of};
-use crate::store::rows::RowState;
 use crate::{json, prune};
 
-/// Hermes's key in `display_metadata` for a row that it never displays.
-pub(crate) const MODEL_ONLY: &str = "model_only";
-
-/// A digest that groups rows within this process. No row is removed on its word alone.
+/// A short hash for grouping rows, valid within this process. Before a row is removed, its bytes are compared too.
 pub(crate) type Key = u64;
-
-/// Gives a row's value in the column of that name, or NULL if the store lacks the column.
-pub(crate) type Columns<'a> = dyn Fn(&str) -> ValueRef<'a> + 'a;
 
 /// One row, as a version of a message.
 #[derive(Debug, Clone)]
@@ -68,36 +63,36 @@ impl Version {
         "display_metadata",
     ];
 
-    pub(crate) fn read(column: &Columns<'_>) -> Self {
+    pub(crate) fn read<'a>(column: impl Fn(&str) -> CellRef<'a>) -> Self {
         let text = |name| bytes_of(column(name));
         let parsed = |name| json::parse(str::from_utf8(text(name)?).ok()?).ok();
         let role = text("role").unwrap_or_default();
         let size = |name| text(name).map_or(0, |bytes| bytes.len() as u64);
         let call_ids = parsed("tool_calls").filter(|_| role == b"assistant").and_then(|calls| call_ids(&calls));
         let said = call_ids.unwrap_or_else(|| key_of((text("content"), text("tool_calls"))));
-        let time = Cell::from(column("timestamp")).number().map(f64::to_bits);
+        let time = column("timestamp").number().map(f64::to_bits);
         let bracketed = text("content").filter(|body| role == b"tool" && body.starts_with(b"["));
         let bracketed = bracketed.and_then(|body| str::from_utf8(body).ok());
         Self {
-            id: column("id").as_i64().unwrap_or_default(),
+            id: column("id").integer().unwrap_or_default(),
             state: RowState::of(&column("active").into(), &column("compacted").into()),
             uid: Self::uid_in(column("message_uid")),
             absorbed: strings_in(column("absorbed_message_uids")),
-            slot: column("display_order").as_i64().ok(),
+            slot: column("display_order").integer(),
             moment: key_of((role, time, text("tool_call_id"))),
             saying: key_of((role, text("tool_call_id"), text("tool_name"), said)),
             size: size("content") + size("tool_calls"),
             is_result: role == b"tool",
             is_stub: bracketed.is_some_and(prune::is_stub),
             has_handle: bracketed.and_then(Handle::in_stub).is_some(),
-            is_summary: column("_compressed_summary").as_i64().is_ok_and(|flag| flag != 0),
+            is_summary: column("_compressed_summary").integer().is_some_and(|flag| flag != 0),
             is_model_only: parsed("display_metadata").is_some_and(|metadata| is_truthy(&metadata[MODEL_ONLY])),
             is_hidden: text("display_kind") == Some(b"hidden"),
         }
     }
 
     /// An empty uid is none.
-    pub(crate) fn uid_in(value: ValueRef<'_>) -> Option<Key> {
+    pub(crate) fn uid_in<'a>(value: impl Into<CellRef<'a>>) -> Option<Key> {
         bytes_of(value).filter(|uid| !uid.is_empty()).map(key_of)
     }
 
@@ -127,7 +122,7 @@ fn is_truthy(value: &Value) -> bool {
 }
 
 /// The strings in a JSON list of uids, or in a map from call ids to uids. A uid needs no escapes.
-pub(crate) fn strings_in(json: ValueRef<'_>) -> Vec<Key> {
+pub(crate) fn strings_in<'a>(json: impl Into<CellRef<'a>>) -> Vec<Key> {
     let pieces: Vec<_> = bytes_of(json).into_iter().flat_map(|json| json.split(|&byte| byte == b'"')).collect();
     let strings = pieces.get(1..).unwrap_or_default().chunks_exact(2);
     strings.filter(|pair| !pair[1].trim_ascii_start().starts_with(b":")).map(|pair| key_of(pair[0])).collect()

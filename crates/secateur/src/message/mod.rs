@@ -8,12 +8,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use handle::Handle;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::{self, RawObject};
-pub use handle::Handle;
 
 /// The deepest nesting of arrays and objects that a message may have.
 pub(crate) const MAX_DEPTH: usize = 100;
@@ -121,6 +121,7 @@ impl Message {
         let value = json::parse(text).map_err(|error| {
             // The caller knows which line of its file this is.
             not_a_message(&format!("invalid JSON: {error}").replace(" at line 1 column ", " at column "))
+                .caused_by(error)
         })?;
         let mut message = Self::from_value(value)?;
         if json::changes_when_parsed(text) {

@@ -79,8 +79,9 @@ fn quarter(text: &str) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn text_costs_what_hermes_says() {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::handle::STUB_CHARS;
+use crate::setters::setters;
 
 const DEFAULT_MIN_RESULT_CHARS: u64 = 8000;
 
@@ -28,6 +29,11 @@ pub struct CachePrices {
     /// Any other token.
     pub write: f64,
 }
+
+setters!(CachePrices {
+    with_read => read: f64,
+    with_write => write: f64,
+});
 
 impl CachePrices {
     /// For a provider with no cache, give 1 for both.
@@ -67,6 +73,18 @@ pub struct Policy {
     /// What [`Strategy::Cost`] weighs.
     pub prices: CachePrices,
 }
+
+setters!(Policy {
+    with_strategy => strategy: Strategy,
+    with_prune_tokens => prune_tokens: u64,
+    with_min_result_chars => min_result_chars: u64,
+    with_min_reclaim_tokens => min_reclaim_tokens: u64,
+    with_protect_first_n => protect_first_n: usize,
+    with_protect_last_n => protect_last_n: usize,
+    with_context_window => context_window: some u64,
+    with_compaction_threshold => compaction_threshold: some u64,
+    with_prices => prices: CachePrices,
+});
 
 impl Default for Policy {
     fn default() -> Self {

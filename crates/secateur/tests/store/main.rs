@@ -1,18 +1,7 @@
 //! The library, through its public interface.
+//!
+//! Each engine has a module that runs all of `behaviour/` on it, and holds the tests that concern it alone.
 #![allow(clippy::unwrap_used)]
 
-mod commit;
-mod compaction;
-mod cost;
-mod crash;
-mod files;
-mod format;
-mod messages;
-mod model;
-mod passes;
-mod recall;
-mod search;
-mod session;
-mod stubs;
+mod sqlite;
 mod support;
-mod values;

@@ -1,29 +1,45 @@
 //! A scratch store with one session, and transcripts to put in it.
 
-use std::path::PathBuf;
-
-use rusqlite::Connection;
-use rusqlite::types::{FromSql, Value as Stored};
+use rusqlite::types::FromSql;
+pub(crate) use rusqlite::types::Value as Stored;
 use secateur::{
     ConfigPatch, Error, ErrorKind, Hit, Message, NewSession, Policy, PruneReport, Result, Search, Store, Transcript,
     plan,
 };
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/coding-session.jsonl.gz");
 pub(crate) const SESSION: &str = "s";
 pub(crate) const MARK: &str = "_proactive_prune_rearm_tokens";
 
-pub(crate) struct Scratch {
-    pub(crate) store: Store,
-    pub(crate) folder: TempDir,
+/// A place for one store, with the means to look at it and change it behind the library's back.
+pub(crate) trait TestEngine: Sized {
+    fn create() -> (Self, Store);
+
+    fn open(&self) -> Store;
+
+    #[track_caller]
+    fn execute(&self, sql: &str);
+
+    /// Takes the write lock and runs the SQL. Calling the result commits it.
+    fn execute_uncommitted(&self, sql: &str) -> Box<dyn FnOnce() + Send>;
+
+    #[track_caller]
+    fn select(&self, query: &str) -> Vec<Vec<Stored>>;
+
+    #[track_caller]
+    fn assert_indexes_match_rows(&self);
 }
 
-impl Scratch {
+pub(crate) struct ScratchOn<E> {
+    pub(crate) store: Store,
+    pub(crate) engine: E,
+}
+
+impl<E: TestEngine> ScratchOn<E> {
     pub(crate) fn with(messages: &[Message]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let mut scratch = Self { store: Store::create(folder.path().join("state.db")).unwrap(), folder };
+        let (engine, store) = E::create();
+        let mut scratch = Self { store, engine };
         scratch.add_session(SESSION, None, messages);
         scratch
     }
@@ -35,27 +51,19 @@ impl Scratch {
         self.store.append_batch(id, messages).unwrap();
     }
 
-    pub(crate) fn path(&self) -> PathBuf {
-        self.folder.path().join("state.db")
-    }
-
     /// Another connection, as after a restart or in another process.
     pub(crate) fn other(&self) -> Store {
-        Store::open(self.path()).unwrap()
-    }
-
-    pub(crate) fn sql(&self) -> Connection {
-        Connection::open(self.path()).unwrap()
+        self.engine.open()
     }
 
     #[track_caller]
     pub(crate) fn execute(&self, sql: &str) {
-        self.sql().execute_batch(sql).unwrap();
+        self.engine.execute(sql);
     }
 
     #[track_caller]
     pub(crate) fn column<T: FromSql>(&self, query: &str) -> Vec<T> {
-        self.sql().prepare(query).unwrap().query_map([], |row| row.get(0)).unwrap().map(|row| row.unwrap()).collect()
+        self.engine.select(query).iter().map(|row| T::column_result((&row[0]).into()).unwrap()).collect()
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -64,16 +72,7 @@ impl Scratch {
 
     /// Every column of every message and session.
     pub(crate) fn dump(&self) -> Vec<Vec<Stored>> {
-        let connection = self.sql();
-        let of = |table| -> Vec<Vec<Stored>> {
-            let mut all = connection.prepare(&format!("SELECT * FROM {table} ORDER BY id")).unwrap();
-            let width = all.column_count();
-            all.query_map([], |row| (0..width).map(|at| row.get(at)).collect())
-                .unwrap()
-                .map(|row| row.unwrap())
-                .collect()
-        };
-        [of("messages"), of("sessions")].concat()
+        ["messages", "sessions"].map(|table| self.engine.select(&format!("SELECT * FROM {table} ORDER BY id"))).concat()
     }
 
     pub(crate) fn live(&self) -> Vec<Message> {
@@ -113,9 +112,7 @@ impl Scratch {
     /// The indexes agree with the rows, and so does the counter.
     #[track_caller]
     pub(crate) fn assert_sound(&self) {
-        for index in ["messages_fts", "messages_fts_trigram"] {
-            self.execute(&format!("INSERT INTO {index} ({index}, rank) VALUES ('integrity-check', 1)"));
-        }
+        self.engine.assert_indexes_match_rows();
         assert_eq!(self.store.session_info(SESSION).unwrap().message_count, self.live().len() as u64);
     }
 }

@@ -1,24 +1,25 @@
 //! `secateur context`.
 
-mod edit;
 mod plot;
 mod policy;
-mod read;
+mod prune;
+mod recall;
 mod replay;
+mod restore;
+mod show;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::Global;
-pub(crate) use read::spell_message;
+use crate::global::Global;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     Replay(replay::Args),
-    Prune(edit::PruneArgs),
-    Show(read::ShowArgs),
-    Recall(read::RecallArgs),
-    Restore(edit::RestoreArgs),
+    Prune(prune::Args),
+    Show(show::Args),
+    Recall(recall::Args),
+    Restore(restore::Args),
 }
 
 impl Command {

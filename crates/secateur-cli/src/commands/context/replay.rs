@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::plot::{self, Curve};
 use super::policy::PolicyFlags;
-use crate::commands::Global;
+use crate::global::Global;
 use crate::ui::{self, Bar, text};
 
 /// Feed recorded transcripts into a store as an agent would, pruning on the way

@@ -5,7 +5,7 @@ use clap::builder::styling::Style;
 use secateur::{Hit, Search};
 use serde::Serialize;
 
-use crate::commands::Global;
+use crate::global::Global;
 use crate::ui::{self, text};
 
 /// Find messages in live and archived text, one hit for each

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use secateur::maintain::{DedupeOptions, apply_dedupe, plan_dedupe};
 use secateur::{Compaction, Message};
 use serde_json::json;
 
@@ -273,4 +274,21 @@ fn every_profile_is_covered_and_one_failure_stops_no_other() {
     std::fs::copy(other.db(), home.path().join("profiles/work/state.db")).unwrap();
     let printed = home.refuses(&["sessions", "dedupe", "--all-profiles", "--yes"], "not deduplicated: broken");
     assert_eq!(printed.stdout.matches("Removed 93 of 155 rows").count(), 2);
+}
+
+#[test]
+fn a_confirmed_plan_removes_no_row_that_it_did_not_count() {
+    for online in [false, true] {
+        let home = bloated();
+        home.add_session("busy", &tool_rounds(2, 100));
+        (0..2).for_each(|_| copy_transcript(&home, "busy", |messages| messages));
+        let plan = plan_dedupe(&home.store(), &DedupeOptions::default().with_online(online), &()).unwrap();
+        assert_eq!(plan.copies.removed.rows, 93 + 5);
+        copy_transcript(&home, "busy", |messages| messages);
+
+        let report = apply_dedupe(home.db(), &plan, &()).unwrap();
+        assert_eq!((report.rows_removed, report.skipped_sessions), (93, vec!["busy".to_owned()]));
+        assert_eq!(home.scalar::<u64>("SELECT count(*) FROM messages WHERE session_id = 'busy'"), 20);
+        assert_sound(&home);
+    }
 }

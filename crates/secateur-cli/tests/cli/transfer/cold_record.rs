@@ -49,6 +49,25 @@ fn an_older_file_that_lacks_nothing_is_a_finding_too() {
 }
 
 #[test]
+fn a_thaw_from_an_older_file_warns_that_it_may_bring_back_a_deleted_session() {
+    let (home, _) = frozen_twice();
+    home.json(&["sessions", "delete", "one"]);
+    fs::copy(home.path().join("nightly.db.cold"), home.cold()).unwrap();
+    assert!(home.run(&["sessions", "thaw", "--all", "--dry-run"]).stderr.contains("thawed or deleted since"));
+}
+
+#[test]
+fn accepting_a_cold_file_gives_up_only_the_sessions_that_were_confirmed() {
+    let (home, older) = frozen_twice();
+    fs::write(home.cold(), older).unwrap();
+    let confirmed = home.store().missing_frozen_sessions().unwrap();
+    assert_eq!(confirmed, ["two"]);
+    fs::remove_file(home.cold()).unwrap();
+    assert_eq!(home.store().accept_cold_file(&confirmed).unwrap_err().kind(), secateur::ErrorKind::Stale);
+    assert_eq!(home.store().missing_frozen_sessions().unwrap(), ["one", "two"]);
+}
+
+#[test]
 fn a_loss_can_be_accepted() {
     let (home, _) = frozen_twice();
     fs::remove_file(home.cold()).unwrap();

@@ -76,3 +76,18 @@ fn an_earlier_export_and_an_earlier_backup_of_the_same_store_can_be_replaced() {
     }
     home.run(&words("--db nightly.db sessions check"));
 }
+
+/// Hermes 0.19 gives its stores no `application_id`, so only their sessions tell them apart.
+#[test]
+fn a_backup_does_not_replace_an_unrelated_store_of_hermes_0_19() {
+    let (home, other) = (Home::new(), Home::new());
+    for (home, session) in [(&home, "ours"), (&other, "theirs")] {
+        home.add_session(session, &[]);
+        home.sql().execute_batch("PRAGMA application_id = 0").unwrap();
+    }
+    home.refuses(&["sessions", "backup", "--force", other.db().to_str().unwrap()], "another store");
+    assert_eq!(other.scalar::<String>("SELECT id FROM sessions"), "theirs");
+    for _ in 0..2 {
+        home.run(&words("sessions backup --force nightly.db"));
+    }
+}

@@ -4,14 +4,14 @@ mod action;
 mod line;
 mod outcome;
 
+use action::{Action, Measure};
+use line::{abridge, clip, clip_start, grouped, one_line};
+use outcome::{Ending, Outcome};
 use serde_json::{Map, Value, json};
 
 use crate::json;
 use crate::message::handle::STUB_CHARS;
 use crate::message::{Handle, content};
-use action::{Action, Measure};
-use line::{abridge, clip, clip_start, grouped, one_line};
-use outcome::{Ending, Outcome};
 
 const NAME_CHARS: usize = 40;
 const ERROR_CHARS: usize = 80;

@@ -4,59 +4,57 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use super::plan::name_of;
-use super::{ExportFormat, ExportOptions, ExportPlan, ExportReport, Exporter};
 use crate::disk::Draft;
+use crate::disk::owner::create_folder;
+use crate::disk::target::require_free;
+use crate::engine::sqlite::output::require_safe_output;
 use crate::error::{InFile, Result};
-use crate::maintain::{create_folder, require_safe_output};
+use crate::hermes::cell::Cell;
+use crate::ops::client::Client;
 use crate::progress::Progress;
-use crate::store::ReadOnlyStore;
-use crate::store::cell::Cell;
-use crate::transfer::target::require_free;
+use crate::transfer::export::plan::{ExportFormat, ExportOptions, ExportPlan};
+use crate::transfer::export::writer::{ExportReport, Exporter};
 
-impl ReadOnlyStore {
-    /// Writes the planned sessions to a file that only its owner can read.
-    ///
-    /// If `out` is a folder or ends in `/`, the file is made in it. Markdown goes to a folder, one file a session,
-    /// unless `out` ends in `.md`.
-    pub fn export(
-        &self,
-        plan: &ExportPlan,
-        options: &ExportOptions,
-        out: &Path,
-        progress: &dyn Progress,
-    ) -> Result<ExportReport> {
-        let is_markdown = options.format == ExportFormat::Markdown;
-        let is_folder = out.is_dir()
-            || out.as_os_str().as_encoded_bytes().ends_with(b"/")
-            || is_markdown && !out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
-        let files =
-            if is_folder { files_in(out, plan, options.format) } else { vec![(out.to_owned(), plan.groups.concat())] };
-        if is_folder && !out.is_dir() {
-            require_safe_output(out, Some(self.path()))?;
-            require_free(out, false)?;
-            create_folder(out).in_file(out)?;
-        }
-        for (path, _) in &files {
-            require_safe_output(path, Some(self.path()))?;
-            require_free(path, options.overwrite)?;
-        }
-
-        let mut exporter = Exporter::start(self, plan, options, progress)?;
-        let (draft, mut written) =
-            (Draft::beside(&if is_folder { out.join("export") } else { out.to_owned() })?, Vec::new());
-        for (at, (path, ids)) in files.iter().enumerate() {
-            let mut file = BufWriter::with_capacity(1 << 16, draft.create(&at.to_string()).in_file(path)?);
-            exporter
-                .write_file(ids, &mut file)
-                .map_err(|error| error.at(format_args!("{} was not written", path.display())))?;
-            written.extend((!exporter.headings.is_empty() || files.len() == 1).then_some((at, path)));
-        }
-        for (at, path) in written {
-            draft.publish(&at.to_string(), path, options.overwrite)?;
-            exporter.report.files.push(path.clone());
-        }
-        Ok(exporter.report)
+pub(crate) fn export(
+    client: &Client,
+    plan: &ExportPlan,
+    options: &ExportOptions,
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<ExportReport> {
+    let is_markdown = options.format == ExportFormat::Markdown;
+    let is_folder = out.is_dir()
+        || out.as_os_str().as_encoded_bytes().ends_with(b"/")
+        || is_markdown && !out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
+    let files =
+        if is_folder { files_in(out, plan, options.format) } else { vec![(out.to_owned(), plan.groups.concat())] };
+    if is_folder && !out.is_dir() {
+        require_safe_output(out, Some(client.engine.location()))?;
+        require_free(out, false)?;
+        create_folder(out).in_file(out)?;
     }
+    for (path, _) in &files {
+        require_safe_output(path, Some(client.engine.location()))?;
+        require_free(path, options.overwrite)?;
+    }
+
+    let mut exporter = Exporter::start(client, plan, options, progress)?;
+    let draft = Draft::beside(&if is_folder { out.join("export") } else { out.to_owned() })?;
+    let mut written = Vec::new();
+    for (at, (path, ids)) in files.iter().enumerate() {
+        let mut file = BufWriter::with_capacity(1 << 16, draft.create(&at.to_string()).in_file(path)?);
+        exporter
+            .write_file(ids, &mut file)
+            .map_err(|error| error.at(format_args!("{} was not written", path.display())))?;
+        if !exporter.headings.is_empty() || files.len() == 1 {
+            written.push((at, path));
+        }
+    }
+    for (at, path) in written {
+        draft.publish(&at.to_string(), path, options.overwrite)?;
+        exporter.report.files.push(path.clone());
+    }
+    Ok(exporter.report)
 }
 
 fn files_in(folder: &Path, plan: &ExportPlan, format: ExportFormat) -> Vec<(PathBuf, Vec<Cell>)> {

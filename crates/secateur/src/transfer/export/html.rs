@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::Subject;
 use super::shown::{Shown, printable};
 use crate::error::Result;
+use crate::transfer::export::subject::Subject;
 
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
@@ -38,7 +38,7 @@ pub(super) fn write_session(subject: &Subject<'_>, position: usize, out: &mut dy
     writeln!(out, "<section id=\"session-{position}\">\n<h1>{}</h1>\n<dl>", text(&subject.heading()))?;
     subject.facts().iter().try_for_each(|(label, value)| writeln!(out, "<dt>{label}</dt><dd>{}</dd>", text(value)))?;
     writeln!(out, "</dl>")?;
-    subject.system_prompt()?.iter().try_for_each(|prompt| folded("System prompt", prompt, out))?;
+    subject.session.system_prompt().text().iter().try_for_each(|prompt| folded("System prompt", prompt, out))?;
     let count = subject.each_shown(false, |shown| Ok(write_message(shown, out)?))?;
     writeln!(out, "</section>")?;
     Ok(count)

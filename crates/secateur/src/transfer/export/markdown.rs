@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use super::Subject;
 use super::shown::{Shown, printable};
 use crate::error::Result;
+use crate::transfer::export::subject::Subject;
 
 pub(super) fn write_session(subject: &Subject<'_>, users_only: bool, out: &mut dyn Write) -> Result<u64> {
     writeln!(out, "# {}\n", inline(&subject.heading()))?;
     subject.facts().iter().try_for_each(|(label, value)| writeln!(out, "- {label}: {}", inline(value)))?;
     writeln!(out)?;
-    if let Some(prompt) = subject.system_prompt()?.filter(|_| !users_only) {
+    if let Some(prompt) = subject.session.system_prompt().text().filter(|_| !users_only) {
         writeln!(out, "## System prompt\n")?;
         fenced(&prompt, out)?;
     }

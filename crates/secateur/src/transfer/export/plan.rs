@@ -4,15 +4,51 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::ExportOptions;
-use crate::error::Result;
-use crate::store::ReadOnlyStore;
-use crate::store::cell::Cell;
-use crate::transfer::cold_record::Mismatch;
-use crate::transfer::directory::Directory;
-use crate::transfer::{Failure, Selection};
+use crate::engine::Reader;
+use crate::engine::lookups::Lookups;
+use crate::engine::query::StrayIds;
+use crate::error::{Failure, Result};
+use crate::hermes::cell::Cell;
+use crate::hermes::filter::Selection;
+use crate::setters::setters;
 
-/// The sessions that [`ReadOnlyStore::export`] will write.
+/// The shape of an export.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// Hermes's own: one session a line, with every row. Importing it gives back every byte.
+    #[default]
+    Jsonl,
+    /// The whole history, to read.
+    Markdown,
+    /// The whole history, as one page that needs no other file.
+    Html,
+    /// One `{"messages": [...]}` a line, with the live transcript. The originals of its stubs are under `secateur`.
+    Openai,
+}
+
+/// What [`export`](crate::ReadOnlyStore::export) writes.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// Its shape.
+    pub format: ExportFormat,
+    /// Only what the user said. For [`ExportFormat::Jsonl`], which then has one prompt a line, and for Markdown.
+    pub user_prompts_only: bool,
+    /// Each session brings the other segments of its chain, and they share a Markdown file.
+    pub whole_chains: bool,
+    /// Replace files that exist. The store and its side files are never replaced.
+    pub overwrite: bool,
+}
+
+setters!(ExportOptions {
+    with_format => format: ExportFormat,
+    with_user_prompts_only => user_prompts_only: bool,
+    with_whole_chains => whole_chains: bool,
+    with_overwrite => overwrite: bool,
+});
+
+/// The sessions that [`export`](crate::ReadOnlyStore::export) will write.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 #[must_use = "a plan writes nothing until it is applied"]
@@ -30,48 +66,36 @@ pub struct ExportPlan {
     pub(super) is_whole_store: bool,
 }
 
-impl ReadOnlyStore {
-    /// Plans to export these sessions. [`Selection::All`] also takes the messages that have lost their session.
-    pub fn plan_export(&self, selection: &Selection, options: &ExportOptions) -> Result<ExportPlan> {
-        let directory = Directory::of(self);
-        let mut plan = ExportPlan { is_whole_store: *selection == Selection::All, ..ExportPlan::default() };
-        let named = match selection {
-            Selection::Ids(typed) => typed.iter().map(|id| Ok(directory.resolve(id)?.0)).collect::<Result<_>>()?,
-            _ => Vec::new(),
-        };
-        if matches!(selection, Selection::Ids(_)) && !options.whole_chains {
-            plan.add(named.into_iter().map(|id| vec![id.into()]));
-            return Ok(plan);
-        }
-        // The damaged sessions are named when their turn comes.
-        let family = directory.family(&mut Vec::new())?;
-        let cold = directory.cold()?;
-        plan.failures.extend(cold.and_then(Failure::in_file));
-        let lacking = Mismatch { missing: Mismatch::between(self, cold)?.missing, ..Mismatch::default() };
-        plan.failures.extend(lacking.errors(self).iter().map(Failure::general));
-        let members = match selection {
-            Selection::All => family.those(|_| true),
-            Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
-            Selection::Matching(filter) => self.matches_among(&family, filter, |_| true)?.taken,
-        };
-        let mut groups: Vec<_> = match options.whole_chains {
-            true => family.chains_of(&members),
-            false => members.iter().map(|&at| vec![at]).collect(),
-        };
-        groups.sort_by_key(|group| !family.sessions[group[0]].frozen);
-        plan.add(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()));
-        if *selection == Selection::All {
-            plan.add(self.ids("SELECT id FROM sessions")?.into_iter().map(|id| vec![id]));
-            let orphans = self.ids("SELECT DISTINCT session_id FROM messages EXCEPT SELECT id FROM sessions")?;
-            plan.orphans = orphans.iter().map(name_of).collect();
-            plan.add(orphans.into_iter().map(|id| vec![id]));
-        }
-        Ok(plan)
+/// The reader must see the frozen sessions too.
+pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportOptions) -> Result<ExportPlan> {
+    let mut plan = ExportPlan { is_whole_store: *selection == Selection::All, ..ExportPlan::default() };
+    let named = match selection {
+        Selection::Ids(typed) => typed.iter().map(|id| reader.resolve(id)).collect::<Result<_>>()?,
+        _ => Vec::new(),
+    };
+    if matches!(selection, Selection::Ids(_)) && !options.whole_chains {
+        plan.add(named.into_iter().map(|id| vec![id.into()]));
+        return Ok(plan);
     }
-
-    fn ids(&self, query: &str) -> Result<Vec<Cell>> {
-        Ok(self.conn.prepare(query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    let family = reader.family()?;
+    plan.failures.extend(reader.frozen_faults()?.losses());
+    let members = match selection {
+        Selection::All => family.those(|_| true),
+        Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
+        Selection::Matching(filter) => filter.apply(&family, reader.release()?, |_| true).taken,
+    };
+    let mut groups: Vec<_> = match options.whole_chains {
+        true => family.chains_of(&members),
+        false => members.iter().map(|&at| vec![at]).collect(),
+    };
+    groups.sort_by_key(|group| !family.sessions[group[0]].frozen);
+    plan.add(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()));
+    if *selection == Selection::All {
+        let StrayIds { unnameable, orphaned } = reader.stray_ids()?;
+        plan.orphans = orphaned.iter().map(name_of).collect();
+        plan.add(unnameable.into_iter().chain(orphaned).map(|id| vec![id]));
     }
+    Ok(plan)
 }
 
 pub(super) fn name_of(id: &Cell) -> String {
@@ -86,7 +110,9 @@ impl ExportPlan {
         for mut group in groups {
             group.retain(|id| known.insert(key(id)));
             self.sessions.extend(group.iter().map(name_of));
-            self.groups.extend((!group.is_empty()).then_some(group));
+            if !group.is_empty() {
+                self.groups.push(group);
+            }
         }
     }
 }

@@ -1,14 +1,13 @@
 //! What the exports for people show of a session.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use super::Subject;
-use crate::catalog::{HistoryEntry, folded};
 use crate::error::Result;
-use crate::message::{Handle, Message, MessageId, content};
-use crate::store::cell::{Cell, bytes_of};
-use crate::store::row::TIMESTAMPS;
-use crate::transfer::tables::PROMPTS;
+use crate::hermes::limits::TIMESTAMPS;
+use crate::message::{Handle, Message, content};
+use crate::ops::history;
+use crate::ops::history::HistoryEntry;
+use crate::transfer::export::subject::{Results, Subject};
 
 /// A message of the history. A stub has given way to its original, unless that is shown too or is gone.
 pub(super) struct Shown {
@@ -59,7 +58,7 @@ impl Shown {
 
 impl Subject<'_> {
     pub(super) fn heading(&self) -> String {
-        self.row.text("title").filter(|title| !title.trim().is_empty()).unwrap_or_else(|| self.name())
+        self.session.row.text("title").filter(|title| !title.trim().is_empty()).unwrap_or_else(|| self.name())
     }
 
     /// What is known of the session, as labels and values.
@@ -71,9 +70,9 @@ impl Subject<'_> {
             ("Folder", "cwd"),
             ("Parent", "parent_session_id"),
         ];
-        let texts = texts.into_iter().filter_map(|(label, column)| Some((label, self.row.text(column)?)));
-        let times =
-            [("Started", "started_at"), ("Ended", "ended_at")].map(|(label, column)| (label, self.row.get(column)));
+        let texts = texts.into_iter().filter_map(|(label, column)| Some((label, self.session.row.text(column)?)));
+        let times = [("Started", "started_at"), ("Ended", "ended_at")]
+            .map(|(label, column)| (label, self.session.row.get(column)));
         texts
             .chain(
                 times.into_iter().filter(|(_, cell)| !cell.is_null()).map(|(label, cell)| (label, time(cell.number()))),
@@ -81,18 +80,11 @@ impl Subject<'_> {
             .collect()
     }
 
-    pub(super) fn system_prompt(&self) -> Result<Option<String>> {
-        let table = self.tables.iter().find(|table| table.name == PROMPTS);
-        let prompts = table.map(|table| table.rows(self.store, self.id)).transpose()?.unwrap_or_default();
-        let own = prompts.iter().find(|row| row.get("hash") == self.row.get("system_prompt_hash"));
-        Ok(own.and_then(|row| row.text("prompt")).or_else(|| self.row.text("system_prompt")))
-    }
-
     /// Visits the history in the order that Hermes displays it, and returns the number of its messages.
     pub(super) fn each_shown(&self, users_only: bool, mut visit: impl FnMut(&Shown) -> Result<()>) -> Result<u64> {
-        let mut originals = Originals { subject: self, stored: None, shown: HashSet::new() };
+        let mut originals = Originals { subject: self, results: None, shown: HashSet::new() };
         let mut count = 0;
-        folded(self.store, self.id, |mut entry, mut message| {
+        history::each_entry(self.reader, self.id.as_ref(), |mut entry, mut message| {
             self.step()?;
             if users_only && entry.role != "user" {
                 return Ok(());
@@ -111,8 +103,8 @@ impl Subject<'_> {
 /// Finds the originals of our stubs, as the history goes by.
 struct Originals<'a> {
     subject: &'a Subject<'a>,
-    /// The tool results of the session and its ancestors, once a stub has been met.
-    stored: Option<HashMap<Handle, MessageId>>,
+    /// Read when the first stub is met.
+    results: Option<Results<'a>>,
     /// The call id and the handle of each result that has been shown in full.
     shown: HashSet<(Option<String>, Handle)>,
 }
@@ -127,36 +119,19 @@ impl Originals<'_> {
             }
             return Ok(None);
         };
-        // A result that lost its images and was summarised later is two stubs deep.
+        let results = match &self.results {
+            Some(results) => results,
+            None => self.results.insert(self.subject.results()?),
+        };
+        // A result that lost its images and was shortened later is two stubs deep.
         let mut original = None;
         let mut followed = HashSet::new();
         while followed.insert(handle) && !self.shown.contains(&(call_id.clone(), handle)) {
-            let Some(found) = self.find(handle)? else { break };
+            let Some(found) = results.original(handle, call_id.as_deref())? else { break };
             handle = found.handle().unwrap_or(handle);
             original = Some(found);
         }
         Ok(original)
-    }
-
-    fn find(&mut self, handle: Handle) -> Result<Option<Message>> {
-        let store = self.subject.store;
-        if self.stored.is_none() {
-            let stored = self.stored.insert(HashMap::new());
-            let line = store.ancestry(&self.subject.name())?.into_iter().map(|session| Cell::from(session.id));
-            let mut results = store
-                .conn
-                .prepare_cached("SELECT content, id FROM messages WHERE session_id = ?1 AND role = 'tool'")?;
-            // The session comes first by itself, as its own row may be missing.
-            for session in [self.subject.id.clone()].into_iter().chain(line.skip(1)) {
-                let mut rows = results.query([session])?;
-                while let Some(row) = rows.next()? {
-                    let body = bytes_of(row.get_ref(0)?).unwrap_or_default();
-                    stored.entry(Handle::of(body)).or_insert(MessageId(row.get(1)?));
-                }
-            }
-        }
-        let Some(id) = self.stored.as_ref().and_then(|stored| stored.get(&handle)) else { return Ok(None) };
-        Ok(store.rows_where("id = ?1", [id.0])?.pop().map(|stored| stored.message()))
     }
 }
 

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::source::{Json, Object};
-use super::turn::Turn;
+use super::turn::{Stamped, Turn};
 use super::{Incoming, LeftOut};
 use crate::error::Result;
-use crate::json::{self, RawObject};
-use crate::message::Message;
-use crate::store::cell::Cell;
-use crate::store::row::{Row, STORABLE_TIMES};
-use crate::transfer::tables::Record;
+use crate::hermes::limits::STORABLE_TIMES;
+use crate::hermes::record::Record;
+use crate::hermes::row::Row;
+use crate::hermes::same_message::in_key_order;
+use crate::json::{self};
 
 /// Unix seconds for an ISO 8601 time with a zone, or for a number in a string.
 pub(super) fn seconds(text: &str) -> Option<f64> {
@@ -27,13 +27,6 @@ pub(super) fn take_time(record: &mut Object<'_>, left_out: &mut LeftOut) -> Opti
         left_out.add("times that are neither Unix seconds nor ISO 8601 with a zone");
     }
     time
-}
-
-/// A message, with the columns and the members of `display_metadata` that are no keys of it.
-pub(super) struct Stamped {
-    pub(super) message: Message,
-    pub(super) columns: Vec<(&'static str, Cell)>,
-    pub(super) metadata: RawObject,
 }
 
 #[derive(Default)]
@@ -121,7 +114,7 @@ fn id_from_contents(session: &Record, messages: &[Stamped]) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(session.get("system_prompt").bytes().unwrap_or_default());
     for Stamped { message, .. } in messages {
-        hasher.update(super::land::in_key_order(Value::Object(message.fields.clone())).as_bytes());
+        hasher.update(in_key_order(Value::Object(message.fields.clone())).as_bytes());
         hasher.update(Vec::from_iter(message.rounded_numbers()).join(" ").as_bytes());
     }
     format!("import_{}", &hasher.finalize().to_hex()[..16])

@@ -6,8 +6,8 @@ use super::chat::{Chat, take_time};
 use super::source::{Json, Object};
 use super::{Incoming, LeftOut, anthropic};
 use crate::error::{Error, Result};
-use crate::store::cell::Cell;
-use crate::store::sessions::MAX_TITLE_CHARS;
+use crate::hermes::cell::Cell;
+use crate::hermes::limits::MAX_TITLE_CHARS;
 
 const USAGE: [(&str, &str); 4] = [
     ("input_tokens", "input_tokens"),

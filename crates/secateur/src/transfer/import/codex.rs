@@ -5,7 +5,7 @@ use super::source::{Json, Object};
 use super::turn::{Turn, quoted};
 use super::{Incoming, LeftOut};
 use crate::error::{Error, Result};
-use crate::store::cell::Cell;
+use crate::hermes::cell::Cell;
 
 #[derive(Default)]
 pub(super) struct Log(Chat);

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::land::Landed;
 use super::source::{self, Event, Json, Object};
+use super::write::Written;
 use super::{
     Format, ImportOptions, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::sqlite::Sqlite;
+use crate::error::{Error, ErrorKind, Failure, Result};
+use crate::ops::client::Client;
 use crate::progress::{Progress, step};
-use crate::store::Store;
-use crate::transfer::Failure;
 
 pub(super) struct Importer<'a> {
     pub(super) path: &'a Path,
-    pub(super) store: Option<Store>,
+    pub(super) store: Option<Client>,
     pub(super) options: &'a ImportOptions,
     pub(super) progress: &'a dyn Progress,
     pub(super) report: ImportReport,
@@ -169,7 +169,7 @@ impl FileImport<'_, '_> {
             },
         };
         match read {
-            Ok(Some((format, incoming))) => return self.land(format, incoming, Some(value)),
+            Ok(Some((format, incoming))) => return self.write(format, incoming, Some(value)),
             Ok(None) => self.left_out.add("conversations without messages"),
             Err(error) => self.fail(object.and_then(|object| object.text("id")), self.locate(error)),
         }
@@ -192,7 +192,7 @@ impl FileImport<'_, '_> {
             Some(Reader::Sessions) | None => Ok(Vec::new()),
         };
         for (format, incoming) in sessions.map_err(|error| self.locate(error))? {
-            self.land(format, incoming, None)?;
+            self.write(format, incoming, None)?;
         }
         match self.sessions_seen {
             0 => Err(Error::invalid("the file holds no messages")
@@ -202,7 +202,7 @@ impl FileImport<'_, '_> {
         }
     }
 
-    fn land(&mut self, format: Format, mut incoming: Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
+    fn write(&mut self, format: Format, mut incoming: Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
         self.found.format.get_or_insert(format);
         self.sessions_seen += 1;
         let id_in_file = incoming.id();
@@ -216,13 +216,14 @@ impl FileImport<'_, '_> {
         let store = match &mut importer.store {
             Some(store) => store,
             None => importer.store.insert(
-                Store::open_or_create_with(importer.path, importer.options.journal_mode)
+                Sqlite::open_or_create(importer.path, importer.options.journal_mode)
+                    .map(Client::new)
                     .inspect_err(|_| self.fatal = true)?,
             ),
         };
-        match incoming.land(store, importer.progress) {
-            Ok(Landed::AlreadyThere) => importer.report.already_there.push(id),
-            Ok(Landed::New(title, left_out)) => {
+        match incoming.write(store, importer.progress) {
+            Ok(Written::AlreadyThere) => importer.report.already_there.push(id),
+            Ok(Written::New(title, left_out)) => {
                 importer.report.retitled.extend(title.map(|title| (id.clone(), title)));
                 if id != id_in_file {
                     importer.report.renamed_from.insert(id.clone(), id_in_file);
@@ -262,7 +263,7 @@ impl FileImport<'_, '_> {
         let id = incoming.id();
         let digest = blake3::hash(value.text.as_bytes());
         if *self.first_versions.entry(id.clone()).or_insert(digest) != digest {
-            incoming.session.set("id", format!("{id}_{}", &digest.to_hex()[..8]));
+            incoming.session.row.set("id", format!("{id}_{}", &digest.to_hex()[..8]));
         }
     }
 

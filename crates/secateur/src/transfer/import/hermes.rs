@@ -3,12 +3,13 @@
 use super::source::{Json, Object};
 use super::{Incoming, LeftOut};
 use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::cell::Cell;
+use crate::hermes::columns::DISPLAY_COLUMNS;
+use crate::hermes::limits::MAX_TITLE_CHARS;
+use crate::hermes::record::{PROMPTS, Record, SessionRecord};
 use crate::json;
 use crate::message::{MAX_DEPTH, content, too_deep};
-use crate::store::cell::Cell;
-use crate::store::sessions::MAX_TITLE_CHARS;
-use crate::transfer::shape::{self, EXTRAS_KEY, Extras};
-use crate::transfer::tables::{DISPLAY_COLUMNS, PROMPTS, Record};
+use crate::transfer::values::{self, EXTRAS_KEY, Extras};
 
 /// Keys that an export works out from the rest.
 const DERIVED: [&str; 5] = ["messages", "timings", "last_active", "preview", "lineage_session_ids"];
@@ -63,19 +64,20 @@ fn own_row<'a>(object: &Object<'a>) -> Result<(Incoming<'a>, Vec<Json<'a>>)> {
     let (mut session, extras) = columns(object, &DERIVED)?;
     let messages = object.get("messages").and_then(Json::items);
     let messages = messages.ok_or_else(|| Error::invalid("the session has no list of \"messages\""))?;
-    let mut dependants = Vec::from_iter(shape::split_off_prompt(&mut session).map(|row| (PROMPTS.to_owned(), row)));
+    let mut dependants = Vec::from_iter(values::split_off_prompt(&mut session).map(|row| (PROMPTS.to_owned(), row)));
     extras.apply(&mut session)?;
     if !matches!(session.get("id"), Cell::Text(id) if !id.is_empty()) {
         return Err(Error::invalid("the session's \"id\" must be text, and not empty"));
     }
     for (table, rows) in &extras.tables {
         for row in rows {
-            let cells = row.iter().map(|(name, value)| Ok((name.clone(), shape::from_exact(name, value)?)));
+            let cells = row.iter().map(|(name, value)| Ok((name.clone(), values::from_exact(name, value)?)));
             dependants.push((table.clone(), Record(cells.collect::<Result<_>>()?)));
         }
     }
     let has_counters = extras.v.is_some() && !extras.orphan;
-    Ok((Incoming { dependants, columns: extras.columns, has_counters, ..Incoming::of(session) }, messages))
+    let session = SessionRecord { row: session, dependants, extra_columns: extras.columns };
+    Ok((Incoming { session, has_counters, ..Incoming::of(Record::default()) }, messages))
 }
 
 fn message(value: Json<'_>) -> Result<Record> {
@@ -101,6 +103,6 @@ fn message(value: Json<'_>) -> Result<Record> {
 fn columns(object: &Object<'_>, skipped: &[&str]) -> Result<(Record, Extras)> {
     let extras = object.get(EXTRAS_KEY).map(|extras| Extras::parse(extras.text)).transpose()?;
     let kept = object.0.iter().filter(|(name, _)| name != EXTRAS_KEY && !skipped.contains(&name.as_str()));
-    let cells = kept.map(|(name, value)| Ok((name.clone(), shape::from_plain(name, value.text)?)));
+    let cells = kept.map(|(name, value)| Ok((name.clone(), values::from_plain(name, value.text)?)));
     Ok((Record(cells.collect::<Result<_>>()?), extras.unwrap_or_default()))
 }

@@ -6,26 +6,28 @@ mod claude_code;
 mod codex;
 mod file;
 mod hermes;
-mod land;
 mod originals;
 mod request;
 mod source;
 mod turn;
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+pub(super) use source::MAX_VALUE_BYTES;
 
 use super::Failure;
-use super::tables::{Column, Record};
+use crate::engine::sqlite::Sqlite;
+use crate::engine::sqlite::journal::JournalMode;
 use crate::error::Result;
-use crate::maintain::JournalMode;
+use crate::hermes::columns::Columns;
+use crate::hermes::record::{Record, SessionRecord};
 use crate::message::Message;
+use crate::ops::client::Client;
 use crate::progress::Progress;
-use crate::store::Store;
-use crate::store::schema::Schema;
-pub(super) use source::MAX_VALUE_BYTES;
+use crate::setters::setters;
 
 /// A kind of file that can be imported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -52,6 +54,10 @@ pub struct ImportOptions {
     pub journal_mode: JournalMode,
 }
 
+setters!(ImportOptions {
+    with_journal_mode => journal_mode: JournalMode,
+});
+
 /// What an import did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -77,7 +83,7 @@ pub struct ImportReport {
 #[non_exhaustive]
 pub struct ImportedFile {
     /// The file, as it was named.
-    #[serde(serialize_with = "crate::maintain::serialize_paths")]
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub path: PathBuf,
     /// `None` if it is of no known kind.
     pub format: Option<Format>,
@@ -89,9 +95,7 @@ pub struct ImportedFile {
 
 /// A session as it was read, before it is written.
 struct Incoming<'a> {
-    session: Record,
-    dependants: Vec<(String, Record)>,
-    columns: BTreeMap<String, Vec<Column>>,
+    session: SessionRecord,
     /// Its counters are as the store that it comes from had them, and need not be worked out.
     has_counters: bool,
     ends_with_last_message: bool,
@@ -102,26 +106,23 @@ struct Incoming<'a> {
     originals: Vec<Message>,
 }
 
-type MakeRow<'a> = dyn Fn(usize, &Schema) -> Result<Record> + 'a;
+type MakeRow<'a> = dyn Fn(usize, &Columns) -> Result<Record> + 'a;
 
 impl Incoming<'_> {
     /// A session with no messages.
-    fn of(session: Record) -> Self {
-        let (dependants, columns, row) = (Vec::new(), BTreeMap::new(), Box::new(|_, _: &_| Ok(Record::default())));
+    fn of(row: Record) -> Self {
         Self {
-            session,
-            dependants,
-            columns,
+            session: SessionRecord { row, ..SessionRecord::default() },
             has_counters: false,
             ends_with_last_message: false,
             count: 0,
-            row,
+            row: Box::new(|_, _| Ok(Record::default())),
             originals: Vec::new(),
         }
     }
 
     fn id(&self) -> String {
-        self.session.text("id").unwrap_or_default()
+        self.session.row.text("id").unwrap_or_default()
     }
 }
 
@@ -159,7 +160,7 @@ pub fn import_with(
     progress: &dyn Progress,
 ) -> Result<ImportReport> {
     let path = store.as_ref();
-    let store = path.exists().then(|| Store::open(path)).transpose()?;
+    let store = path.exists().then(|| Sqlite::open(path).map(Client::new)).transpose()?;
     let mut importer = file::Importer { path, store, options, progress, report: ImportReport::default() };
     files.iter().try_for_each(|file| importer.import_file(file.as_ref()))?;
     Ok(importer.report)

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 
 use super::source::Json;
+use crate::engine::edits::Edits;
+use crate::engine::lookups::Lookups;
+use crate::engine::query::MORE;
 use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::row::{Row, RowState};
+use crate::hermes::twin::{SHARED_WITH_STUB, twin_metadata};
 use crate::message::Message;
-use crate::store::Tx;
-use crate::store::row::Row;
-use crate::store::rows::{Clock, RowState, live_in_session};
+use crate::ops::client::LockedSession;
+use crate::time::{RowClock, now};
 
 const VERSION: i64 = 1;
 
@@ -28,30 +32,28 @@ pub(super) fn read(extras: Json<'_>) -> Result<Vec<Message>> {
 }
 
 /// Stores each original as the twin of the live stub that names it, or else of one that answers the same call.
-pub(super) fn insert(tx: &Tx<'_>, session_id: &str, originals: &[Message]) -> Result<()> {
+pub(super) fn insert(session: &LockedSession<'_>, originals: &[Message]) -> Result<()> {
     if originals.is_empty() {
         return Ok(());
     }
     let mut stubs_by_call: HashMap<_, Vec<_>> = HashMap::new();
-    tx.each_row(&live_in_session(), [session_id], |stored| {
+    session.writer.each_row(&session.rows().live().likely_stubs(), |stored| {
         let message = stored.message();
         if let Some(handle) = message.handle() {
             stubs_by_call.entry(message.tool_call_id().map(str::to_owned)).or_default().push((handle, stored.row));
         }
+        MORE
     })?;
-    let mut clock = Clock::new();
+    let mut clock = RowClock::starting_at(now());
     for original in originals {
-        let mut row = Row::encode(original, &*tx.schema()?);
+        let mut row = Row::encode(original, &*session.writer.columns()?);
         let stubs = stubs_by_call.get(&original.tool_call_id().map(str::to_owned)).map_or(&[][..], Vec::as_slice);
         let own_handle = original.body_handle();
         if let Some((_, stub)) = stubs.iter().find(|(handle, _)| *handle == own_handle).or(stubs.first()) {
-            ["timestamp", "message_uid"].into_iter().for_each(|name| row.set(name, stub.get(name).clone()));
+            SHARED_WITH_STUB.into_iter().for_each(|name| row.set(name, stub.get(name).clone()));
         }
-        let mut metadata = row.metadata();
-        metadata.set("model_only", "true".to_owned());
-        row.set("display_metadata", metadata.to_stored().into());
-        let id = tx.insert_row(session_id, &mut row, &mut clock)?;
-        tx.update_row(id, &RowState::Archived.flags())?;
+        row.set("display_metadata", twin_metadata(row.metadata()).into());
+        session.writer.stamp_and_insert(session.id, &mut row, RowState::Archived, &mut clock)?;
     }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! A list of OpenAI or Anthropic messages, alone or in the body of a request.
 
-use super::chat::{self, Chat, Stamped};
+use super::chat::{self, Chat};
 use super::source::{Json, Object};
+use super::turn::Stamped;
 use super::{Format, Incoming, LeftOut, anthropic, originals};
 use crate::error::{Error, Result};
+use crate::hermes::cell::Cell;
 use crate::json::{self, RawObject};
 use crate::message::{Message, content};
-use crate::store::cell::Cell;
-use crate::transfer::shape::EXTRAS_KEY;
+use crate::transfer::values::EXTRAS_KEY;
 
 /// These are known in any letter case. Any other role is kept as it is.
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];

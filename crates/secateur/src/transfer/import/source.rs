@@ -8,10 +8,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 use crate::lines::Lines;
 use crate::progress::Progress;
-use crate::transfer::shape::parseable;
+use crate::transfer::values::parseable;
 
 /// One session of an export is one line.
-pub(in crate::transfer) const MAX_VALUE_BYTES: u64 = 2 << 30;
+pub(crate) const MAX_VALUE_BYTES: u64 = 2 << 30;
 const MEND_HINT: &str = "mend or remove that line, and import the file again";
 /// The deepest nesting that the JSON parser takes.
 const MAX_RECORD_DEPTH: usize = 127;

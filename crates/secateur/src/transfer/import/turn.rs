@@ -5,12 +5,11 @@
 use serde_json::{Value, json};
 
 use super::LeftOut;
-use super::chat::Stamped;
 use super::source::{Json, Object};
 use crate::error::Result;
+use crate::hermes::cell::Cell;
 use crate::json::{self, RawObject};
 use crate::message::{Message, too_deep};
-use crate::store::cell::Cell;
 
 /// The key in `display_metadata` of what the blocks held beyond OpenAI's shape.
 const EXTRAS_KEY: &str = "imported";
@@ -158,4 +157,11 @@ impl Turn {
             vec![("timestamp", self.time.map_or(Cell::Null, Cell::Real)), ("finish_reason", self.finish_reason.into())];
         Ok(Stamped { message, columns, metadata })
     }
+}
+
+/// A message, with the columns and the members of `display_metadata` that are no keys of it.
+pub(super) struct Stamped {
+    pub(super) message: Message,
+    pub(super) columns: Vec<(&'static str, Cell)>,
+    pub(super) metadata: RawObject,
 }

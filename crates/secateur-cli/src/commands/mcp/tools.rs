@@ -1,0 +1,185 @@
+//! The tools' arguments and answers. The comments on the fields are what the model reads.
+
+use anyhow::Result;
+use rmcp::schemars::{self, JsonSchema};
+use secateur::HermesRelease;
+use secateur::ReadOnlyStore;
+use secateur::catalog::{HistoryEntry, Listing};
+use secateur::maintain::{self, StatsOptions};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::commands::serving::page::Page;
+use crate::config::Config;
+use crate::ui::text;
+
+const DEFAULT_ITEMS: usize = 20;
+const MAX_ITEMS: usize = 50;
+const DEFAULT_CHARS: usize = 7500;
+const MAX_CHARS: usize = 50_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Search {
+    /// Terms that must all occur, in any letter case. "Double quotes" join words, and a final * matches any ending.
+    query: String,
+    /// Look in this session only: its id, or a unique start of it.
+    session_id: Option<String>,
+    /// Look at these roles only: user, assistant or tool.
+    roles: Option<Vec<String>>,
+    /// Look in the frozen sessions instead: old ones that were moved to cold storage. It is slower.
+    frozen: Option<bool>,
+    /// The hits to skip: 0, or the last next_offset.
+    offset: Option<usize>,
+    /// The most hits to return: 20 by default, 50 at most.
+    limit: Option<usize>,
+}
+
+impl Search {
+    pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
+        let window = Window::new(self.offset, self.limit);
+        let mut search = secateur::Search::new(self.query);
+        let session = self.session_id.map(|id| store.locate(&id)).transpose()?;
+        let frozen = session.as_ref().map_or(self.frozen == Some(true), |session| session.frozen);
+        search.session_id = session.map(|session| session.id);
+        search.roles = self.roles.iter().flatten().map(|role| role.trim().to_lowercase()).collect();
+        search.limit = window.fetched();
+        let hits = if frozen { store.search_frozen(&search)? } else { store.search(&search)? };
+        let mut page = window.page("hits", &hits);
+        if hits.is_empty() && !frozen && search.session_id.is_none() && store.cold_path().exists() {
+            page["hint"] = "there are frozen sessions too: search again with `frozen`".into();
+        }
+        Ok(page)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct List {
+    /// Only from this source, such as cli or telegram.
+    source: Option<String>,
+    /// The sessions to skip: 0, or the last next_offset.
+    offset: Option<usize>,
+    /// The most sessions to return: 20 by default, 50 at most.
+    limit: Option<usize>,
+}
+
+impl List {
+    pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
+        let (window, mut listing) = (Window::new(self.offset, self.limit), Listing::default());
+        (listing.source, listing.limit) = (self.source, window.fetched());
+        Ok(window.page("sessions", &store.list_sessions(&listing)?))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Show {
+    /// The session's id, or a unique start of it.
+    session_id: String,
+    /// Start at the first message from this Unix time on, such as the timestamp of a hit. An offset overrides it.
+    since: Option<f64>,
+    /// The character to start at: 0, or the last next_offset.
+    offset: Option<usize>,
+    /// The size of the page: 7500 by default, 50000 at most.
+    max_chars: Option<usize>,
+}
+
+impl Show {
+    pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
+        let history = store.with_session(&self.session_id, ReadOnlyStore::history)?;
+        let messages: Vec<_> = history.iter().map(render).collect();
+        let earlier = history.iter().take_while(|entry| entry.timestamp < self.since).count();
+        let offset = self.offset.unwrap_or_else(|| messages[..earlier].iter().map(|text| text.chars().count()).sum());
+        Ok(text_page(&messages.concat(), offset, self.max_chars))
+    }
+}
+
+fn render(entry: &HistoryEntry) -> String {
+    let speaker = entry.tool_name.as_ref().map_or_else(|| entry.role.clone(), |tool| format!("{} {tool}", entry.role));
+    let heading = format!("--- #{} {speaker}, {}", entry.message_id, text::time(entry.timestamp));
+    let body = Some(entry.text.clone()).filter(|text| !text.is_empty());
+    let images = (entry.images > 0).then(|| format!("[{}]", text::counted(entry.images as u64, "image")));
+    let calls = entry.tool_calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
+    [heading].into_iter().chain(body).chain(images).chain(calls).map(|line| line + "\n").collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Recall {
+    /// The session's id, or a unique start of it.
+    session_id: String,
+    /// From the end of a stub or from a hit, such as recall:3fa94c07d1e2b856.
+    handle: String,
+    /// The character to start at: 0, or the last next_offset.
+    offset: Option<usize>,
+    /// The size of the page: 7500 by default, 50000 at most.
+    max_chars: Option<usize>,
+}
+
+impl Recall {
+    pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
+        let body = store.recall_anywhere(&store.locate(&self.session_id)?.id, self.handle.parse()?)?;
+        Ok(text_page(&String::from_utf8_lossy(&body), self.offset.unwrap_or(0), self.max_chars))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Stats {
+    /// Give only the counts, without reading every message. For a store of gigabytes.
+    quick: Option<bool>,
+}
+
+impl Stats {
+    pub(super) fn run(self, store: &ReadOnlyStore, config: &Config) -> Result<Value> {
+        let mut options = StatsOptions::default();
+        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.resume_cap = config.resume_cap();
+        options.quick = self.quick == Some(true);
+        let mut stats: Map<String, Value> = serde_json::from_value(json!(maintain::stats(store, &options, &())?))?;
+        let omitted: Map<_, _> =
+            stats.iter_mut().filter_map(|(name, list)| Some((name.clone(), cut(list)?.into()))).collect();
+        stats.insert("omitted".into(), omitted.into());
+        Ok(stats.into())
+    }
+}
+
+/// Shortens a list or map that grows with the store, and counts what went.
+fn cut(value: &mut Value) -> Option<usize> {
+    let length =
+        value.as_array().map(Vec::len).or(value.as_object().map(Map::len)).filter(|&length| length > MAX_ITEMS)?;
+    *value = match value.take() {
+        Value::Array(items) => items.into_iter().take(MAX_ITEMS).collect(),
+        Value::Object(members) => members.into_iter().take(MAX_ITEMS).collect(),
+        other => other,
+    };
+    Some(length - MAX_ITEMS)
+}
+
+fn text_page(text: &str, offset: usize, max_chars: Option<usize>) -> Value {
+    json!(Page::of(text, offset, max_chars.unwrap_or(DEFAULT_CHARS).min(MAX_CHARS)))
+}
+
+/// The part of a list that one answer holds.
+struct Window {
+    start: usize,
+    end: usize,
+}
+
+impl Window {
+    fn new(offset: Option<usize>, limit: Option<usize>) -> Self {
+        let start = offset.unwrap_or(0);
+        Self { start, end: start.saturating_add(limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MAX_ITEMS)) }
+    }
+
+    /// One more than is shown tells whether a next page exists.
+    fn fetched(&self) -> usize {
+        self.end.saturating_add(1)
+    }
+
+    fn page(&self, name: &str, items: &[impl Serialize]) -> Value {
+        let shown: Vec<_> = items.iter().take(self.end).skip(self.start).collect();
+        json!({name: shown, "next_offset": (items.len() > self.end).then_some(self.end)})
+    }
+}

@@ -1,0 +1,15 @@
+//! Hermes's automatic deletion of old sessions, as its config sets it.
+
+use crate::config::Config;
+use crate::errors;
+use crate::global::Global;
+use crate::ui;
+
+/// A config that cannot be read is ignored by Hermes too, which then goes by its defaults.
+pub(crate) fn retention_days(global: &Global) -> Option<u64> {
+    let config = global.config().inspect_err(|error| ui::warn(errors::describe(error)));
+    let release = global.open_to_read().ok().and_then(|store| store.hermes_release().ok());
+    config
+        .unwrap_or_else(|_| Config::defaults())
+        .retention_days_given(release != Some(secateur::HermesRelease::Current))
+}

@@ -1,0 +1,122 @@
+//! `secateur sessions stats`.
+
+mod advice;
+mod render;
+
+use std::path::Path;
+
+use anyhow::Result;
+use secateur::maintain::{self, Stats, StatsOptions};
+use secateur::{HermesRelease, ReadOnlyStore};
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::errors;
+use crate::failure::{failed, misused};
+use crate::global::Global;
+use crate::home;
+use crate::ui::{self, Bar, text};
+use advice::Advice;
+
+/// Show where a store's bytes are, and what would free them
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  secateur sessions stats --all-profiles")]
+pub(crate) struct Args {
+    /// Read no message: only the counts, the free pages and the backups
+    #[arg(long)]
+    quick: bool,
+    /// Report on the store of every profile
+    #[arg(long)]
+    all_profiles: bool,
+}
+
+/// The library's figures, with what the config adds to them.
+#[derive(Serialize)]
+struct Report {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
+    store: String,
+    #[serde(flatten)]
+    stats: Stats,
+    settings: Settings,
+    /// The most bytes first.
+    advice: Vec<Advice>,
+    /// The start of each command that is suggested, with the flag that picks this store.
+    #[serde(skip)]
+    program: String,
+}
+
+#[derive(Serialize)]
+struct Settings {
+    prune_tokens: u64,
+    prunes_in_place: bool,
+    retention_days: Option<u64>,
+    /// False where the store's Hermes is one that deletes nothing unless told to.
+    retention_applies: bool,
+    resume_cap: Option<u64>,
+}
+
+impl Args {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        if self.all_profiles {
+            return self.run_on_all(global);
+        }
+        let report = self.report(&global.store_path()?, &global.config_path()?, program(global))?;
+        global.ui().print(&report, |out| report.write(out))
+    }
+
+    fn run_on_all(&self, global: &Global) -> Result<()> {
+        if global.db.is_some() || global.profile.is_some() {
+            return Err(misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));
+        }
+        let (mut reports, mut unread) = (Vec::new(), Vec::new());
+        for home::Profile { name, home } in home::profiles_with_a_store()? {
+            match self.report(&home.join("state.db"), &home.join("config.yaml"), format!("secateur -p {name}")) {
+                Ok(report) => reports.push(Report { profile: Some(name), ..report }),
+                Err(error) => {
+                    errors::report(&error);
+                    unread.push(name);
+                }
+            }
+        }
+        global.ui().print(&reports, |out| render::write_all(out, &reports))?;
+        match unread.is_empty() {
+            true => Ok(()),
+            false => Err(failed(format!("these profiles are left out: {}", unread.join(", ")), "see the errors above")),
+        }
+    }
+
+    fn report(&self, store: &Path, config: &Path, program: String) -> Result<Report> {
+        let store = ReadOnlyStore::open(store)?;
+        let config = Config::read(config.to_owned()).unwrap_or_else(|error| {
+            ui::warn(format_args!("{error}; going by Hermes's defaults"));
+            Config::defaults()
+        });
+        config.complaints(&["compression", "sessions"]).into_iter().for_each(ui::warn);
+        let mut options = StatsOptions::default();
+        // The owner of a store before 0.22 is told what an upgrade to it would delete.
+        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.resume_cap = config.resume_cap();
+        options.quick = self.quick;
+        let stats = maintain::stats(&store, &options, &Bar::start())?;
+        let is_in_force = stats.deletes_by_default || config.stored("sessions.auto_prune").is_some();
+        let settings = Settings {
+            prune_tokens: config.prune_tokens(),
+            prunes_in_place: config.names_our_plugin(),
+            retention_days: options.retention_days,
+            retention_applies: options.retention_days.is_some() && is_in_force,
+            resume_cap: options.resume_cap,
+        };
+        let (store, advice) = (store.path().display().to_string(), advice::ranked(&stats, &program));
+        Ok(Report { profile: None, store, stats, settings, advice, program })
+    }
+}
+
+/// A suggested command must act on the store that the report is about.
+fn program(global: &Global) -> String {
+    match (&global.db, &global.profile) {
+        (Some(store), _) => format!("secateur --db {}", text::shell_word(store)),
+        (None, Some(profile)) => format!("secateur -p {}", text::shell_word(Path::new(profile))),
+        (None, None) => "secateur".into(),
+    }
+}

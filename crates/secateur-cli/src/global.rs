@@ -1,0 +1,74 @@
+//! The flags that every command takes, and the store and config that they name.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use secateur::maintain::JournalMode;
+use secateur::{ReadOnlyStore, Store};
+
+use crate::config::Config;
+use crate::home;
+use crate::surroundings::{self, Subject};
+use crate::ui::Ui;
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The store to use, instead of the one that Hermes would
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) db: Option<PathBuf>,
+    /// The Hermes profile to use
+    #[arg(short, long, global = true, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+    /// Print the result as one JSON value
+    #[arg(long, global = true)]
+    json: bool,
+    /// Go ahead without asking
+    #[arg(short, long, global = true)]
+    yes: bool,
+    /// Log each step to stderr
+    #[arg(short, long, global = true)]
+    pub(crate) verbose: bool,
+}
+
+impl Global {
+    pub(crate) fn ui(&self) -> Ui {
+        Ui { json: self.json, yes: self.yes }
+    }
+
+    pub(crate) fn store_path(&self) -> Result<PathBuf> {
+        self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
+    }
+
+    /// The config that governs the store: the profile's, or the one beside `--db`.
+    pub(crate) fn config_path(&self) -> Result<PathBuf> {
+        match (&self.db, self.profile.as_deref()) {
+            (Some(store), None) => Ok(store.with_file_name("config.yaml")),
+            (_, profile) => Ok(home::find(profile)?.join("config.yaml")),
+        }
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        Config::read(self.config_path()?)
+    }
+
+    pub(crate) fn subject(&self) -> Result<Subject> {
+        let store = self.store_path()?;
+        Ok(Subject { config: self.config_path()?, profile: home::profile_of(&store), store })
+    }
+
+    pub(crate) fn open_to_read(&self) -> Result<ReadOnlyStore> {
+        Ok(ReadOnlyStore::open(self.store_path()?)?)
+    }
+
+    /// The journal mode for a store that this command creates.
+    pub(crate) fn journal_mode(&self) -> Result<JournalMode> {
+        let configured = self.config().ok().and_then(|config| surroundings::configured_journal_mode(&config));
+        Ok(configured.unwrap_or_default().made_safe_for(&self.store_path()?))
+    }
+
+    pub(crate) fn open_to_write(&self) -> Result<Store> {
+        Ok(Store::open(self.store_path()?)?)
+    }
+}

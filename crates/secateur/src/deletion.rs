@@ -1,0 +1,5 @@
+//! Deleting whole sessions for good, from the store and from the cold file.
+
+pub use crate::engine::leftovers::{SessionFile, Trace, TraceKind};
+pub use crate::ops::delete::apply::DeleteReport;
+pub use crate::ops::delete::plan::{DeletePlan, HandedOn};

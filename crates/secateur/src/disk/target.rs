@@ -1,0 +1,21 @@
+//! Whether an output may be written where the user asked for it.
+
+use std::fs;
+use std::path::Path;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::remedy::Remedy;
+
+/// Refuses an output that is no regular file, and one that exists unless `overwrite`.
+pub(crate) fn require_free(target: &Path, overwrite: bool) -> Result<()> {
+    match fs::metadata(target) {
+        Ok(found) if !found.is_file() => {
+            Err(Error::invalid(format!("{} is not a regular file", target.display())).with_hint("choose another name"))
+        }
+        _ if !overwrite && fs::symlink_metadata(target).is_ok() => {
+            Err(Error::new(ErrorKind::AlreadyExists, format!("{} exists; nothing was written", target.display()))
+                .with_remedy(Remedy::RenameOrOverwrite))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,12 @@
+//! The boundary between the rules and the storage. An engine stores rows and answers queries, which are plain data.
+//!
+//! Most callers use [`Lookups`](lookups::Lookups) and [`Edits`](edits::Edits), which build on these three traits.
+
+pub(crate) mod edits;
+pub(crate) mod leftovers;
+pub(crate) mod lookups;
+pub(crate) mod query;
+pub(crate) mod sqlite;
+mod traits;
+
+pub(crate) use traits::{Engine, Reader, Writer};

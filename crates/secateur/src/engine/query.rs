@@ -1,0 +1,265 @@
+//! What the rules ask of an engine and what it answers, as plain data.
+
+use std::ops::ControlFlow;
+
+use crate::error::{Error, Failure, Result};
+use crate::hermes::cell::{Cell, CellRef};
+use crate::hermes::ledger::Marker;
+use crate::hermes::record::RowRef;
+use crate::hermes::session_entry::SessionEntry;
+use crate::message::MessageId;
+use crate::terms::Terms;
+
+/// Whether a visitor wants more.
+pub(crate) type Flow = Result<ControlFlow<()>>;
+pub(crate) const MORE: Flow = Ok(ControlFlow::Continue(()));
+
+pub(crate) fn more_if(wants_more: bool) -> Flow {
+    Ok(if wants_more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+}
+
+pub(crate) type Visit<'v, T> = dyn FnMut(T) -> Flow + 'v;
+pub(crate) type VisitRow<'v> = dyn FnMut(RowRef<'_>) -> Flow + 'v;
+pub(crate) type VisitCandidate<'v> = dyn FnMut(Candidate<'_>) -> Flow + 'v;
+
+/// Which sessions a read sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Those that Hermes sees.
+    Stored,
+    /// The frozen ones too. The first question that concerns one waits for any freeze or thaw, and renews the snapshot.
+    WithFrozen,
+}
+
+/// What a write locks.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Scope<'a> {
+    Session(#[expect(dead_code, reason = "SQLite locks the whole file for any write")] &'a str),
+    /// Every session in the store.
+    Stored,
+    /// Every session, frozen or not. Changes to frozen ones take effect right after the others.
+    WithFrozen,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum SessionQuery<'a> {
+    All,
+    Named(&'a str),
+    /// Those whose id starts so. The ones in the store come first, in the order of their ids.
+    StartingWith(&'a str),
+    /// The children of this session that are in the store.
+    ChildrenOf(&'a str),
+    /// Those in the store, the latest start first.
+    NewestFirst(Sources<'a>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Sources<'a> {
+    Any,
+    Only(&'a str),
+    Except(&'a str),
+}
+
+/// Some rows of one session. Start from [`RowQuery::of`], which takes all of them, the oldest first.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RowQuery<'a> {
+    pub(crate) session_id: CellRef<'a>,
+    pub(crate) is_live: Option<bool>,
+    pub(crate) role: Option<&'a str>,
+    pub(crate) ids: Ids,
+    pub(crate) timestamp: Option<CellRef<'a>>,
+    pub(crate) body_contains: Option<&'a str>,
+    pub(crate) order: Order,
+    /// Fail if damage may be hiding rows. It costs a little, and is for rows that are shown as the whole session.
+    pub(crate) must_be_complete: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Ids {
+    Any,
+    Only(MessageId),
+    From(MessageId),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    OldestFirst,
+    NewestFirst,
+    ByTimestamp,
+    /// Whichever is cheapest.
+    Any,
+}
+
+impl<'a> RowQuery<'a> {
+    pub(crate) fn of(session_id: impl Into<CellRef<'a>>) -> Self {
+        Self {
+            session_id: session_id.into(),
+            is_live: None,
+            role: None,
+            ids: Ids::Any,
+            timestamp: None,
+            body_contains: None,
+            order: Order::OldestFirst,
+            must_be_complete: false,
+        }
+    }
+
+    pub(crate) fn live(self) -> Self {
+        Self { is_live: Some(true), ..self }
+    }
+
+    pub(crate) fn not_live(self) -> Self {
+        Self { is_live: Some(false), ..self }
+    }
+
+    pub(crate) fn with_role(self, role: &'a str) -> Self {
+        Self { role: Some(role), ..self }
+    }
+
+    /// Tool results.
+    pub(crate) fn results(self) -> Self {
+        self.with_role("tool")
+    }
+
+    /// Tool results that mention a handle. Every stub is among them.
+    pub(crate) fn likely_stubs(self) -> Self {
+        Self { body_contains: Some("recall:"), ..self.results() }
+    }
+
+    pub(crate) fn with_id(self, id: MessageId) -> Self {
+        Self { ids: Ids::Only(id), ..self }
+    }
+
+    pub(crate) fn starting_at(self, id: MessageId) -> Self {
+        Self { ids: Ids::From(id), ..self }
+    }
+
+    pub(crate) fn at_time(self, timestamp: impl Into<CellRef<'a>>) -> Self {
+        Self { timestamp: Some(timestamp.into()), ..self }
+    }
+
+    pub(crate) fn in_order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    pub(crate) fn complete(self) -> Self {
+        Self { must_be_complete: true, ..self }
+    }
+}
+
+/// The columns to read. One that the store lacks reads as NULL.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Select<'a> {
+    All,
+    These(&'a [&'a str]),
+}
+
+pub(crate) struct CandidateQuery<'a> {
+    pub(crate) terms: &'a Terms,
+    pub(crate) session_id: Option<&'a str>,
+    /// Empty means all.
+    pub(crate) roles: &'a [String],
+    pub(crate) among: Among,
+}
+
+/// Where a search looks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Among {
+    /// The stored text that an index covers.
+    Indexed,
+    /// That first, then the rest of the stored text.
+    Stored,
+    Frozen,
+}
+
+/// A row that may answer a search.
+pub(crate) struct Candidate<'a> {
+    pub(crate) session_id: CellRef<'a>,
+    /// Its [`Version::COLUMNS`](crate::hermes::version::Version::COLUMNS).
+    pub(crate) row: RowRef<'a>,
+    /// Whether an index has already found every term in it as a whole word.
+    pub(crate) matched_by_index: bool,
+}
+
+/// Ids that no [`SessionQuery`] returns, and that only an export of everything needs.
+#[derive(Debug, Default)]
+pub(crate) struct StrayIds {
+    /// Of sessions whose id is not valid text.
+    pub(crate) unnameable: Vec<Cell>,
+    /// Of messages whose session has no row.
+    pub(crate) orphaned: Vec<Cell>,
+}
+
+/// A cheap fingerprint of one session. It changes with appends, prunes, restores, rewinds and compactions.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Revision(pub(crate) Vec<Cell>);
+
+/// Changes with any write to the store, whichever session it concerns.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct StoreVersion {
+    /// The other two counts mean something only within one connection.
+    pub(crate) connection: u64,
+    pub(crate) foreign_commits: i64,
+    pub(crate) own_commits: u64,
+}
+
+impl StoreVersion {
+    /// What it will be once the current write has committed.
+    pub(crate) fn after_commit(self) -> Self {
+        Self { own_commits: self.own_commits + 1, ..self }
+    }
+}
+
+/// Why an answer about frozen sessions may be incomplete.
+#[derive(Debug, Default)]
+pub(crate) struct FrozenFaults {
+    /// The place where they are kept is damaged.
+    pub(crate) damage: Option<Error>,
+    /// Some sessions that were frozen are not there.
+    pub(crate) missing: Option<Error>,
+    pub(crate) missing_ids: Vec<String>,
+    /// The place is older than the store, or belongs to another.
+    pub(crate) mismatch: Option<Error>,
+}
+
+impl FrozenFaults {
+    /// The faults that keep sessions out of reach.
+    pub(crate) fn losses(&self) -> impl Iterator<Item = Failure> {
+        self.damage.iter().chain(&self.missing).map(Failure::general)
+    }
+
+    pub(crate) fn log(&self) {
+        self.damage.iter().chain(&self.missing).chain(&self.mismatch).for_each(|fault| tracing::warn!("{fault}"));
+    }
+}
+
+/// How a session comes into the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    New,
+    /// Its parent may arrive later, and its children may have arrived already. Either way they are linked.
+    Imported,
+}
+
+/// What had to differ from the session that was given.
+#[derive(Debug, Default)]
+pub(crate) struct Inserted {
+    /// Set if its own title was taken.
+    pub(crate) new_title: Option<String>,
+    /// The values that the store has no column for, each with its table and column.
+    pub(crate) skipped_values: Vec<(String, String, Cell)>,
+    /// For each row that the store has no table for, that table's name.
+    pub(crate) skipped_rows: Vec<String>,
+}
+
+/// Sessions to delete.
+#[derive(Default)]
+pub(crate) struct Deletion<'a> {
+    /// Those in the store, each with how long its id stays retired.
+    pub(crate) stored: Vec<(&'a str, Marker)>,
+    pub(crate) frozen: Vec<&'a SessionEntry>,
+    /// Frozen sessions that stay, and whose parent goes.
+    pub(crate) frozen_orphans: Vec<&'a SessionEntry>,
+    /// Also drop the gateway's routes to the sessions.
+    pub(crate) drops_routes: bool,
+}

@@ -1,0 +1,64 @@
+//! Making a new store.
+
+use std::path::Path;
+use std::{fs, io};
+
+use rusqlite::Connection;
+use tempfile::NamedTempFile;
+
+use super::indexes;
+use super::journal::{JournalMode, remove_wal_on_close, require_no_stranded_wal};
+use super::open::{Access, connect};
+use crate::disk::owner::inherit_owner;
+use crate::disk::{folder_of, sync_folder};
+use crate::engine::sqlite::meta::set_meta;
+use crate::error::Result;
+use crate::ids::random_hex;
+
+/// Builds the store under another name and publishes it whole, since Hermes sets an empty `state.db` aside as damaged.
+pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
+    require_no_stranded_wal(path)?;
+    let prefix = format!(
+        ".secateur-new-{}-",
+        &blake3::hash(path.file_name().unwrap_or_default().as_encoded_bytes()).to_hex()[..12]
+    );
+    match publish(path, mode, tempfile::Builder::new().prefix(&prefix).tempfile_in(folder_of(path))?) {
+        Err(_) if path.exists() => return Err(io::Error::from(io::ErrorKind::AlreadyExists).into()),
+        outcome => outcome?,
+    }
+    // Any other draft is that of a creator who was killed, or who has just lost the race and may remove it first.
+    let files = fs::read_dir(folder_of(path))?.flatten();
+    files
+        .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix))
+        .for_each(|draft| _ = fs::remove_file(draft.path()));
+    sync_folder(path)
+}
+
+fn publish(path: &Path, mode: JournalMode, draft: NamedTempFile) -> Result<()> {
+    let conn = connect(draft.path(), Access::Write)?;
+    conn.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; BEGIN")?;
+    conn.execute_batch(include_str!("sql/tables.sql"))?;
+    conn.execute_batch(&indexes::create_all())?;
+    stamp(&conn)?;
+    conn.execute_batch(&format!("COMMIT; PRAGMA journal_mode = {mode}"))?;
+    remove_wal_on_close(&conn, true)?;
+    conn.close().map_err(|(_, error)| error)?;
+    inherit_owner(draft.as_file(), path);
+    draft.as_file().sync_all()?;
+    Ok(draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)?)
+}
+
+/// Writes what Hermes would otherwise add or migrate on its first open.
+fn stamp(conn: &Connection) -> Result<()> {
+    let token = fastrand::i32(1..);
+    conn.pragma_update(None, "application_id", token)?;
+    set_meta(conn, "db_file_generation", &format!("{token:08x}{}", &random_hex()[8..]))?;
+    set_meta(conn, "store_instance_id", &uuid::Uuid::new_v4().to_string())?;
+    set_meta(
+        conn,
+        "store_created_at_utc",
+        &jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string(),
+    )?;
+    set_meta(conn, "fts_storage_version", "3")?;
+    set_meta(conn, "message_uid_backfill", "1")
+}

@@ -1,0 +1,127 @@
+//! The derived objects that a store's schema should hold, once each, and their definitions.
+
+use std::collections::BTreeSet;
+
+use rusqlite::Connection;
+
+use super::db::Db;
+use super::indexes::{self, TRIGRAM_INDEX, WORD_INDEX};
+use crate::error::Result;
+
+/// The tables in which FTS5 keeps any index.
+pub(crate) const INDEX_TABLES: [&str; 4] = ["data", "idx", "docsize", "config"];
+const EVENTS: [&str; 3] = ["insert", "delete", "update"];
+
+/// The ordinary indexes that every release has, and that Hermes's queries name.
+const TABLE_INDEXES: [(&str, &str); 4] = [
+    ("idx_messages_session", "messages (session_id, timestamp)"),
+    ("idx_messages_session_active", "messages (session_id, active, timestamp)"),
+    ("idx_sessions_parent", "sessions (parent_session_id)"),
+    ("idx_sessions_started", "sessions (started_at DESC)"),
+];
+
+/// How a store's search indexes are built, as far as their surviving parts tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Design {
+    /// Layout 0: each keeps a copy of the text.
+    Inline,
+    /// Layouts 1 and 2, which are replaced rather than mended.
+    Interim,
+    /// Layout 3.
+    Current,
+}
+
+impl Design {
+    pub(crate) fn of(store: &Db) -> Result<Self> {
+        let schema = store.schema()?;
+        let [word, trigram] = [WORD_INDEX, TRIGRAM_INDEX].map(|index| schema.tables.get(index));
+        let is_interim = word.is_some_and(|sql| !sql.contains("messages_fts_src"))
+            || trigram.is_some_and(|sql| sql.contains("tool_calls"));
+        let keeps_text =
+            schema.has_inline_indexes() || word.or(trigram).is_some_and(|sql| !sql.contains("content_rowid"));
+        Ok(match (keeps_text, is_interim) {
+            (true, _) => Self::Inline,
+            (false, true) => Self::Interim,
+            (false, false) => Self::Current,
+        })
+    }
+
+    /// The objects that make up an index, FTS5's own tables aside, each with a statement that creates it.
+    pub(crate) fn definitions(self, index: &str) -> Vec<(String, String)> {
+        let script = match self {
+            Self::Inline => inline_script(index),
+            _ => indexes::create_all(),
+        };
+        let statements: Vec<_> = script.split("CREATE ").skip(1).collect();
+        let names =
+            [format!("{index}_src"), index.to_owned()].into_iter().chain(EVENTS.map(|on| format!("{index}_{on}")));
+        let define = |name: String| {
+            let statement = statements.iter().find(|sql| sql.split(' ').take(3).any(|word| word == name))?;
+            Some((name, format!("CREATE {statement}")))
+        };
+        names.filter_map(define).collect()
+    }
+
+    pub(crate) fn tables(self, index: &str) -> impl Iterator<Item = String> {
+        let tables = INDEX_TABLES.into_iter().chain((self == Self::Inline).then_some("content"));
+        tables.map(move |table| format!("{index}_{table}"))
+    }
+}
+
+/// What an index of layout 0 holds for a row.
+pub(crate) fn inline_text(row: &str, content: &str) -> String {
+    format!("ifnull({content}, '') || ' ' || ifnull({row}.tool_name, '') || ' ' || ifnull({row}.tool_calls, '')")
+}
+
+fn inline_script(index: &str) -> String {
+    let tokenizer = if index == TRIGRAM_INDEX { ", tokenize='trigram'" } else { "" };
+    let add = format!("INSERT INTO {index} (rowid, content) SELECT new.id, {};", inline_text("new", "new.content"));
+    let remove = format!("DELETE FROM {index} WHERE rowid = old.id;");
+    format!(
+        "CREATE VIRTUAL TABLE {index} USING fts5(content{tokenizer});
+         CREATE TRIGGER {index}_insert AFTER INSERT ON messages BEGIN {add} END;
+         CREATE TRIGGER {index}_delete AFTER DELETE ON messages BEGIN {remove} END;
+         CREATE TRIGGER {index}_update AFTER UPDATE OF content, tool_name, tool_calls ON messages
+         BEGIN {remove} {add} END;"
+    )
+}
+
+fn object_names(conn: &Connection) -> Result<BTreeSet<String>> {
+    Ok(conn.prepare("SELECT name FROM sqlite_schema")?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// The names of an index's parts that the schema has, and of those that it lacks.
+pub(crate) fn roll_call(conn: &Connection, design: Design, index: &str) -> Result<(Vec<String>, Vec<String>)> {
+    let objects = object_names(conn)?;
+    let defined = design.definitions(index).into_iter().map(|(name, _)| name);
+    let expected = defined.filter(|name| design != Design::Interim || !name.ends_with("_src"));
+    Ok(expected.chain(design.tables(index)).partition(|name| objects.contains(name)))
+}
+
+/// The name and definition of each ordinary index that should be there and is not.
+pub(crate) fn missing_table_indexes(conn: &Connection) -> Result<Vec<(&'static str, String)>> {
+    let objects = object_names(conn)?;
+    let missing = TABLE_INDEXES.into_iter().filter(|(name, _)| !objects.contains(*name));
+    Ok(missing.map(|(name, columns)| (name, format!("CREATE INDEX {name} ON {columns}"))).collect())
+}
+
+/// An object with several entries in the schema.
+pub(crate) struct Duplicate {
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    /// The row of `sqlite_schema` that SQLite reads first.
+    pub(crate) first_entry: i64,
+    /// False for two tables of one name on different pages, since either may be the one with the user's rows.
+    pub(crate) is_mendable: bool,
+}
+
+pub(crate) fn duplicates(conn: &Connection) -> Result<Vec<Duplicate>> {
+    let mut groups = conn.prepare(
+        "SELECT type, name, min(rowid), type != 'table' OR name GLOB 'messages_fts*' OR min(rootpage) IS max(rootpage)
+         FROM sqlite_schema GROUP BY type, name HAVING count(*) > 1",
+    )?;
+    let duplicate = |row: &rusqlite::Row<'_>| {
+        Ok(Duplicate { kind: row.get(0)?, name: row.get(1)?, first_entry: row.get(2)?, is_mendable: row.get(3)? })
+    };
+    Ok(groups.query_map([], duplicate)?.collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,67 @@
+//! A store's journal mode, and when its WAL may be removed.
+//!
+//! The last connection to close folds the WAL into the database and removes it, and SQLite tells that it is the last by
+//! the locks. A process that has lost its locks would go on writing to the removed file, and beside a damaged database
+//! the WAL may be the only good copy. So our connections leave the WAL alone unless they are told otherwise here.
+
+use std::fmt;
+use std::path::Path;
+
+use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+
+use crate::disk::beside;
+use crate::disk::mount::shared_file_system;
+use crate::error::{Error, ErrorKind, Result};
+
+/// How SQLite makes a store's commits atomic. Hermes sets it with `database.journal_mode`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JournalMode {
+    /// A write-ahead log: readers and a writer do not wait for each other.
+    #[default]
+    Wal,
+    /// A rollback journal, which is also safe on a network or virtual machine's mount.
+    Delete,
+}
+
+impl JournalMode {
+    /// This mode, or [`Delete`](Self::Delete) if the path is on a shared mount, where a WAL corrupts a store.
+    pub fn made_safe_for(self, store: &Path) -> Self {
+        if shared_file_system(store).is_some() { Self::Delete } else { self }
+    }
+}
+
+impl fmt::Display for JournalMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Wal => "wal",
+            Self::Delete => "delete",
+        })
+    }
+}
+
+/// The size of the store's WAL, if it has one.
+pub(crate) fn wal_bytes(store: &Path) -> Option<u64> {
+    let store = store.canonicalize().unwrap_or_else(|_| store.to_owned());
+    beside(&store, "-wal").metadata().ok().map(|wal| wal.len())
+}
+
+/// SQLite deletes a WAL that it finds beside an empty database, and replays one into a new database.
+pub(crate) fn require_no_stranded_wal(store: &Path) -> Result<()> {
+    let Some(bytes) = wal_bytes(store).filter(|&bytes| bytes > 0) else { return Ok(()) };
+    let state = match store.metadata() {
+        // SQLite takes a file of one byte for an empty one.
+        Ok(found) if found.len() > 1 => return Ok(()),
+        Ok(_) => "empty",
+        Err(_) => "missing",
+    };
+    let message =
+        format!("the store is {state}, but its -wal file has {bytes} bytes, which may hold its newest messages");
+    Err(Error::new(ErrorKind::Damaged, message)
+        .with_hint("stop Hermes and move the -wal file to a safe place; then restore a backup, or start a new store"))
+}
+
+pub(crate) fn remove_wal_on_close(conn: &Connection, remove: bool) -> Result<()> {
+    Ok(conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, !remove).map(drop)?)
+}

@@ -1,0 +1,143 @@
+//! A consistent, compact, checked copy of a store and its cold file.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rusqlite::types::ValueRef;
+use serde::Serialize;
+
+use crate::disk::target::require_free;
+use crate::disk::{Draft, beside, folder_of};
+use crate::engine::sqlite::cold;
+use crate::engine::sqlite::cold::directory::{Directory, Overlap};
+use crate::engine::sqlite::cold::pairing::{self};
+use crate::engine::sqlite::cold::{ColdFile, inspect};
+use crate::engine::sqlite::db::{Db, DbWriter};
+use crate::engine::sqlite::holders::require_no_holders;
+use crate::engine::sqlite::output::require_safe_backup;
+use crate::engine::sqlite::work::space;
+use crate::error::{Error, ErrorKind, Failure, InFile, Result};
+use crate::progress::{Progress, step};
+use crate::remedy::Remedy;
+
+const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
+
+/// What a backup wrote.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BackupReport {
+    /// The copy of the store.
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
+    pub file: PathBuf,
+    /// The copy of the cold file, if the store has one.
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
+    pub cold_file: Option<PathBuf>,
+    /// The size of both.
+    pub bytes: u64,
+    /// Damage in the cold file, which was copied all the same, and frozen sessions that it lacks.
+    pub failures: Vec<Failure>,
+}
+
+pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Progress) -> Result<BackupReport> {
+    let file = if out.is_dir() { out.join(store.path().file_name().unwrap_or_default()) } else { out.to_owned() };
+    let cold_file = beside(&file, ".cold");
+    let others = SIDE_FILES.map(|suffix| beside(&file, suffix));
+    require_safe_backup(&file, store.path())?;
+    [&file, &cold_file].into_iter().chain(&others).try_for_each(|path| require_free(path, overwrite))?;
+    if file.exists() {
+        require_no_holders(&file).map_err(|error| error.with_hint("close that program, or choose another name"))?;
+    }
+    let draft = Draft::beside(&file)?;
+    let cold_path = cold::path_for(store.path());
+    // Held while the store is read, so that no session moves between the two meanwhile.
+    let cold = ColdFile::open(&cold_path)?;
+    space::require_room(
+        folder_of(&file),
+        space::bytes_in_use(store)? + fs::metadata(&cold_path).map_or(0, |it| it.len()),
+    )?;
+    copy_checked(store, &draft, progress)
+        .map_err(|error| error.at(format_args!("{} was not written", file.display())))?;
+
+    let mut report = BackupReport { bytes: fs::metadata(draft.path("store"))?.len(), ..BackupReport::default() };
+    // A first freeze may have begun while the store was read.
+    let cold = cold.map_or_else(|| ColdFile::open(&cold_path), |cold| Ok(Some(cold)))?;
+    if let Some(cold) = &cold {
+        report.bytes += cold.copy_to(&draft.create("cold")?).in_file(&cold_file)?;
+        if let Some(mut copy) = ColdFile::open(&draft.path("cold"))? {
+            copy.path.clone_from(&cold_file);
+            report.failures = inspect::verify(&copy, progress)?;
+        }
+    }
+    report.failures.extend(pairing::faults(store, cold.as_ref())?.missing.iter().map(Failure::general));
+    if file.exists() || cold_file.exists() {
+        require_no_last_copy(store, &file, cold.as_ref(), &report.failures)?;
+    }
+    if cold.is_some() {
+        draft.publish("cold", &cold_file, overwrite)?;
+        report.cold_file = Some(cold_file.clone());
+    }
+    // The log of the file that is being replaced would be replayed into the new one.
+    others.iter().try_for_each(|path| remove_if_there(path))?;
+    draft.publish("store", &file, overwrite)?;
+    if report.cold_file.is_none() {
+        remove_if_there(&cold_file)?;
+    }
+    Ok(BackupReport { file, ..report })
+}
+
+/// Refuses to replace a backup that may have the last copy of a frozen session.
+fn require_no_last_copy(store: &Db, backup: &Path, cold: Option<&ColdFile>, faults: &[Failure]) -> Result<()> {
+    let refusal = |why: &str| {
+        let message = format!("{} may have the last copy of a frozen session, so it stays: {why}", backup.display());
+        Error::new(ErrorKind::AlreadyExists, message).with_hint("back up under another name; then see to the cold file")
+    };
+    if let Some(fault) = faults.first() {
+        return Err(refusal(&fault.error));
+    }
+    let earlier = match ColdFile::open(&beside(backup, ".cold")) {
+        Ok(Some(earlier)) => earlier,
+        Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+        _ => return Ok(()),
+    };
+    if pairing::supersedes(store, cold, &earlier)? {
+        return Ok(());
+    }
+    let beside_store = Directory::with_cold(store, Some(&earlier));
+    for entry in earlier.all_entries()?.values() {
+        let now = cold.map(|cold| cold.entry(&entry.session.id)).transpose()?.flatten();
+        let is_still_frozen = now.is_some_and(|now| now.session.frozen_at == entry.session.frozen_at);
+        if !is_still_frozen && beside_store.identity(entry)?.overlap != Overlap::Everything {
+            return Err(refusal(&format!("its cold file has session {:?}, and this store does not", entry.session.id)));
+        }
+    }
+    Ok(())
+}
+
+fn copy_checked(store: &Db, draft: &Draft, progress: &dyn Progress) -> Result<()> {
+    let path = std::path::absolute(draft.path("store"))?;
+    progress.stage("Copying the store", None);
+    drop(draft.create("store")?);
+    let at_nul = store.settle_trigram()?;
+    store.conn.execute("VACUUM INTO ?1", [ValueRef::Text(path.as_os_str().as_encoded_bytes())])?;
+    step(progress, 0)?;
+
+    progress.stage("Checking the copy", None);
+    let copy = DbWriter::open(&path)?;
+    copy.use_trigram(at_nul);
+    let finding: String = copy.conn.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if finding != "ok" {
+        return Err(
+            Error::new(ErrorKind::Damaged, format!("the copy fails its check: {finding}")).with_remedy(Remedy::Check)
+        );
+    }
+    let journal_mode: String = store.conn.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+    copy.conn.pragma_update(None, "journal_mode", journal_mode)?;
+    step(progress, 0)
+}
+
+fn remove_if_there(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).in_file(path),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,158 @@
+//! The part of the rule that keeps each of Hermes's displays as it is, but for repeats of a message.
+
+use foldhash::{HashMap, HashSet};
+
+use super::rule::{Claim, Rule};
+use super::scan::Entry;
+use crate::hermes::display::{Display, Line, Slots};
+use crate::hermes::standing::Standings;
+use crate::hermes::version::{Key, Version};
+
+impl<'a> Rule<'a> {
+    /// Covers Hermes 0.22 and current Hermes, now and once the live rows are rewound. Returns whether it kept more.
+    pub(super) fn keep_the_displays(&mut self) -> bool {
+        let history = self.history;
+        let unplaced = self.unclaimed().find(|(_, row)| row.is_visible() && !row.is_placed);
+        let filled = if unplaced.is_some() { self.filled_slots() } else { HashMap::default() };
+        let stored_slot = |row: &Version| row.slot;
+        let filled_slot = |row: &Version| filled.get(&row.identity()).copied().or(row.slot);
+        let slots: &[&Slots<'_>] = if unplaced.is_some() { &[&stored_slot, &filled_slot] } else { &[&stored_slot] };
+        // A user turn that was merged into a summary is grouped by the user's part of it, which only Hermes can find.
+        let summaries: HashSet<Key> =
+            history.texts.iter().filter(|text| text.is_summary).map(|text| text.version.moment).collect();
+
+        let mut changed = false;
+        for is_rewound in [false, true] {
+            let before = Display::of(self.present().map(|(_, row)| &row.version), is_rewound);
+            changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| Some(row.identity())));
+            changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| summaries.get(&row.moment).copied()));
+            if unplaced.is_none() {
+                changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| row.slot.map(i64::cast_unsigned)));
+            }
+            changed |= self.keep_newest_states(&before, is_rewound);
+            changed |= self.keep_rows_relied_on(&before.summary_hosts());
+            for slot in slots {
+                changed |= self.keep_rows_relied_on(&before.later_copies(slot));
+                changed |= self.keep_lines(&before, is_rewound, |it| it.resumed(slot));
+            }
+            changed |= self.keep_lines(&before, is_rewound, |it| it.paged(&filled_slot));
+        }
+        changed |= unplaced.is_some_and(|(at, _)| self.slots_would_mislead() && self.keep(at));
+        changed || self.keep_standings()
+    }
+
+    /// A segment starts with copies of its parent's rows. Where it has withdrawn one, current Hermes hides the parent's.
+    pub(super) fn keep_what_hides_the_parents_rows(&mut self) {
+        if !self.history.has_parent {
+            return;
+        }
+        let newest = Display::of(self.present().map(|(_, row)| &row.version), false).newest_by_token();
+        let mut seen = HashSet::default();
+        for (_, first) in self.present().filter(|(_, row)| row.uid.is_some_and(|uid| seen.insert(uid))) {
+            let last = newest[&first.identity()];
+            if !last.is_visible() {
+                self.keep_row(last);
+            }
+        }
+    }
+
+    fn survivors(&self) -> impl Iterator<Item = &'a Entry> {
+        self.present().filter(|&(at, _)| self.kept[at]).map(|(_, row)| row)
+    }
+
+    fn display_after(&self, is_rewound: bool) -> Display<'a> {
+        Display::of(self.survivors().map(|row| &row.version), is_rewound)
+    }
+
+    fn keep_row(&mut self, row: &Version) -> bool {
+        self.keep(self.history.position(row))
+    }
+
+    /// A line that stays keeps its place and its text. A line may go only if it repeats one that stays.
+    fn keep_lines(
+        &mut self,
+        before: &Display<'a>,
+        is_rewound: bool,
+        read: impl Fn(&Display<'a>) -> Vec<Line<'a>>,
+    ) -> bool {
+        let history = self.history;
+        let lines = read(before);
+        if lines.is_empty() {
+            return false;
+        }
+        let after: HashMap<_, _> = read(&self.display_after(is_rewound)).into_iter().map(|it| (it.group, it)).collect();
+        let mut changed = false;
+        let mut shown_above = HashSet::default();
+        let mut shown_wordings = HashSet::default();
+        let mut restamped = Vec::new();
+        for line in lines {
+            let at = history.position(line.chosen);
+            let stays = after.get(&line.group);
+            if line.is_undone {
+                changed |= stays.is_some_and(|stays| !stays.is_undone) && self.keep(at);
+                continue;
+            }
+            match stays {
+                None if self.claims[at] == Claim::Restamped => {
+                    restamped.push(at);
+                    continue;
+                }
+                None if history.uid_and_wording(at).is_some_and(|key| shown_above.contains(&key)) => continue,
+                Some(stays)
+                    if !stays.is_undone
+                        && history.rows[history.position(stays.chosen)].text == history.rows[at].text => {}
+                _ => changed |= self.keep(at),
+            }
+            changed |= self.keep_row(line.first);
+            shown_above.extend(history.uid_and_wording(at));
+            shown_wordings.insert(history.text_of(at).wording);
+        }
+        for at in restamped {
+            changed |= shown_wordings.insert(history.text_of(at).wording) && self.keep(at);
+        }
+        changed
+    }
+
+    /// Current Hermes shows or hides a message by whether its newest row is withdrawn.
+    fn keep_newest_states(&mut self, before: &Display<'a>, is_rewound: bool) -> bool {
+        let newest = before.newest_by_token();
+        let mut changed = false;
+        for (token, survivor) in self.display_after(is_rewound).newest_by_token() {
+            changed |=
+                before.is_visible(survivor) != before.is_visible(newest[&token]) && self.keep_row(newest[&token]);
+        }
+        changed
+    }
+
+    /// Takes, for the ids of some rows, the row that decides how Hermes displays each.
+    fn keep_rows_relied_on(&mut self, relied_on: &HashMap<i64, &'a Version>) -> bool {
+        let needed: Vec<_> = self.survivors().filter_map(|row| relied_on.get(&row.id)).collect();
+        needed.into_iter().fold(false, |changed, row| self.keep_row(row) | changed)
+    }
+
+    /// Our own readers must still tell twins, originals and undone turns apart. Where they would not, the message
+    /// keeps all its rows.
+    fn keep_standings(&mut self) -> bool {
+        let before = Standings::of(self.present().map(|(_, row)| &row.version));
+        let after = Standings::of(self.survivors().map(|row| &row.version));
+        let standing = |of: &Standings, row: &Version| (of.is_twin(row), of.is_searchable(row));
+        let misread = self.survivors().filter(|row| standing(&before, row) != standing(&after, row));
+        let messages: HashSet<Key> = misread.map(|row| before.message(row)).collect();
+        let needed = self.present().filter(|(_, row)| messages.contains(&before.message(row)));
+        needed.fold(false, |changed, (at, _)| self.keep(at) | changed)
+    }
+
+    /// The slot that current Hermes gives each identity when it fills them in: that of its first row.
+    fn filled_slots(&self) -> HashMap<Key, i64> {
+        let newest_first = self.present().rev().filter(|(_, row)| row.is_visible());
+        newest_first.map(|(_, row)| (row.identity(), row.slot.filter(|_| row.is_placed).unwrap_or(row.id))).collect()
+    }
+
+    /// One row without a slot makes Hermes work all slots out anew. Would it trust wrong ones once such rows are gone?
+    fn slots_would_mislead(&self) -> bool {
+        let visible = || self.survivors().filter(|row| row.is_visible());
+        let mut first_ids = HashMap::default();
+        let is_wrong = |row: &Entry| row.slot != Some(*first_ids.entry(row.identity()).or_insert(row.id));
+        visible().all(|row| row.is_placed) && visible().filter(|row| !row.is_model_only).any(is_wrong)
+    }
+}

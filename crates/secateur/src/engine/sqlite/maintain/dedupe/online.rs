@@ -1,0 +1,166 @@
+//! Deleting the copies beside a running Hermes, through the store's own triggers.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::plan::{DedupePlan, sessions_by_size};
+use super::rule::Claim;
+use super::session::{Removal, SessionPlan};
+use super::text::PLACEMENT;
+use super::{DedupeOptions, DedupeReport, Planner, Preparation};
+use crate::disk::folder_of;
+use crate::engine::edits::Edits;
+use crate::engine::lookups::Lookups;
+use crate::engine::sqlite::cold::pairing::open_paired;
+use crate::engine::sqlite::db::Tx;
+use crate::engine::sqlite::maintain::dedupe::recorder::Recorder;
+use crate::engine::sqlite::schema::quoted;
+use crate::engine::sqlite::work::pool::unchanged_if_interrupted;
+use crate::engine::sqlite::work::soundness::require_sound_pages;
+use crate::engine::sqlite::work::space;
+use crate::engine::sqlite::work::throttle::{Throttle, reads_block_writers};
+use crate::engine::sqlite::writer::SqliteWriter;
+use crate::error::{ErrorKind, InFile, Result};
+use crate::hermes::row::RowState;
+use crate::progress::Progress;
+
+/// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
+const BATCH_BYTES: u64 = 400_000;
+const BATCH_ROWS: u64 = 250;
+/// The check of a table is one long read. Where that blocks Hermes, a larger store is left to the reads of the plan.
+const BLOCKING_CHECK_BYTES: u64 = 256 << 20;
+
+pub(super) fn dedupe(
+    planner: &Planner<'_>,
+    path: &Path,
+    options: &DedupeOptions,
+    progress: &dyn Progress,
+) -> Result<DedupeReport> {
+    let mut store = open_paired(path)?;
+    store.schema()?.require_no_message_referrers()?;
+    let preparation = Preparation { planner, options, undo: Recorder::begin(&store)? };
+    let (mut plans, mut throttle) = (Vec::new(), Throttle::new(progress));
+    if !reads_block_writers(&store)? || store.size_bytes()? <= BLOCKING_CHECK_BYTES {
+        progress.stage("Checking the pages", None);
+        require_sound_pages(&store, || throttle.let_writers_commit(&store)).in_file(path)?;
+    }
+    let (sessions, rows) = sessions_by_size(&store).in_file(path)?;
+    progress.stage("Finding and proving the copies", Some(2 * rows));
+    for session in &sessions {
+        throttle.let_writers_commit(&store)?;
+        plans.push(preparation.prepare(&store, session, progress).map_err(unchanged_if_interrupted)?);
+    }
+    let mut report =
+        DedupeReport::of(DedupePlan::of(&store, plans.iter().map(SessionPlan::summary).collect(), options)?);
+    plans.retain(|plan| !plan.removals.is_empty());
+    if plans.is_empty() {
+        return Ok(report);
+    }
+    space::require_room(folder_of(path), report.plan.space_needed)?;
+    store.settle_trigram()?;
+    store.write(|tx| preparation.undo.mark_store(&tx.conn))?;
+    let undo_file = preparation.undo.publish()?;
+
+    progress.stage("Removing the copies", Some(report.plan.copies.removed.rows));
+    for plan in &plans {
+        for batch in batches(plan) {
+            match throttle.write(&mut store, |tx| remove(tx, plan, &batch)) {
+                Ok(true) => report.rows_removed += batch.len() as u64,
+                Err(error) if error.kind() != ErrorKind::Leased => {
+                    let hint = format!("run it again to finish; {} undoes what was done", undo_file.display());
+                    return Err(error.with_hint(hint));
+                }
+                _ => {
+                    report.skipped_sessions.push(plan.name());
+                    break;
+                }
+            }
+            progress.advance(batch.len() as u64);
+        }
+    }
+    if report.rows_removed == 0 {
+        std::fs::remove_file(&undo_file).in_file(&undo_file)?;
+    }
+    Ok(DedupeReport { undo_file: (report.rows_removed > 0).then_some(undo_file), ..report })
+}
+
+/// Oldest first, so that the row that is displayed goes last; and the rows of a unit together.
+fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
+    let mut last_ids = HashMap::new();
+    last_ids.extend(plan.removals.iter().filter(|row| row.claim != Claim::None).map(|row| (row.unit, row.id)));
+    let turn_of =
+        |row: &Removal| last_ids.get(&row.unit).copied().filter(|_| row.claim != Claim::None).unwrap_or(row.id);
+    let mut removals = plan.removals.clone();
+    removals.sort_by_key(turn_of);
+    let bytes_per_row = plan.copies.removed.bytes / plan.copies.removed.rows.max(1);
+    let size = (BATCH_BYTES / bytes_per_row.max(1)).clamp(1, BATCH_ROWS) as usize;
+    let mut batches: Vec<Vec<Removal>> = Vec::new();
+    for rows in removals.chunk_by(|one, other| turn_of(one) == turn_of(other)) {
+        match batches.last_mut().filter(|batch| batch.len() < size) {
+            Some(batch) => batch.extend(rows),
+            None => batches.push(rows.to_vec()),
+        }
+    }
+    // One live copy that is left alone would no longer look like part of a transcript.
+    if let [.., previous, last] = batches.as_mut_slice()
+        && last.len() == 1
+    {
+        previous.append(last);
+        batches.pop();
+    }
+    batches
+}
+
+/// Removes all of the rows, or none if another writer has changed any of them or their survivors since the plan.
+fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
+    let writer = SqliteWriter::on(tx);
+    writer.require_unleased(&plan.name(), &[])?;
+    for removal in batch {
+        if !is_still_redundant(tx, removal)? {
+            return Ok(false);
+        }
+    }
+    let ids = serde_json::Value::from_iter(batch.iter().map(|removal| removal.id)).to_string();
+    let chosen = "WHERE id IN (SELECT value FROM json_each(?1))";
+    // Hermes's trigger would search the session for each row's group, to give it the lowest id that it has anyway.
+    if tx.schema()?.has_message_column("display_identity") {
+        tx.conn.execute(&format!("UPDATE messages SET display_identity = NULL {chosen}"), [&ids])?;
+    }
+    tx.conn.execute(&format!("DELETE FROM messages {chosen}"), [&ids])?;
+    if batch.iter().any(|removal| removal.state == RowState::Live) {
+        writer.recount(&plan.name())?;
+    }
+    writer.make_hermes_reload(&plan.name())?;
+    Ok(true)
+}
+
+fn is_still_redundant(tx: &Tx<'_>, removal: &Removal) -> Result<bool> {
+    let schema = tx.schema()?;
+    let (may_differ, condition) = match removal.claim {
+        Claim::None if schema.has_message_column("message_uid") => {
+            ("timestamp", " AND (copy.timestamp IS survivor.timestamp OR copy.message_uid = survivor.message_uid)")
+        }
+        Claim::None => ("id", ""),
+        Claim::Restamped => ("timestamp", ""),
+        Claim::LiveCopy => ("content", ""),
+    };
+    let compared = schema.messages.iter().filter(|name| !PLACEMENT.contains(&name.as_str()) && *name != may_differ);
+    let equal: String = compared.map(|name| format!(" AND copy.{0} IS survivor.{0}", quoted(name))).collect();
+    let mut pair = tx.conn.prepare_cached(&format!(
+        "SELECT copy.active, copy.compacted, survivor.active, survivor.compacted, copy.content, survivor.content
+         FROM messages AS copy, messages AS survivor WHERE copy.id = ?1 AND survivor.id = ?2{equal}{condition}"
+    ))?;
+    let mut found = pair.query([removal.id, removal.survivor])?;
+    let Some(row) = found.next()? else { return Ok(false) };
+    let (copy, survivor) = (RowState::of(&row.get(0)?, &row.get(1)?), RowState::of(&row.get(2)?, &row.get(3)?));
+    let (one, other) = (row.get_ref(4)?, row.get_ref(5)?);
+    Ok(copy == removal.state
+        && match copy {
+            RowState::Live => {
+                survivor == RowState::Live
+                    && (one == other || one.as_str().is_ok_and(|text| Ok(text.trim()) == other.as_str().map(str::trim)))
+            }
+            RowState::Archived => survivor != RowState::Withdrawn,
+            RowState::Withdrawn => true,
+        })
+}

@@ -1,0 +1,137 @@
+//! The plan for a whole store, and what it would free.
+
+use serde::Serialize;
+
+use super::DedupeOptions;
+use super::session::{Copies, SessionPlan, Tally};
+use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::engine::sqlite::work::pool::Pool;
+use crate::engine::sqlite::work::space;
+use crate::error::{InFile, Result};
+use crate::hermes::cell::Cell;
+use crate::progress::Progress;
+
+/// What a row takes besides its values: its uids, its display columns and its entries in the b-tree indexes.
+const ROW_OVERHEAD_BYTES: u64 = 400;
+/// How fast two cores work through the store as it is, and through what remains of it, in bytes a second.
+const READ_RATE: f64 = 150e6;
+const REWRITE_RATE: f64 = 35e6;
+/// How many rows a second go when they are deleted beside a running Hermes.
+const ONLINE_RATE: f64 = 3000.0;
+
+/// What a dedupe would do.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DedupePlan {
+    /// The whole store.
+    #[serde(flatten)]
+    pub copies: Copies,
+    /// The sessions that have copies of any class, those with the most bytes to free first.
+    pub sessions: Vec<SessionCopies>,
+    /// An estimate of the file's size once the rows are removed and the space is returned.
+    pub compact_bytes: u64,
+    /// The free space that the work needs.
+    pub space_needed: u64,
+    /// A rough duration.
+    pub seconds: f64,
+    #[serde(skip)]
+    pub(crate) withdrawn_originals: Vec<i64>,
+    #[serde(skip)]
+    pub(super) options: DedupeOptions,
+}
+
+/// The copies in one session.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SessionCopies {
+    /// The session's id. Its own row may be missing.
+    pub session_id: String,
+    /// What it holds.
+    #[serde(flatten)]
+    pub copies: Copies,
+    #[serde(skip)]
+    pub(crate) removed_ids: Vec<i64>,
+    #[serde(skip)]
+    withdrawn_originals: Vec<i64>,
+}
+
+/// Finds the copies in a store, session by session, and changes nothing.
+pub(crate) fn plan_dedupe(store: &Db, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupePlan> {
+    let (sessions, rows) = sessions_by_size(store).in_file(store.path())?;
+    progress.stage("Looking for copies", Some(rows));
+    let (pool, path) = (Pool::default(), store.path());
+    // One snapshot for each session, as a long read would hold up the writers of a store that has no WAL.
+    let copies =
+        |store: &Db, session: &Cell| Ok(store.read(|| SessionPlan::read(store, session, options, &pool))?.summary());
+    let sessions = pool.map(progress, &sessions, || Db::open(path), copies).in_file(path)?;
+    DedupePlan::of(store, sessions, options)
+}
+
+/// Every session id that messages name, the longest session first, and the number of all rows.
+pub(super) fn sessions_by_size(store: &Db) -> Result<(Vec<Cell>, u64)> {
+    let mut sizes = store.conn.prepare("SELECT session_id, count(*) FROM messages GROUP BY 1 ORDER BY 2 DESC, 1")?;
+    let (sessions, rows): (_, Vec<u64>) =
+        sizes.query_map([], |row| row.try_into())?.collect::<Result<Vec<(Cell, u64)>, _>>()?.into_iter().unzip();
+    Ok((sessions, rows.iter().sum()))
+}
+
+impl SessionPlan {
+    pub(super) fn summary(&self) -> SessionCopies {
+        let removed_ids = self.removals.iter().map(|removal| removal.id).collect();
+        let withdrawn_originals = self.withdrawn_originals.clone();
+        SessionCopies { session_id: self.name(), copies: self.copies, removed_ids, withdrawn_originals }
+    }
+}
+
+impl DedupePlan {
+    pub(super) fn of(store: &Db, mut sessions: Vec<SessionCopies>, options: &DedupeOptions) -> Result<Self> {
+        let mut copies = Copies::default();
+        sessions.iter().for_each(|session| copies += session.copies);
+        let withdrawn_originals =
+            sessions.iter_mut().flat_map(|it| std::mem::take(&mut it.withdrawn_originals)).collect();
+        sessions.retain(|it| it.copies.redundant.rows + it.copies.restamped.rows + it.copies.live_copies.rows > 0);
+        sessions.sort_by(|a, b| (b.copies.removed.bytes, &a.session_id).cmp(&(a.copies.removed.bytes, &b.session_id)));
+        let used = space::bytes_in_use(store)?;
+        let compact_bytes = used.saturating_sub(bytes_freed(store, used, copies.all, copies.removed)?);
+        let (space_needed, rewriting) = match (copies.removed.rows, options.online) {
+            (0, _) => (0, 0.0),
+            (rows, true) => (rows * ROW_OVERHEAD_BYTES, rows as f64 / ONLINE_RATE),
+            (_, false) => (space::needed_to_rewrite(compact_bytes), compact_bytes as f64 / REWRITE_RATE),
+        };
+        let seconds = used as f64 / READ_RATE + rewriting;
+        Ok(Self {
+            copies,
+            sessions,
+            compact_bytes,
+            space_needed,
+            seconds,
+            withdrawn_originals,
+            options: options.clone(),
+        })
+    }
+}
+
+/// Each table shrinks by the share that the removed rows have of what it stores.
+fn bytes_freed(store: &Db, used: u64, all: Tally, removed: Tally) -> Result<u64> {
+    if removed.rows == 0 {
+        return Ok(0);
+    }
+    let schema = store.schema()?;
+    let share = |measure: fn(Tally) -> u64| measure(removed) as f64 / measure(all).max(1) as f64;
+    let (mut elsewhere, mut freed) = (0, 0.0);
+    for table in schema.tables.keys().filter(|table| *table != "messages") {
+        let bytes = space::bytes_of_table(store, table)?;
+        elsewhere += bytes;
+        freed += bytes as f64
+            * match table.strip_prefix(WORD_INDEX) {
+                None => 0.0,
+                Some(part) if part.starts_with("_cjk") => 0.0,
+                Some(_) if schema.has_inline_indexes() => share(|tally| tally.bytes),
+                Some(_) if table.starts_with(TRIGRAM_INDEX) => share(|tally| tally.trigram_bytes),
+                Some(_) => share(|tally| tally.word_bytes),
+            };
+    }
+    Ok((freed + used.saturating_sub(elsewhere) as f64 * share(|tally| tally.bytes + tally.rows * ROW_OVERHEAD_BYTES))
+        as u64)
+}

@@ -1,0 +1,133 @@
+//! Writing an undo file. It repeats no text: each removed row borrows its values from a row that stays.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use rusqlite::Connection;
+
+use crate::disk::{Draft, beside};
+use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::driver::cells_of;
+use crate::engine::sqlite::maintain::dedupe::session::Removal;
+use crate::engine::sqlite::meta::{meta, set_meta};
+use crate::engine::sqlite::schema::quoted_list;
+use crate::engine::sqlite::undo_file::format::{self, Batch, Group, Header, Line};
+use crate::engine::sqlite::undo_file::{NAME_END, NAME_START, STORE_ID_KEY, start_of};
+use crate::error::{Error, InFile, Result};
+use crate::hermes::cell::{Cell, CellRef};
+use crate::ids::random_hex;
+use crate::time::now;
+
+/// Hermes rewrites these on a row that stays, so a removed row keeps its own.
+const NEVER_BORROWED: [&str; 8] = [
+    "active",
+    "compacted",
+    "display_identity",
+    "display_order",
+    "display_metadata",
+    "message_uid",
+    "tool_call_uid",
+    "tool_call_uids",
+];
+/// One batch is one transaction of an undo beside a running Hermes.
+const BATCH_ROWS: usize = 400;
+const DRAFT: &str = "undo";
+
+/// An undo file in the making. It has its name only once it is complete and synced.
+pub(crate) struct Recorder {
+    store: PathBuf,
+    store_id: String,
+    columns: Vec<String>,
+    /// It is locked, which keeps a second dedupe off the store.
+    draft: Draft,
+    /// The file in it, and the number of rows so far.
+    written: Mutex<(File, u64)>,
+}
+
+impl Recorder {
+    pub(crate) fn begin(store: &Db) -> Result<Self> {
+        let path = std::path::absolute(store.path())?;
+        let draft = Draft::beside(&beside(&path, ".undo"))?;
+        let mut file = draft.create(DRAFT)?;
+        let store_id = meta(&store.conn, STORE_ID_KEY)?.unwrap_or_else(random_hex);
+        let columns: Vec<_> = store.schema()?.messages.iter().filter(|name| *name != "id").cloned().collect();
+        let header = Line::Header(Header { store_id: store_id.clone(), created_at: now(), columns: columns.clone() });
+        file.write_all(&[format::opening().into_bytes(), header.to_frame()?].concat()).in_file(draft.folder())?;
+        Ok(Self { store: path, store_id, columns, draft, written: Mutex::new((file, 0)) })
+    }
+
+    /// Gives the store the id by which this file will know it.
+    pub(crate) fn mark_store(&self, conn: &Connection) -> Result<()> {
+        set_meta(conn, STORE_ID_KEY, &self.store_id)
+    }
+
+    pub(crate) fn record(&self, store: &Db, session: &Cell, removals: &[Removal]) -> Result<()> {
+        let started_at = start_of(store, session)?;
+        let mut removals = removals.to_vec();
+        removals.sort_by_key(|removal| removal.survivor);
+        for removals in removals.chunks(BATCH_ROWS) {
+            let mut groups = Vec::new();
+            for copies in removals.chunk_by(|one, other| one.survivor == other.survivor) {
+                self.add_groups(store, copies, &mut groups)?;
+            }
+            let batch = Batch { session: session.into(), started_at: started_at.as_ref().map(Into::into), groups };
+            self.append(&Line::Batch(batch), removals.len() as u64)?;
+        }
+        Ok(())
+    }
+
+    /// A value is borrowed only if it is the survivor's byte for byte, so the file is exact whatever the plan says.
+    fn add_groups(&self, store: &Db, copies: &[Removal], groups: &mut Vec<Group>) -> Result<()> {
+        let select = format!("SELECT {} FROM messages WHERE id = ?1", quoted_list(&self.columns));
+        let (mut select, width, survivor_id) =
+            (store.conn.prepare_cached(&select)?, self.columns.len(), copies[0].survivor);
+        let survivor: Vec<Cell> = select.query_row([survivor_id], |row| (0..width).map(|at| row.get(at)).collect())?;
+        let may_borrow: Vec<bool> = self.columns.iter().map(|name| !NEVER_BORROWED.contains(&name.as_str())).collect();
+        let (first_group, mut previous) = (groups.len(), Vec::new());
+        for copy in copies {
+            let mut found = select.query([copy.id])?;
+            let row = found.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+            let values = cells_of(row, width)?;
+            let is_borrowed =
+                |at: &usize| may_borrow[*at] && values[*at] != CellRef::Null && values[*at] == survivor[*at].as_ref();
+            let borrowed: Vec<usize> = (0..width).filter(is_borrowed).collect();
+            if groups[first_group..].last().is_none_or(|group| group.borrowed != borrowed) {
+                let digest = format::digest(borrowed.iter().map(|&at| values[at]));
+                groups.push(Group { survivor: survivor_id, borrowed: borrowed.clone(), digest, rows: Vec::new() });
+                previous = vec![Cell::Null; width];
+            }
+            let mut changed = BTreeMap::new();
+            for at in (0..width).filter(|at| !borrowed.contains(at)) {
+                if previous[at].as_ref() != values[at] {
+                    previous[at] = values[at].into();
+                    changed.insert(at, (&previous[at]).into());
+                }
+            }
+            groups.last_mut().into_iter().for_each(|group| group.rows.push((copy.id, std::mem::take(&mut changed))));
+        }
+        Ok(())
+    }
+
+    fn append(&self, line: &Line, rows: u64) -> Result<()> {
+        let frame = line.to_frame()?;
+        let (file, rows_so_far) = &mut *self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        *rows_so_far += rows;
+        file.write_all(&frame).map_err(|error| Error::from(error).at("writing the undo file"))
+    }
+
+    /// Syncs the file and gives it a name that no other file has.
+    pub(crate) fn publish(self) -> Result<PathBuf> {
+        let rows = self.written.lock().unwrap_or_else(PoisonError::into_inner).1;
+        self.append(&Line::End { rows }, 0)?;
+        let stem = format!("{NAME_START}{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+        let (mut path, mut number) = (beside(&self.store, &format!("{stem}{NAME_END}")), 1);
+        while path.exists() {
+            number += 1;
+            path = beside(&self.store, &format!("{stem}-{number}{NAME_END}"));
+        }
+        self.draft.publish(DRAFT, &path, false).map(|()| path)
+    }
+}

@@ -1,0 +1,116 @@
+//! Which of a session's rows must stay, so that Hermes replays, displays and restores what it did before.
+
+use foldhash::HashSet;
+
+use super::scan::{Entry, History};
+use super::text::{Role, Todo};
+use crate::hermes::row::RowState;
+use crate::hermes::version::Key;
+
+/// The rows that a bolder class has claimed, by position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    None,
+    /// It goes, unless Hermes reads its status, todo list or a uid from it.
+    Restamped,
+    /// It goes.
+    LiveCopy,
+}
+
+/// For each row, whether it stays.
+pub(super) fn kept(history: &History, claims: &[Claim]) -> Vec<bool> {
+    let mut rule = Rule { history, claims, kept: vec![false; history.rows.len()] };
+    rule.keep_one_of_each_text();
+    rule.keep_the_status_row();
+    rule.keep_the_todo_list();
+    rule.keep_what_hides_the_parents_rows();
+    // Each step may keep a row that gives the others more to do.
+    while rule.keep_uid_carriers() | rule.keep_the_displays() {}
+    rule.kept
+}
+
+pub(super) struct Rule<'a> {
+    pub(super) history: &'a History,
+    pub(super) claims: &'a [Claim],
+    pub(super) kept: Vec<bool>,
+}
+
+impl<'a> Rule<'a> {
+    pub(super) fn unclaimed(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
+        let claims = self.claims;
+        self.history.rows.iter().enumerate().filter(move |&(at, _)| claims[at] == Claim::None)
+    }
+
+    pub(super) fn present(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> + use<'a> {
+        let claims = self.claims;
+        self.history.rows.iter().enumerate().filter(move |&(at, _)| claims[at] != Claim::LiveCopy)
+    }
+
+    /// Returns whether that is a change.
+    pub(super) fn keep(&mut self, at: usize) -> bool {
+        !std::mem::replace(&mut self.kept[at], true)
+    }
+
+    /// Every live row, and of each set of copies the oldest archived row, which holds its place in the display; or
+    /// else its oldest row. Copies have the same text, or the same uid and wording.
+    fn keep_one_of_each_text(&mut self) {
+        let mut is_held = vec![false; self.history.texts.len()];
+        let mut held_uids = HashSet::default();
+        for state in [RowState::Archived, RowState::Live, RowState::Withdrawn] {
+            for (at, row) in self.unclaimed().filter(|(_, row)| row.state == state) {
+                let by_uid = self.history.uid_and_wording(at);
+                if state == RowState::Live || !is_held[row.text] && by_uid.is_none_or(|key| !held_uids.contains(&key)) {
+                    self.kept[at] = true;
+                    is_held[row.text] = true;
+                    held_uids.extend(by_uid);
+                }
+            }
+        }
+    }
+
+    /// Hermes reads a session's status from its highest id.
+    fn keep_the_status_row(&mut self) {
+        if let Some((at, _)) = self.present().next_back() {
+            self.keep(at);
+        }
+    }
+
+    /// Hermes restores the newest todo result whose nearest earlier turn is its call. Each later result keeps that
+    /// turn too, lest an older call move up and pair with it.
+    fn keep_the_todo_list(&mut self) {
+        let mut awaiting_turn = Vec::new();
+        for (at, _) in self.present().rev().filter(|(_, row)| row.is_visible()) {
+            let text = self.history.text_of(at);
+            if let Todo::Result { call, may_hold_list, surely_holds_list } = text.todo {
+                self.kept[at] |= may_hold_list;
+                awaiting_turn.push(surely_holds_list.then_some(call));
+            } else if matches!(text.role, Role::Assistant | Role::User | Role::System) && !awaiting_turn.is_empty() {
+                self.keep(at);
+                if matches!(&text.todo, Todo::Calls(calls) if awaiting_turn.iter().flatten().any(|call| calls.contains(call)))
+                {
+                    return;
+                }
+                awaiting_turn.clear();
+            }
+        }
+    }
+
+    fn keep_uid_carriers(&mut self) -> bool {
+        let absorbed = |at: usize| self.history.rows[at].absorbed.as_slice();
+        let answered = |at: usize| self.history.rows[at].answers.as_slice();
+        self.keep_carriers(absorbed, |row| row.uid.as_slice()) | self.keep_carriers(answered, |row| &row.calls)
+    }
+
+    fn keep_carriers(&mut self, wanted_by: impl Fn(usize) -> &'a [Key], carried_by: impl Fn(&Entry) -> &[Key]) -> bool {
+        let kept = || self.present().filter(|&(at, _)| self.kept[at]);
+        let mut missing: HashSet<Key> = kept().flat_map(|(at, _)| wanted_by(at)).copied().collect();
+        kept().flat_map(|(_, row)| carried_by(row)).for_each(|uid| _ = missing.remove(uid));
+        let mut changed = false;
+        for (at, row) in self.unclaimed().chain(self.present()) {
+            if carried_by(row).iter().filter(|uid| missing.remove(uid)).count() > 0 {
+                changed |= self.keep(at);
+            }
+        }
+        changed
+    }
+}

@@ -1,0 +1,154 @@
+//! What the rule needs to know about the text of a row. It is worked out once for each set of copies.
+
+use rusqlite::types::ValueRef;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::hermes::cell::{Cell, bytes_of};
+use crate::hermes::limits::INDEXED_RESULT_CHARS;
+use crate::hermes::version::{Key, Version, key_of};
+use crate::json;
+
+/// The columns that say where a row sits rather than what it says. Copies may differ in these alone.
+pub(super) const PLACEMENT: [&str; 8] = [
+    "id",
+    "active",
+    "compacted",
+    "display_identity",
+    "display_order",
+    "message_uid",
+    "tool_call_uid",
+    "tool_call_uids",
+];
+/// The columns that are read by position, in this order. `content` and those after it are the wording of a row.
+pub(super) const LEADING: [&str; 3] = ["timestamp", "content", "session_id"];
+pub(super) const CONTENT: usize = PLACEMENT.len() + 1;
+
+const MAX_TODO_BYTES: usize = 512_000;
+const SUMMARY_MARKS: [&[u8]; 3] = [b"[CONTEXT COMPACTION", b"[CONTEXT SUMMARY]:", b"[END OF PRIOR CONTEXT"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    User,
+    Assistant,
+    System,
+    Tool,
+    Other,
+}
+
+/// What a set of exact copies says.
+#[derive(Debug)]
+pub(super) struct Text {
+    pub(super) role: Role,
+    pub(super) timestamp: Option<f64>,
+    pub(super) bytes: u64,
+    pub(super) body_bytes: u64,
+    /// The bytes of it that the word index reads.
+    pub(super) indexed_bytes: u64,
+    /// Its first row.
+    pub(super) version: Version,
+    /// Equal for texts that differ in their timestamp alone, and for no others.
+    pub(super) wording: usize,
+    /// Equal also for texts that differ in the white space that Hermes trims on loading.
+    pub(super) likeness: Key,
+    /// Whether its body has the marks of a summary, which older releases set no flag for.
+    pub(super) is_summary: bool,
+    pub(super) todo: Todo,
+}
+
+/// A text's part in the todo list that Hermes restores.
+#[derive(Debug, PartialEq)]
+pub(super) enum Todo {
+    None,
+    /// The ids of the turn's calls to the todo tool.
+    Calls(Vec<Key>),
+    Result {
+        call: Key,
+        may_hold_list: bool,
+        surely_holds_list: bool,
+    },
+}
+
+/// The row's values from a column on, as bytes that are equal only for equal values.
+pub(super) fn spell_from(row: &rusqlite::Row<'_>, first: usize, out: &mut Vec<u8>) -> rusqlite::Result<()> {
+    out.clear();
+    for at in first..row.as_ref().column_count() {
+        spell(row.get_ref(at)?, out);
+    }
+    Ok(())
+}
+
+pub(super) fn spell(value: ValueRef<'_>, out: &mut Vec<u8>) {
+    out.push(value.data_type() as u8);
+    match value {
+        ValueRef::Null => {}
+        ValueRef::Integer(number) => out.extend(number.to_le_bytes()),
+        ValueRef::Real(number) => out.extend(number.to_le_bytes()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+            out.extend((bytes.len() as u32).to_le_bytes());
+            out.extend_from_slice(bytes);
+        }
+    }
+}
+
+impl Text {
+    pub(super) fn read<'a>(
+        row: &rusqlite::Row<'_>,
+        column: &dyn Fn(&str) -> ValueRef<'a>,
+        wording: usize,
+        bytes: usize,
+    ) -> Result<Self> {
+        let text = |name: &str| bytes_of(column(name));
+        let content = text("content").unwrap_or_default();
+        let role = match text("role").unwrap_or_default() {
+            b"user" => Role::User,
+            b"assistant" => Role::Assistant,
+            b"system" => Role::System,
+            b"tool" => Role::Tool,
+            _ => Role::Other,
+        };
+        let calls = text("tool_calls").and_then(|calls| json::parse(str::from_utf8(calls).ok()?).ok());
+        let calls = calls.as_ref().filter(|_| role == Role::Assistant).and_then(Value::as_array);
+
+        let mut rest = Vec::new();
+        spell_from(row, CONTENT + 1, &mut rest)?;
+        let trimmed = str::from_utf8(content).ok().filter(|_| matches!(role, Role::User | Role::Assistant));
+        let word_limit = if role == Role::Tool { INDEXED_RESULT_CHARS } else { usize::MAX };
+        Ok(Self {
+            role,
+            timestamp: Cell::from(column("timestamp")).number(),
+            bytes: bytes as u64,
+            body_bytes: content.len() as u64,
+            indexed_bytes: (content.len().min(word_limit) + text("tool_calls").unwrap_or_default().len()) as u64,
+            version: Version::read(|name| column(name).into()),
+            wording,
+            likeness: trimmed.map_or(key_of(wording), |text| key_of((rest, text.trim()))),
+            is_summary: role != Role::Tool
+                && SUMMARY_MARKS.iter().any(|mark| memchr::memmem::find(content, mark).is_some()),
+            todo: match role == Role::Tool && matches!(text("tool_name"), Some(b"todo" | b"todo_list")) {
+                true => todo_result(text("tool_call_id").unwrap_or_default(), content),
+                false => todo_calls(calls.map_or(&[], Vec::as_slice)),
+            },
+        })
+    }
+}
+
+fn todo_calls(calls: &[Value]) -> Todo {
+    let is_todo = |call: &&Value| matches!(call["function"]["name"].as_str(), Some("todo" | "todo_list"));
+    let ids: Vec<_> =
+        calls.iter().filter(is_todo).filter_map(|call| call["id"].as_str()).map(|id| key_of(id.as_bytes())).collect();
+    if ids.is_empty() { Todo::None } else { Todo::Calls(ids) }
+}
+
+/// If we cannot tell whether a result holds the todo list, it is kept and so is the previous one.
+fn todo_result(call_id: &[u8], content: &[u8]) -> Todo {
+    let list = serde_json::from_slice::<Value>(content)
+        .ok()
+        .filter(|_| content.len() <= MAX_TODO_BYTES && !call_id.is_empty());
+    Todo::Result {
+        call: key_of(call_id),
+        may_hold_list: content.trim_ascii_start().starts_with(b"{"),
+        surely_holds_list: list
+            .is_some_and(|list| list["todos"].is_array() && (list["revision"].is_null() || list["revision"].is_i64())),
+    }
+}

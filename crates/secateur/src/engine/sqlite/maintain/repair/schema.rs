@@ -1,0 +1,82 @@
+//! Changes to the schema itself, and the backup that comes before them.
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::backup::{Backup, StepResult};
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::disk::{Draft, beside, folder_of};
+use crate::engine::sqlite::db::Tx;
+use crate::engine::sqlite::derived::{self, Design};
+use crate::engine::sqlite::holders::is_held;
+use crate::engine::sqlite::journal::remove_wal_on_close;
+use crate::engine::sqlite::open::{Access, connect};
+use crate::engine::sqlite::trigram;
+use crate::engine::sqlite::work::space;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::random_hex;
+use crate::progress::{Progress, step};
+
+const PAGES_PER_STEP: i32 = 4096;
+
+/// Copies the store page for page, which needs no readable schema. Hermes names its own such copies alike.
+pub(super) fn back_up(path: &Path, progress: &dyn Progress) -> Result<PathBuf> {
+    let draft = Draft::beside(&beside(path, ".malformed-backup"))?;
+    space::require_room(folder_of(path), space::bytes_on_disk(path)?)?;
+    progress.stage("Backing up the store", None);
+    draft.create("store")?;
+    copy_pages(&connect(path, Access::Read)?, connect(&draft.path("store"), Access::Write)?, progress)?;
+    let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
+    let backup = beside(path, &format!(".malformed-backup-{time}_{}", &random_hex()[..4]));
+    draft.publish("store", &backup, false).map(|()| backup)
+}
+
+fn copy_pages(store: &Connection, mut copy: Connection, progress: &dyn Progress) -> Result<()> {
+    copy.execute_batch("PRAGMA journal_mode = OFF")?;
+    let backup = Backup::new(store, &mut copy)?;
+    loop {
+        match backup.step(PAGES_PER_STEP)? {
+            StepResult::Done => return Ok(()),
+            StepResult::More => step(progress, 1)?,
+            _ => return Err(Error::new(ErrorKind::Busy, "another process locked the store during its backup")),
+        }
+    }
+}
+
+/// Keeps the first entry of each object, the one that SQLite has loaded when it stumbles over the next.
+pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
+    let mut conn = connect(path, Access::Write)?;
+    conn.execute_batch("PRAGMA writable_schema = ON")?;
+    let tx = conn.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    trigram::remember_foreign_writer(&tx)?;
+    for duplicate in derived::duplicates(&tx)? {
+        let delete = "DELETE FROM sqlite_schema WHERE type = ?1 AND name = ?2 AND rowid != ?3";
+        tx.execute(delete, (duplicate.kind, duplicate.name, duplicate.first_entry))?;
+    }
+    tx.commit()?;
+    remove_wal_on_close(&conn, !is_held(path))
+}
+
+/// Builds an index anew in the store's own layout. Each definition that the schema still has is kept word for word.
+pub(super) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> Result<()> {
+    let stored = tx.schema()?.tables.get(index).cloned();
+    // A damaged index cannot be opened, and so not dropped either. Without its entry, its tables are ordinary ones.
+    tx.conn.execute_batch(&format!(
+        "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE type = 'table' AND name = '{index}';
+         PRAGMA writable_schema = RESET"
+    ))?;
+    for table in design.tables(index) {
+        tx.conn.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
+    }
+    let (_, missing) = derived::roll_call(&tx.conn, design, index)?;
+    for (name, ours) in design.definitions(index).iter().filter(|(name, _)| missing.contains(name)) {
+        tx.conn.execute_batch(stored.as_ref().filter(|_| name == index).unwrap_or(ours))?;
+    }
+    let text = derived::inline_text("m", "m.content");
+    Ok(tx.conn.execute_batch(&match design {
+        Design::Inline => {
+            format!("INSERT INTO {index} (rowid, content) SELECT id, {text} FROM messages AS m ORDER BY id")
+        }
+        _ => format!("INSERT INTO {index} ({index}) VALUES ('rebuild')"),
+    })?)
+}

@@ -1,0 +1,47 @@
+//! What current Hermes's gateway keeps in `state_meta` about each turn.
+
+use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::schema::columns_of;
+use crate::error::Result;
+use crate::hermes::lineage::{Family, Members};
+
+pub(super) const LEDGER: &str = "gateway ledger";
+const RESULT_KEYS: &str = "gateway.admission.result.v1.";
+const TOMBSTONE_KEYS: [&str; 2] = ["gateway.terminal_", "gateway.retired_session."];
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// Each turn's result, which holds its assistant and tool messages a second time.
+    pub(super) results: u64,
+    /// What remains of the ledger rows of deleted sessions.
+    pub(super) tombstones: u64,
+    /// The results and inputs that would leave with the sessions that can be frozen.
+    pub(super) freezable: u64,
+}
+
+impl Ledger {
+    pub(super) fn measure(store: &Db, family: &Family, freezable: &Members) -> Result<Self> {
+        let bytes_under = |prefix: &str| {
+            let sum =
+                "SELECT ifnull(sum(octet_length(key) + octet_length(value)), 0) FROM state_meta WHERE key GLOB ?1";
+            store.conn.query_row(sum, [format!("{prefix}*")], |row| row.get::<_, u64>(0))
+        };
+        let mut ledger = Self { results: bytes_under(RESULT_KEYS)?, ..Self::default() };
+        for prefix in TOMBSTONE_KEYS {
+            ledger.tombstones += bytes_under(prefix)?;
+        }
+        let columns = columns_of(&store.conn, "session_admissions")?;
+        if ["admission_id", "target_session_id", "payload_json"].iter().all(|name| columns.iter().any(|it| it == name))
+        {
+            let mut of_session = store.conn.prepare(
+                "SELECT ifnull(sum(octet_length(payload_json) + ifnull(octet_length(value), 0)), 0)
+                 FROM session_admissions LEFT JOIN state_meta ON key = ?2 || admission_id WHERE target_session_id = ?1",
+            )?;
+            for &at in freezable {
+                ledger.freezable +=
+                    of_session.query_row([&family.sessions[at].id, RESULT_KEYS], |row| row.get::<_, u64>(0))?;
+            }
+        }
+        Ok(ledger)
+    }
+}

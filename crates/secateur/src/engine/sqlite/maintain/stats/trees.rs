@@ -1,0 +1,66 @@
+//! The file's b-trees: what each takes now, and what it is for.
+
+use super::ledger::LEDGER;
+use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::error::Result;
+
+/// A table or an ordinary index.
+pub(super) struct Tree {
+    pub(super) name: String,
+    /// Its own name, or that of the table that it indexes.
+    pub(super) table: String,
+    /// Keyed by rowid, unlike an index or a table without one.
+    pub(super) has_rowids: bool,
+    pub(super) bytes: u64,
+    pub(super) unused: u64,
+}
+
+/// The b-trees and the size of the whole database, from one snapshot.
+pub(super) fn read(store: &Db) -> Result<(Vec<Tree>, u64)> {
+    store.read(|| {
+        let mut trees = store.conn.prepare(
+            "SELECT tree.name, ifnull(object.tbl_name, tree.name),
+                    tree.name IN (SELECT name FROM pragma_table_list WHERE NOT wr), tree.pgsize, tree.unused
+             FROM dbstat('main', 1) AS tree
+             LEFT JOIN sqlite_schema AS object ON object.name = tree.name AND object.rootpage > 0",
+        )?;
+        let tree = |row: &rusqlite::Row<'_>| {
+            let (name, table, has_rowids, bytes, unused) = row.try_into()?;
+            Ok(Tree { name, table, has_rowids, bytes, unused })
+        };
+        Ok((trees.query_map([], tree)?.collect::<Result<_, _>>()?, database_bytes(store)?))
+    })
+}
+
+pub(super) fn database_bytes(store: &Db) -> Result<u64> {
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    Ok(store.conn.query_row(size, [], |row| row.get(0))?)
+}
+
+impl Tree {
+    /// The search index that this is a table of, and which of its tables.
+    pub(super) fn in_search_index(&self) -> Option<(&'static str, &str)> {
+        let (index, part) = self.table.rsplit_once('_')?;
+        Some(([WORD_INDEX, TRIGRAM_INDEX].into_iter().find(|name| *name == index)?, part))
+    }
+
+    pub(super) fn is_leftover(&self) -> bool {
+        self.table.starts_with("fts_v22_trash_")
+    }
+
+    pub(super) fn purpose(&self) -> &'static str {
+        match (self.in_search_index(), self.table.as_str()) {
+            (Some((_, "content")), _) => "text copied into the old indexes",
+            (Some((WORD_INDEX, _)), _) => "word index",
+            (Some(_), _) => "trigram index",
+            _ if self.is_leftover() => "leftovers of a migration",
+            (_, table) if table.starts_with("messages_fts_cjk") => "CJK index",
+            (_, "messages") => "row indexes",
+            (_, "system_prompts") => "prompts",
+            (_, "session_admissions" | "worker_executions" | "worker_receipts") => LEDGER,
+            (_, "sessions") => "sessions",
+            _ => "other tables",
+        }
+    }
+}

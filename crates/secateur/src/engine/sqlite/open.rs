@@ -1,0 +1,116 @@
+//! Connecting to a file, and saying why when that fails.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, ffi};
+
+use super::journal::{remove_wal_on_close, require_no_stranded_wal, wal_bytes};
+use super::schema::not_a_store;
+use crate::disk::folder_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::remedy::Remedy;
+
+/// As long as Hermes waits to write a message.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// A connection that has read the file once. Until [`finish_opening`], closing it leaves no new side files behind.
+pub(crate) fn open_file(path: &Path, access: Access) -> Result<Connection> {
+    match std::fs::metadata(path) {
+        Ok(found) if found.is_file() => {}
+        Ok(_) => return Err(not_a_store("it is not a regular file")),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            return Err(Error::new(ErrorKind::NotFound, "there is no such store").with_remedy(Remedy::NameStore));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let conn = connect(path, access)?;
+    // If the file is refused, closing it removes only side files that this connection made.
+    remove_wal_on_close(&conn, wal_bytes(path).is_none())?;
+    first_read(&conn, path)?;
+    Ok(conn)
+}
+
+/// Call this once the file is known to be a store.
+pub(crate) fn finish_opening(conn: &Connection, access: Access) -> Result<()> {
+    remove_wal_on_close(conn, false)?;
+    if access == Access::Write {
+        // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
+        conn.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")?;
+        // Text that a prune, dedupe or freeze left in a free page would outlive the deletion of its session.
+        conn.execute_batch("PRAGMA secure_delete = ON")?;
+    }
+    Ok(())
+}
+
+/// A connection to an existing file that waits out other writers. It has read nothing yet, and removes no WAL.
+pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
+    require_no_stranded_wal(path)?;
+    let flags = match access {
+        Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    // An absolute path cannot be mistaken for a `file:` URI or for `:memory:`.
+    let conn = Connection::open_with_flags(std::path::absolute(path)?, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+        .map_err(|error| Error::from(error).with_hint("check the permissions of the file and of its folder"))?;
+    conn.busy_timeout(BUSY_TIMEOUT)?;
+    conn.set_prepared_statement_cache_capacity(64);
+    remove_wal_on_close(&conn, false)?;
+    // On macOS a plain sync leaves the data in the drive's cache. This covers commits and checkpoints alike.
+    conn.execute_batch("PRAGMA fullfsync = ON")?;
+    Ok(conn)
+}
+
+/// Has SQLite open any regular file, without locking it or looking at its side files.
+pub(crate) fn open_unread(path: &Path) -> Option<Connection> {
+    let path = path.canonicalize().ok().filter(|path| path.is_file())?;
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok()
+}
+
+/// The first bytes of any regular file, padded with zeros. It is safe on a database that this process has open.
+pub(crate) fn file_header(path: &Path) -> Option<[u8; 100]> {
+    super::ffi::header(&open_unread(path)?)
+}
+
+fn first_read(conn: &Connection, path: &Path) -> Result<()> {
+    let read = |conn: &Connection| conn.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()));
+    let Err(error) = read(conn) else { return Ok(()) };
+    let folder_is_writable = rustix::fs::access(folder_of(path), rustix::fs::Access::WRITE_OK).is_ok();
+    match error.sqlite_error().map(|error| (error.extended_code.get(), error.extended_code.get() & 0xff)) {
+        Some((ffi::SQLITE_READONLY_ROLLBACK, _)) => {
+            // A killed writer left a hot journal. Any connection that may write rolls it back by reading.
+            read(&connect(path, Access::Write)?).map_err(|_| {
+                Error::new(ErrorKind::ReadOnly, "a writer was killed, and rolling back its journal needs write access")
+                    .with_hint("run this once as a user who may write to the store and its folder")
+            })?;
+            Ok(read(conn)?)
+        }
+        Some((_, ffi::SQLITE_NOTADB)) => Err(not_a_store("it is not a SQLite database")),
+        Some((_, ffi::SQLITE_READONLY | ffi::SQLITE_CANTOPEN)) if !folder_is_writable => {
+            Err(Error::new(ErrorKind::ReadOnly, "its folder is read-only, and SQLite must create side files there")
+                .with_hint("make the folder writable, or copy the store with any -wal file to a folder that is"))
+        }
+        _ => Err(error.into()),
+    }
+}
+
+/// SQLite refuses a file that lacks whole pages, but reads zeros for the missing part of the last one.
+pub(crate) fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<()> {
+    let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, u64>(0));
+    let page_size = pragma("page_size")?;
+    let whole = pragma("page_count")? * page_size;
+    // A checkpoint that is under way, or that met a full disk, may leave part of a page that the log still has.
+    let has_log = wal_bytes(path).is_some_and(|bytes| bytes > 0);
+    let length = path.metadata()?.len();
+    if has_log || length >= whole || length.is_multiple_of(page_size) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Damaged, format!("the store is cut off: it has {length} of its {whole} bytes"))
+        .with_hint(format!("copy it again; to read what is left, pad a copy with `truncate -s {whole}`")))
+}

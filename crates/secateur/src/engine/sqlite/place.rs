@@ -1,0 +1,284 @@
+//! Taking a whole session's rows from a store, and putting them into one exactly as they were.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use rusqlite::{Connection, params_from_iter};
+
+use super::db::Db;
+use super::ledger;
+use super::notes::Note;
+use super::schema::{quoted, quoted_list};
+use super::tables::Table;
+use crate::engine::query::{Arrival, Inserted};
+use crate::engine::sqlite::db::Tx;
+use crate::engine::sqlite::schema::columns_of;
+use crate::engine::sqlite::tables::{MESSAGES, SESSIONS, has_prompt_table, layout};
+use crate::engine::sqlite::{rows, sessions};
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::cell::{Cell, CellRef};
+use crate::hermes::record::{PROMPTS, Record, SessionRecord};
+use crate::hermes::session::numbered_title;
+
+/// In one statement of SQLite.
+const MAX_VARIABLES: usize = 32_766;
+
+/// How a session that enters the store is linked to its parent.
+#[derive(Debug, Clone)]
+pub(crate) enum Parent {
+    None,
+    InStore(String),
+    /// The link is made when the session with this id is thawed or imported.
+    Awaited(String),
+}
+
+/// The columns of `sessions` and `messages` in a new store, each with its table.
+static USUAL_COLUMNS: LazyLock<HashSet<(String, String)>> = LazyLock::new(|| {
+    let read = || -> Result<_> {
+        let conn = Connection::open_in_memory()?;
+        conn.execute_batch(include_str!("sql/tables.sql"))?;
+        let named =
+            |table: &str| Ok(columns_of(&conn, table)?.into_iter().map(|name| (table.to_owned(), name)).collect());
+        Ok(["sessions", "messages"].map(named).into_iter().collect::<Result<Vec<Vec<_>>>>()?.concat())
+    };
+    read().unwrap_or_default().into_iter().collect()
+});
+
+/// A session's own row. If its parent is frozen or not imported yet, the row still names it.
+pub(crate) fn session_row(store: &Db, sessions: &Table, id: CellRef<'_>) -> Result<Option<Record>> {
+    let Some(mut row) = sessions.rows(store, &id)?.pop() else { return Ok(None) };
+    if row.get("parent_session_id").is_null() {
+        row.set("parent_session_id", Note::Parent.get(store, &id.text().unwrap_or_default())?);
+    }
+    Ok(Some(row))
+}
+
+/// If the id has messages but no session, the record's own row is empty.
+pub(crate) fn session_record(store: &Db, id: CellRef<'_>) -> Result<Option<SessionRecord>> {
+    let tables = layout(store)?;
+    let row = session_row(store, &tables[SESSIONS], id)?;
+    if row.is_none() && !rows::exist(store, id)? {
+        return Ok(None);
+    }
+    let mut record = SessionRecord { row: row.unwrap_or_default(), ..SessionRecord::default() };
+    for table in &tables[MESSAGES + 1..] {
+        record.dependants.extend(table.rows(store, &id)?.into_iter().map(|row| (table.name.clone(), row)));
+    }
+    for table in &tables[..=MESSAGES] {
+        for column in &table.columns {
+            if !USUAL_COLUMNS.contains(&(table.name.clone(), column.name.clone())) {
+                record.extra_columns.entry(table.name.clone()).or_default().push(column.into());
+            }
+        }
+    }
+    Ok(Some(record))
+}
+
+pub(crate) fn insert_session(tx: &Tx<'_>, session: &SessionRecord, arrival: Arrival) -> Result<Inserted> {
+    adopt_extra_columns(tx, session)?;
+    let sessions = Table::read(&tx.conn, "sessions", "id")?;
+    let row = row_with_prompt_placed(tx, session)?;
+    let id = row.text("id").unwrap_or_default();
+    let mut inserted = Inserted::default();
+    note_skipped_values(&mut inserted, &sessions, &row);
+    if arrival == Arrival::New {
+        if is_title_taken(&tx.conn, row.get("title"))? {
+            let message = format!("cannot create session {id:?}: another has that title");
+            return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("choose another, or open that session"));
+        }
+        // Hermes may have deleted an earlier session with this id, and left our notes about it.
+        [Note::Parent, Note::Partial].iter().try_for_each(|note| note.clear(&tx.conn, &id))?;
+        return sessions.insert(&tx.conn, &row).map(|()| inserted);
+    }
+    let parent = match row.text("parent_session_id") {
+        Some(parent) if parent == id || sessions::exists(tx, &parent)? => Parent::InStore(parent),
+        parent => parent.map_or(Parent::None, Parent::Awaited),
+    };
+    inserted.new_title = insert_linked(tx, &sessions, row, &parent)?;
+    // If a frozen session has this id too, the children that wait for the id are that session's.
+    if Note::Frozen.get(tx, &id)?.is_none() {
+        adopt_children(tx, &id, &id)?;
+    }
+    insert_dependants(tx, &id, session, &mut inserted)?;
+    Ok(inserted)
+}
+
+/// A store that has no sessions yet takes on the columns that the session's own store had beyond ours.
+fn adopt_extra_columns(tx: &Tx<'_>, session: &SessionRecord) -> Result<()> {
+    if session.extra_columns.is_empty() || tx.conn.prepare_cached("SELECT 1 FROM sessions")?.exists([])? {
+        return Ok(());
+    }
+    for name in ["sessions", "messages"] {
+        let mut table = Table::read(&tx.conn, name, "")?;
+        for column in session.extra_columns.get(name).into_iter().flatten() {
+            if !table.has(&column.name) {
+                table.add_column(&tx.conn, &column.into())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Stores the session's prompts in their table if this store has one, and else in the row that is returned.
+fn row_with_prompt_placed(tx: &Tx<'_>, session: &SessionRecord) -> Result<Record> {
+    let mut row = session.row.clone();
+    let hash = row.take("system_prompt_hash");
+    if !has_prompt_table(&*tx.schema()?) {
+        row.set("system_prompt", session.system_prompt().clone());
+        return Ok(row);
+    }
+    for (_, prompt) in session.dependants.iter().filter(|(table, _)| table == PROMPTS) {
+        Table::read(&tx.conn, PROMPTS, "hash")?.insert_unless_present(&tx.conn, prompt)?;
+    }
+    if tx.conn.prepare_cached("SELECT 1 FROM system_prompts WHERE hash = ?1")?.exists([&hash])? {
+        row.set("system_prompt_hash", hash);
+    }
+    Ok(row)
+}
+
+/// An imported file can name any table, so only those whose rows belong to a session are written.
+fn insert_dependants(tx: &Tx<'_>, id: &str, session: &SessionRecord, inserted: &mut Inserted) -> Result<()> {
+    let tables = layout(tx)?;
+    for (name, row) in session.dependants.iter().filter(|(table, _)| table != PROMPTS) {
+        let Some(table) = tables[MESSAGES + 1..].iter().find(|table| table.name == *name) else {
+            inserted.skipped_rows.push(name.clone());
+            continue;
+        };
+        let mut row = row.clone();
+        row.set(&table.key, id.to_owned());
+        note_skipped_values(inserted, table, &row);
+        table.insert_under_free_key(&tx.conn, row)?;
+    }
+    Ok(())
+}
+
+fn note_skipped_values(inserted: &mut Inserted, table: &Table, row: &Record) {
+    let skipped = table.lacks(row).map(|column| (table.name.clone(), column.to_owned(), row.get(column).clone()));
+    inserted.skipped_values.extend(skipped);
+}
+
+/// Inserts a session's own row. Returns its new title if its own is taken.
+pub(crate) fn insert_linked(
+    store: &Tx<'_>,
+    sessions: &Table,
+    mut row: Record,
+    parent: &Parent,
+) -> Result<Option<String>> {
+    let id = row.text("id").unwrap_or_default();
+    [Note::Parent, Note::Partial].iter().try_for_each(|note| note.clear(&store.conn, &id))?;
+    ledger::clear_marker(&store.conn, &id)?;
+    match parent {
+        Parent::InStore(parent) if row.text("parent_session_id").as_ref() == Some(parent) => {}
+        Parent::InStore(parent) => row.set("parent_session_id", parent.clone()),
+        Parent::None | Parent::Awaited(_) => _ = row.take("parent_session_id"),
+    }
+    if let Parent::Awaited(parent) = parent {
+        Note::Parent.set(&store.conn, &id, parent)?;
+    }
+    let new_title = other_title(&store.conn, row.get("title"))?;
+    if new_title.is_some() {
+        row.set("title", new_title.clone());
+    }
+    sessions.insert(&store.conn, &row).map(|()| new_title)
+}
+
+fn is_title_taken(conn: &Connection, title: &Cell) -> Result<bool> {
+    Ok(conn.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1")?.exists([title])?)
+}
+
+fn other_title(conn: &Connection, title: &Cell) -> Result<Option<String>> {
+    if !is_title_taken(conn, title)? {
+        return Ok(None);
+    }
+    let stem = title.text().unwrap_or_default();
+    let mut number = 2;
+    while is_title_taken(conn, &numbered_title(&stem, number).into())? {
+        number += 1;
+    }
+    Ok(Some(numbered_title(&stem, number)))
+}
+
+/// Links the sessions that wait for a parent with the id `awaited` to the session `id`.
+pub(crate) fn adopt_children(store: &Tx<'_>, awaited: &str, id: &str) -> Result<()> {
+    let children = Note::Parent.with_value(&store.conn, awaited)?;
+    for child in children {
+        // Two imported files can each name the other's session as the parent, and a link must not close that circle.
+        let mut is_ancestor = store.conn.prepare_cached(
+            "WITH RECURSIVE line (id) AS (SELECT ?2 UNION SELECT parent_session_id FROM sessions JOIN line USING (id))
+             SELECT 1 FROM line WHERE id = ?1",
+        )?;
+        if !is_ancestor.exists((&child, id))? {
+            let link = "UPDATE sessions SET parent_session_id = ?2 WHERE id = ?1 AND parent_session_id IS NULL";
+            store.conn.prepare_cached(link)?.execute((&child, id))?;
+        }
+        Note::Parent.clear(&store.conn, &child)?;
+    }
+    Ok(())
+}
+
+/// Adds rows to a session, and leaves its own row as it was. Any ids that they have must rise.
+pub(crate) fn add_messages(tx: &Tx<'_>, session_id: &str, rows: &[Record]) -> Result<()> {
+    if rows.iter().any(|row| !row.get("display_metadata").is_null()) {
+        tx.ensure_display_metadata()?;
+    }
+    let messages = Table::read(&tx.conn, "messages", "session_id")?;
+    let sessions = Table::read(&tx.conn, "sessions", "id")?;
+    keeping_session_row(tx, &sessions, session_id, || insert_messages(&tx.conn, &messages, rows))
+}
+
+/// One statement takes many rows, because each statement adds a segment to the search index.
+///
+/// Hermes's triggers would fill in a NULL display position, which is slow in a long session, and a NULL uid, which
+/// would change the row. So both are inserted as 0 and set to NULL afterwards.
+fn insert_messages(conn: &Connection, messages: &Table, rows: &[Record]) -> Result<()> {
+    let stays_null = |row: &Record, name: &str| {
+        (name == "display_order" || name == "message_uid" && row.has(name)) && row.get(name).is_null()
+    };
+    for rows in rows.chunks(MAX_VARIABLES / messages.columns.len().max(1)) {
+        let (mut tuples, mut cells) = (Vec::new(), Vec::new());
+        for row in rows {
+            let values = messages.columns.iter().map(|column| match row.get(&column.name) {
+                Cell::Null if stays_null(row, &column.name) => "0",
+                Cell::Null if column.not_null || !row.has(&column.name) => &column.default_sql,
+                Cell::Null => "NULL",
+                cell => {
+                    cells.push(cell);
+                    "?"
+                }
+            });
+            tuples.push(format!("({})", values.collect::<Vec<_>>().join(", ")));
+        }
+        let names = quoted_list(messages.columns.iter().map(|column| &column.name));
+        let mut insert =
+            conn.prepare(&format!("INSERT INTO messages ({names}) VALUES {} RETURNING id", tuples.join(", ")))?;
+        let mut ids: Vec<i64> =
+            insert.query_map(params_from_iter(cells), |row| row.get(0))?.collect::<Result<_, _>>()?;
+        if ids.len() != rows.len() {
+            return Err(messages.discards_rows());
+        }
+        ids.sort_unstable();
+        for name in ["display_order", "message_uid"].into_iter().filter(|name| messages.has(name)) {
+            let unset: Vec<_> =
+                ids.iter().zip(rows).filter(|(_, row)| stays_null(row, name)).map(|(id, _)| id).collect();
+            let clear = format!("UPDATE messages SET {name} = NULL WHERE id IN (SELECT value FROM json_each(?1))");
+            conn.prepare_cached(&clear)?.execute([serde_json::json!(unset).to_string()])?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs work on a session's messages, then undoes any change that triggers have made to the session's own row.
+pub(crate) fn keeping_session_row<T>(
+    store: &Tx<'_>,
+    sessions: &Table,
+    id: &str,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let before = sessions.rows(store, &id)?.pop().unwrap_or_default();
+    let outcome = work()?;
+    let after = sessions.rows(store, &id)?.pop().unwrap_or_default();
+    for (name, cell) in before.0.iter().filter(|(name, cell)| after.get(name) != cell) {
+        store.conn.execute(&format!("UPDATE sessions SET {} = ?2 WHERE id = ?1", quoted(name)), (id, cell))?;
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,190 @@
+//! Reading and changing rows of `messages`.
+
+use rusqlite::params_from_iter;
+use serde_json::json;
+
+use crate::engine::query::{Ids, Order, RowQuery, Select, VisitRow};
+use crate::engine::sqlite::db::{Db, Tx};
+use crate::engine::sqlite::driver::cells_of;
+use crate::engine::sqlite::schema::{LIVE, quoted, select_list};
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::cell::{Cell, CellRef};
+use crate::hermes::columns::DISPLAY_COLUMNS;
+use crate::hermes::record::RowRef;
+use crate::hermes::row::{Changes, Row, RowState};
+use crate::message::MessageId;
+use crate::remedy::Remedy;
+
+pub(super) fn each(store: &Db, query: &RowQuery<'_>, select: Select<'_>, visit: &mut VisitRow<'_>) -> Result<()> {
+    if query.must_be_complete {
+        require_agreeing_indexes(store, query.session_id)?;
+    }
+    let schema = store.schema()?;
+    let names = match select {
+        Select::All => schema.messages.iter().map(String::as_str).collect(),
+        Select::These(names) => names.to_vec(),
+    };
+    let (clauses, values) = clauses_for(query);
+    let sql = format!("SELECT {} FROM messages {clauses}", select_list(&names, &schema.messages));
+    let mut statement = store.conn.prepare_cached(&sql)?;
+    let mut results = statement.query(params_from_iter(values))?;
+    while let Some(result) = results.next()? {
+        if visit(RowRef { names: &names, cells: &cells_of(result, names.len())? })?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The WHERE and ORDER BY clauses, and their parameters. A `+` keeps SQLite from choosing that column's index.
+fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
+    let mut values = vec![query.session_id];
+    let mut indexed = String::from("session_id = ?");
+    match query.is_live {
+        Some(true) => indexed += &format!(" AND {LIVE}"),
+        Some(false) => indexed += " AND active = 0",
+        None => {}
+    }
+    if let Some(timestamp) = query.timestamp {
+        indexed += " AND timestamp = ?";
+        values.push(timestamp);
+    }
+    let mut condition = match (query.ids, query.order) {
+        (Ids::Only(_), _) => format!("+{indexed} AND id = ?"),
+        // The subquery reads only an index, and yields the ids in order. No row is then read in vain, or sorted.
+        (_, Order::OldestFirst | Order::NewestFirst) => format!("id IN (SELECT id FROM messages WHERE {indexed})"),
+        (_, Order::ByTimestamp | Order::Any) => indexed,
+    };
+    if let Ids::From(_) = query.ids {
+        condition += " AND +id >= ?";
+    }
+    if let Ids::Only(id) | Ids::From(id) = query.ids {
+        values.push(CellRef::Integer(id.0));
+    }
+    for (test, text) in [(" AND role = ?", query.role), (" AND instr(content, ?)", query.body_contains)] {
+        if let Some(text) = text {
+            condition += test;
+            values.push(text.into());
+        }
+    }
+    let order = match query.order {
+        Order::OldestFirst => "ORDER BY id",
+        Order::NewestFirst => "ORDER BY id DESC",
+        Order::ByTimestamp => "ORDER BY timestamp, id",
+        Order::Any => "",
+    };
+    (format!("WHERE {condition} {order}"), values)
+}
+
+/// A damaged index would silently hide some of a session's rows. Comparing it with the other indexes reveals that.
+fn require_agreeing_indexes(store: &Db, session_id: CellRef<'_>) -> Result<()> {
+    let mut answers = Vec::new();
+    for index in &store.schema()?.session_indexes {
+        let sql =
+            format!("SELECT count(*), total(id) FROM messages INDEXED BY {} WHERE session_id = ?1", quoted(index));
+        answers.push(store.conn.prepare_cached(&sql)?.query_row([session_id], |row| <(i64, f64)>::try_from(row))?);
+    }
+    if answers.windows(2).all(|pair| pair[0] == pair[1]) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Damaged, "the store's indexes disagree on a session's rows").with_remedy(Remedy::Check))
+}
+
+pub(super) fn exist<'a>(store: &Db, session_id: impl Into<CellRef<'a>>) -> Result<bool> {
+    Ok(store.conn.prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1")?.exists([session_id.into()])?)
+}
+
+pub(super) fn newest_id(store: &Db) -> Result<i64> {
+    Ok(store.conn.query_row("SELECT ifnull(max(id), 0) FROM messages", [], |row| row.get(0))?)
+}
+
+pub(super) fn insert(tx: &Tx<'_>, session_id: &str, row: &Row, state: RowState) -> Result<MessageId> {
+    if !row.get("display_metadata").is_null() {
+        tx.ensure_display_metadata()?;
+    }
+    let flags = state.flags();
+    let flags = flags.iter().map(|(name, cell)| (*name, cell));
+    let (names, cells): (Vec<_>, Vec<_>) = row.cells().filter(|(_, cell)| !cell.is_null()).chain(flags).unzip();
+    let sql =
+        format!("INSERT INTO messages (session_id, {}) VALUES (?{})", names.join(", "), ", ?".repeat(names.len()));
+    let values = [session_id.into()].into_iter().chain(cells.into_iter().map(Cell::as_ref));
+    tx.conn.prepare_cached(&sql)?.execute(params_from_iter(values))?;
+    Ok(MessageId(tx.conn.last_insert_rowid()))
+}
+
+/// One statement copies all of the rows, because each statement adds a segment to the search index.
+pub(super) fn copy(tx: &Tx<'_>, ids: &[MessageId], changes: &Changes) -> Result<MessageId> {
+    add_column_for(tx, changes)?;
+    let schema = tx.schema()?;
+    let is_copied = |name: &&String| *name != "id" && !DISPLAY_COLUMNS.contains(&name.as_str());
+    let source = |name: &String| match changes.iter().position(|(changed, _)| changed == name) {
+        Some(at) => format!("?{}", at + 2),
+        None => quoted(name),
+    };
+    let (names, sources): (Vec<_>, Vec<_>) =
+        schema.messages.iter().filter(is_copied).map(|name| (quoted(name), source(name))).unzip();
+    let sql = format!(
+        "INSERT INTO messages ({}) SELECT {} FROM messages WHERE id IN (SELECT value FROM json_each(?1)) ORDER BY id",
+        names.join(", "),
+        sources.join(", ")
+    );
+    run(tx, &sql, json!(ids).to_string().into(), changes)?;
+    Ok(MessageId(tx.conn.last_insert_rowid()))
+}
+
+/// The rows that only get a new plain text body share one statement, for the same reason.
+pub(super) fn update(tx: &Tx<'_>, edits: &[(MessageId, &Changes)]) -> Result<()> {
+    let mut bodies = Vec::new();
+    for &(id, changes) in edits {
+        let only_body = if let [("content", body)] = changes.as_slice() { body.as_ref().valid_text() } else { None };
+        match only_body.filter(|text| !text.contains('\0')) {
+            Some(text) => bodies.push((id, text)),
+            None => {
+                add_column_for(tx, changes)?;
+                run(
+                    tx,
+                    &format!("UPDATE messages SET {} WHERE id = ?1", assignments(changes)),
+                    Cell::Integer(id.0),
+                    changes,
+                )?;
+            }
+        }
+    }
+    if bodies.is_empty() {
+        return Ok(());
+    }
+    let sql = "UPDATE messages SET content = edit.value ->> 1 FROM json_each(?1) AS edit
+               WHERE messages.id = edit.value ->> 0";
+    run(tx, sql, json!(bodies).to_string().into(), &Changes::new())
+}
+
+pub(super) fn delete(tx: &Tx<'_>, ids: &[MessageId]) -> Result<()> {
+    let sql = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";
+    run(tx, sql, json!(ids).to_string().into(), &Changes::new())
+}
+
+/// Sets aside so many ids above `floor`, for rows that are added to a frozen session. Returns the first.
+pub(super) fn reserve_ids(tx: &Tx<'_>, count: i64, floor: i64) -> Result<i64> {
+    let counter = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'messages'";
+    let used = tx.conn.query_row(counter, [], |row| row.get::<_, i64>(0))?.max(newest_id(tx)?).max(floor);
+    tx.conn.execute("UPDATE sqlite_sequence SET seq = ?1 WHERE name = 'messages'", [used.saturating_add(count)])?;
+    Ok(used.saturating_add(1))
+}
+
+/// The list for a SET clause, with the parameters that [`run`] binds.
+pub(super) fn assignments(changes: &Changes) -> String {
+    changes.iter().enumerate().map(|(at, (name, _))| format!("{name} = ?{}", at + 2)).collect::<Vec<_>>().join(", ")
+}
+
+/// Binds `target` as `?1`, and the changed values after it.
+pub(super) fn run(tx: &Tx<'_>, sql: &str, target: Cell, changes: &Changes) -> Result<()> {
+    let values = [&target].into_iter().chain(changes.iter().map(|(_, cell)| cell));
+    Ok(tx.conn.prepare_cached(sql)?.execute(params_from_iter(values)).map(drop)?)
+}
+
+fn add_column_for(tx: &Tx<'_>, changes: &Changes) -> Result<()> {
+    match changes.iter().any(|(name, _)| *name == "display_metadata") {
+        true => tx.ensure_display_metadata(),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,60 @@
+//! The files that Hermes keeps for a session in the `sessions` folder of its home.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::disk::folder_of;
+use crate::engine::leftovers::SessionFile;
+use crate::hermes::lineage::{Family, Members};
+
+/// The files of the sessions that are `going`. One whose name also fits a session that stays is left.
+///
+/// Going by the folder's own entries keeps an id such as `../config` from naming a file elsewhere.
+pub(crate) fn of_sessions(store: &Path, family: &Family, going: &Members) -> Vec<SessionFile> {
+    // Any other store in that folder is a copy, and the files are not its own.
+    if store.file_name().is_none_or(|name| name != "state.db") {
+        return Vec::new();
+    }
+    let owned = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let owners: Members = possible_owners(&name).into_iter().filter_map(|id| family.position(id)).collect();
+        let owner = owners.first().filter(|_| owners.is_subset(going))?;
+        Some(SessionFile { session_id: family.sessions[*owner].id.clone(), path: entry.path() })
+    };
+    let entries = fs::read_dir(folder_of(store).join("sessions")).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.filter_map(owned).collect();
+    files.sort_by(|one, other| one.path.cmp(&other.path));
+    files
+}
+
+fn possible_owners(file_name: &str) -> Vec<&str> {
+    match file_name.rsplit_once('.') {
+        // The gateway's routing index is no transcript, even of a session named `sessions`.
+        Some(("sessions", "json")) => Vec::new(),
+        Some((stem, "jsonl")) => vec![stem],
+        Some((stem, "json")) => {
+            let dumped = stem.strip_prefix("request_dump_").and_then(without_time);
+            [Some(stem), stem.strip_prefix("session_"), dumped].into_iter().flatten().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A dump's name ends in the date, the time and the microseconds, as in `_20261001_093000_123456`, or in one number.
+fn without_time(name: &str) -> Option<&str> {
+    fn without_number(name: &str, digits: Option<usize>) -> Option<&str> {
+        let (rest, number) = name.rsplit_once('_')?;
+        let fits = digits.map_or(!number.is_empty(), |digits| number.len() == digits);
+        (fits && number.bytes().all(|byte| byte.is_ascii_digit())).then_some(rest)
+    }
+    let whole = [6, 6, 8].into_iter().try_fold(name, |name, digits| without_number(name, Some(digits)));
+    whole.or_else(|| without_number(name, None))
+}
+
+/// Returns those that are gone.
+pub(crate) fn remove(files: &[SessionFile]) -> Vec<PathBuf> {
+    let is_removed = |path: &PathBuf| {
+        fs::remove_file(path).inspect_err(|error| tracing::warn!("{} stays: {error}", path.display())).is_ok()
+    };
+    files.iter().map(|file| file.path.clone()).filter(is_removed).collect()
+}

@@ -1,0 +1,112 @@
+//! Reading and changing rows of `sessions`.
+
+use rusqlite::{OptionalExtension, params_from_iter};
+
+use crate::engine::query::{Revision, SessionQuery, Sources, StrayIds, Visit};
+use crate::engine::sqlite::db::{Db, Tx};
+use crate::engine::sqlite::driver::cells_of;
+use crate::engine::sqlite::meta::{meta, set_meta};
+use crate::engine::sqlite::rows;
+use crate::engine::sqlite::schema::select_list;
+use crate::error::Result;
+use crate::hermes::cell::Cell;
+use crate::hermes::limits::TIMESTAMPS;
+use crate::hermes::record::{Record, RowRef};
+use crate::hermes::row::Changes;
+use crate::hermes::session::SessionInfo;
+use crate::hermes::session_entry::SessionEntry;
+
+/// Counts restores in `state_meta`. They leave no other trace by which an open session could notice them.
+const RESTORES_KEY: &str = "secateur.restores";
+
+pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
+    let (clauses, value) = match query {
+        SessionQuery::All => ("", None),
+        SessionQuery::Named(id) => ("WHERE id = ?1", Some(id)),
+        SessionQuery::StartingWith(start) => {
+            ("WHERE id >= ?1 AND id < CAST(?1 || x'ff' AS TEXT) ORDER BY id", Some(start))
+        }
+        SessionQuery::ChildrenOf(id) => ("WHERE parent_session_id = ?1", Some(id)),
+        // The plus keeps SQLite on the index of start times, so that it reads no more rows than are visited.
+        SessionQuery::NewestFirst(Sources::Only(source)) => {
+            ("WHERE +source = ?1 ORDER BY started_at DESC", Some(source))
+        }
+        SessionQuery::NewestFirst(Sources::Except(source)) => {
+            ("WHERE source IS NOT ?1 ORDER BY started_at DESC", Some(source))
+        }
+        SessionQuery::NewestFirst(Sources::Any) => ("ORDER BY started_at DESC", None),
+    };
+    let names = &SessionEntry::COLUMNS;
+    let (earliest, latest) = TIMESTAMPS.into_inner();
+    let mut statement = store.conn.prepare_cached(&format!(
+        "SELECT {},
+            (SELECT max(timestamp) FROM messages
+             WHERE session_id = sessions.id AND timestamp BETWEEN {earliest} AND {latest}),
+            EXISTS (SELECT 1 FROM messages WHERE session_id = sessions.id)
+         FROM sessions {clauses}",
+        select_list(names, &store.schema()?.sessions)
+    ))?;
+    let mut results = statement.query(params_from_iter(value))?;
+    while let Some(result) = results.next()? {
+        let row = RowRef { names, cells: &cells_of(result, names.len())? };
+        let newest_message = result.get::<_, Cell>(names.len())?.number();
+        if visit(SessionEntry::read(|name| row.get(name), newest_message, result.get(names.len() + 1)?))?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn row(store: &Db, session_id: &str, names: &[&str]) -> Result<Option<Record>> {
+    let sql = format!("SELECT {} FROM sessions WHERE id = ?1", select_list(names, &store.schema()?.sessions));
+    let mut statement = store.conn.prepare_cached(&sql)?;
+    let mut results = statement.query([session_id])?;
+    let record = |result| Ok(RowRef { names, cells: &cells_of(result, names.len())? }.to_record());
+    results.next()?.map(record).transpose()
+}
+
+pub(super) fn exists(store: &Db, session_id: &str) -> Result<bool> {
+    Ok(store.conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1")?.exists([session_id])?)
+}
+
+pub(super) fn info(store: &Db, session_id: &str) -> Result<Option<SessionInfo>> {
+    Ok(row(store, session_id, &SessionInfo::COLUMNS)?.as_ref().map(SessionInfo::read))
+}
+
+pub(super) fn stray_ids(store: &Db) -> Result<StrayIds> {
+    let ids = |select| -> Result<Vec<Cell>> {
+        Ok(store.conn.prepare(select)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    };
+    let mut unnameable = ids("SELECT id FROM sessions")?;
+    unnameable.retain(|id| id.as_ref().valid_text().is_none());
+    Ok(StrayIds {
+        unnameable,
+        orphaned: ids("SELECT DISTINCT session_id FROM messages EXCEPT SELECT id FROM sessions")?,
+    })
+}
+
+pub(super) fn revision(store: &Db, session_id: &str) -> Result<Option<Revision>> {
+    let mut lookup = store.conn.prepare_cached(
+        "SELECT (SELECT max(id) FROM messages WHERE session_id = ?1), message_count, rewind_count, model_config,
+                (SELECT value FROM state_meta WHERE key = ?2)
+         FROM sessions WHERE id = ?1",
+    )?;
+    let cells = lookup.query_row([session_id, RESTORES_KEY], |row| (0..5).map(|at| row.get(at)).collect());
+    Ok(cells.optional()?.map(Revision))
+}
+
+/// This raises the revision of every session, as Hermes's table has no column for it.
+pub(super) fn raise_revisions(tx: &Tx<'_>) -> Result<()> {
+    let earlier = meta(&tx.conn, RESTORES_KEY)?.and_then(|count| count.parse::<u64>().ok());
+    set_meta(&tx.conn, RESTORES_KEY, &earlier.unwrap_or(0).wrapping_add(1).to_string())
+}
+
+pub(super) fn update(tx: &Tx<'_>, session_id: &str, changes: &Changes) -> Result<()> {
+    let schema = tx.schema()?;
+    let changes: Changes = changes.iter().filter(|(name, _)| schema.has_session_column(name)).cloned().collect();
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let sql = format!("UPDATE sessions SET {} WHERE id = ?1", rows::assignments(&changes));
+    rows::run(tx, &sql, session_id.to_owned().into(), &changes)
+}

@@ -1,0 +1,67 @@
+//! Taking deleted sessions out of the undo files beside a store.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{NAME_END, NAME_START};
+use crate::disk::{Draft, folder_of, sync_folder};
+use crate::engine::sqlite::undo_file::format::{self, Batch, Line, Reader};
+use crate::error::{InFile, Result};
+
+const DRAFT: &str = "undo";
+
+/// The undo files beside the store that hold rows of these sessions. One that cannot be read is listed too.
+pub(crate) fn files_holding(store: &Path, session_ids: &[String]) -> Result<Vec<PathBuf>> {
+    let start = [store.file_name().unwrap_or_default().as_encoded_bytes(), NAME_START.as_bytes()].concat();
+    let folder = folder_of(store);
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).in_file(folder)? {
+        let entry = entry.in_file(folder)?;
+        let name = entry.file_name();
+        let name = name.as_encoded_bytes();
+        let is_undo_file = name.starts_with(&start) && name.ends_with(NAME_END.as_bytes());
+        if is_undo_file && holds(&entry.path(), session_ids).unwrap_or(true) {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Writes an undo file again without the rows of these sessions, or removes it if it has no others.
+pub(crate) fn erase_sessions(path: &Path, session_ids: &[String]) -> Result<()> {
+    let (header, mut reader) = Reader::open(path)?;
+    let draft = Draft::beside(path)?;
+    let mut out = draft.create(DRAFT)?;
+    out.write_all(format::opening().as_bytes()).in_file(path)?;
+    let mut write = |line: Line| out.write_all(&line.to_frame()?).in_file(path);
+    write(Line::Header(header))?;
+    let mut rows = 0;
+    while let Some(batch) = reader.next_batch()? {
+        if !is_of(&batch, session_ids)? {
+            rows += batch.rows();
+            write(Line::Batch(batch))?;
+        }
+    }
+    if rows == 0 {
+        fs::remove_file(path).in_file(path)?;
+        return sync_folder(path);
+    }
+    write(Line::End { rows })?;
+    draft.publish(DRAFT, path, true)
+}
+
+fn holds(path: &Path, session_ids: &[String]) -> Result<bool> {
+    let (_, mut reader) = Reader::open(path)?;
+    while let Some(batch) = reader.next_batch()? {
+        if is_of(&batch, session_ids)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn is_of(batch: &Batch, session_ids: &[String]) -> Result<bool> {
+    Ok(batch.session.to_cell()?.text().is_some_and(|id| session_ids.iter().any(|wanted| *wanted == id)))
+}

@@ -1,0 +1,22 @@
+//! The undo file, in which a dedupe records the rows that it removes. See `docs/formats/undo-file.md`.
+
+pub(crate) mod erase;
+pub(crate) mod format;
+
+use rusqlite::OptionalExtension;
+
+use crate::engine::sqlite::db::Db;
+use crate::error::Result;
+use crate::hermes::cell::Cell;
+
+/// The key in `state_meta` of the random id by which an undo file knows its store.
+pub(crate) const STORE_ID_KEY: &str = "secateur.store_id";
+/// An undo file is named like its store, followed by these with a time between them.
+pub(crate) const NAME_START: &str = ".dedupe-";
+pub(crate) const NAME_END: &str = ".undo";
+
+/// When the session with this id started, if the store has one.
+pub(crate) fn start_of(store: &Db, session: &Cell) -> Result<Option<Cell>> {
+    let mut select = store.conn.prepare_cached("SELECT started_at FROM sessions WHERE id = ?1")?;
+    Ok(select.query_row([session], |row| row.get(0)).optional()?)
+}

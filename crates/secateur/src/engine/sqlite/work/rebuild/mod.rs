@@ -1,0 +1,237 @@
+//! Rewriting a whole store: build a compact copy beside it, check the copy, and write it back in one transaction.
+//!
+//! The store is locked against every other connection from first to last, and is not written before the last step.
+//! That step goes through SQLite's backup API, so the file keeps its inode and a crash leaves the old store or the new.
+
+mod copy;
+mod omit;
+mod search_indexes;
+mod verify;
+mod work_dir;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use copy::Blueprint;
+pub(crate) use omit::Omit;
+use rusqlite::Connection;
+use rusqlite::backup::{Backup, StepResult};
+use search_indexes::Treatment;
+pub(crate) use work_dir::WorkDir;
+
+use super::pool::{Job, unchanged_if_interrupted};
+use super::soundness::{require_safe_to_fold_wal, require_sound_pages};
+use super::space;
+use crate::engine::sqlite::cold::pairing::open_paired;
+use crate::engine::sqlite::db::{Db, Tx};
+use crate::engine::sqlite::holders::{is_held, require_no_holders};
+use crate::engine::sqlite::journal::remove_wal_on_close;
+use crate::engine::sqlite::open::{Access, connect};
+use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::progress::{Progress, step};
+
+/// Nobody else has the store open, so a lock can only be that of a process that has just arrived.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const PAGES_PER_STEP: i32 = 2048;
+
+/// A store under an exclusive lock. Dropping it releases the lock and removes the work files.
+pub(crate) struct Rebuild<'a> {
+    /// First, so that the work files are gone before the lock is.
+    work_dir: WorkDir,
+    store: Db,
+    lock: Connection,
+    progress: &'a dyn Progress,
+}
+
+/// The finished and checked copy.
+#[must_use = "the store changes only when the copy is written back"]
+pub(crate) struct CompactCopy<'a>(Rebuild<'a>);
+
+impl<'a> Rebuild<'a> {
+    /// Fails with [`ErrorKind::Held`] if another process has the store open. This one must not either.
+    pub(crate) fn lock(path: &Path, parent_dir: Option<&Path>, progress: &'a dyn Progress) -> Result<Self> {
+        require_no_holders_of_store(path)?;
+        require_safe_to_fold_wal(path)?;
+        let lock = match lock_exclusively(path) {
+            Err(error) if error.kind() == ErrorKind::Busy => {
+                require_no_holders(path)?;
+                let place = format!("{} is open in a process that cannot be seen from here", path.display());
+                return Err(error.at(place).with_hint("stop that process, and try again"));
+            }
+            outcome => outcome.in_file(path)?,
+        };
+        let work_dir = WorkDir::open(path, parent_dir)?;
+        Ok(Self { store: work_dir.read_store()?, work_dir, lock, progress })
+    }
+
+    /// The store as it stands.
+    pub(crate) fn store(&self) -> &Db {
+        &self.store
+    }
+
+    pub(crate) fn work_dir(&self) -> &WorkDir {
+        &self.work_dir
+    }
+
+    /// Builds the copy. `compact_bytes` is its expected size, for the check of free space.
+    ///
+    /// `adjust` may then change the copy's rows, through a connection on which the store's triggers fire and foreign
+    /// keys are off. It must not add, edit or delete messages.
+    pub(crate) fn copy(
+        self,
+        omit: Omit,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&Tx<'_>) -> Result<()>,
+    ) -> Result<CompactCopy<'a>> {
+        let treatment = match omit.messages.is_empty() && omit.sessions.is_empty() {
+            true => Treatment::Merge,
+            false => Treatment::Refill,
+        };
+        self.build(omit, treatment, compact_bytes, adjust)
+    }
+
+    /// Rewrites the store with every row, which drops its free pages and merges its search indexes.
+    pub(crate) fn compact(self) -> Result<()> {
+        let compact_bytes = space::bytes_in_use(&self.store)?;
+        self.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))
+    }
+
+    /// Finishes for a run that was killed after its write-back: removes its work files, and folds in its WAL.
+    pub(crate) fn clear_leftovers(path: &Path, parent_dir: Option<&Path>) -> Result<()> {
+        WorkDir::clear(path, parent_dir)?;
+        let mut store = open_paired(path)?;
+        if !is_held(path) {
+            require_safe_to_fold_wal(path)?;
+            store.take_over_wal();
+        }
+        Ok(())
+    }
+
+    /// Builds a copy of every row, with new search indexes in the current layout.
+    pub(crate) fn copy_with_new_indexes(
+        self,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&Tx<'_>) -> Result<()>,
+    ) -> Result<CompactCopy<'a>> {
+        self.build(Omit::default(), Treatment::Replace, compact_bytes, adjust)
+    }
+
+    /// Refuses, before any work is done, a store from which rows cannot be removed safely.
+    pub(crate) fn require_removable_rows(&self) -> Result<()> {
+        Blueprint::read(&self.store, Treatment::Refill).map(drop)
+    }
+
+    fn build(
+        self,
+        omit: Omit,
+        treatment: Treatment,
+        compact_bytes: u64,
+        adjust: impl FnOnce(&Tx<'_>) -> Result<()>,
+    ) -> Result<CompactCopy<'a>> {
+        let (work_dir, progress, omit) = (&self.work_dir, self.progress, &Arc::new(omit));
+        let blueprint = &Blueprint::read(&self.store, treatment)?;
+        space::require_room_to_rewrite(work_dir.store_path(), work_dir.folder(), compact_bytes)?;
+        let rows: u64 = self.store.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
+
+        let refilled = blueprint.indexes.iter().filter(|index| index.is_refilled());
+
+        let passes = 1 + refilled.clone().count() as u64;
+        progress.stage("Copying the rows and indexing them", Some(rows * passes));
+        let copying: [Job<'_>; 2] = [
+            Box::new(|| copy::tables(work_dir, blueprint, omit)),
+            Box::new(|| require_sound_pages(&work_dir.read_store()?, || Ok(()))),
+        ];
+        // Only the draft has the definitions of a new layout, so those indexes wait for it.
+        let from_draft = treatment == Treatment::Replace;
+        let source = &if from_draft { work_dir.draft_path() } else { work_dir.store_path().to_owned() };
+        let indexing = blueprint
+            .indexes
+            .iter()
+            .map(|index| Box::new(|| index.build(work_dir, source, omit, blueprint.at_nul)) as Job<'_>);
+        if from_draft {
+            work_dir.run(progress, copying.into())?;
+            work_dir.run(progress, indexing.collect())?;
+        } else {
+            work_dir.run(progress, indexing.chain(copying).collect())?;
+        }
+
+        progress.stage("Assembling the copy", None);
+        // These are compared before `adjust` can change them. The messages are compared beside the index checks.
+        let adjustable: Vec<_> = blueprint.copied_tables().filter(|&table| table != "messages").collect();
+        let assemble: Job<'_> = Box::new(|| {
+            verify::rows(work_dir, &adjustable, omit)?;
+            blueprint.indexes.iter().try_for_each(|index| index.install(work_dir))
+        });
+        work_dir.run(progress, vec![assemble])?;
+        copy::finish(work_dir, blueprint, adjust)?;
+
+        progress.stage("Checking the copy", None);
+        let mut checks: Vec<Job<'_>> = vec![Box::new(|| verify::rows(work_dir, &["messages"], omit))];
+        checks.extend(refilled.map(|index| Box::new(|| index.check(work_dir, blueprint.at_nul)) as Job<'_>));
+        work_dir.run(progress, checks)?;
+        Ok(CompactCopy(self))
+    }
+}
+
+impl CompactCopy<'_> {
+    /// Replaces the store's contents with the copy's.
+    ///
+    /// `last_step` runs once nothing but the write itself can still fail.
+    pub(crate) fn write_back(self, last_step: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Self(mut rebuild) = self;
+        let path = rebuild.work_dir.store_path().to_owned();
+        let draft = rebuild.work_dir.read_draft()?;
+        let bytes = draft.size_bytes()?;
+        space::require_room(crate::disk::folder_of(&path), bytes + bytes / 100)?;
+        require_no_holders(&path)?;
+        last_step()?;
+        restore(&draft.conn, &mut rebuild.lock, rebuild.progress).map_err(unchanged_if_interrupted).in_file(&path)?;
+        fold_in_wal(&rebuild.lock).in_file(&path)
+    }
+}
+
+/// Names a file that is no store as such, before asking who has it open.
+fn require_no_holders_of_store(path: &Path) -> Result<()> {
+    Db::open(path)?.schema()?.require_writable()?;
+    require_no_holders(path)
+}
+
+fn lock_exclusively(path: &Path) -> Result<Connection> {
+    drop(open_paired(path)?);
+    let conn = connect(path, Access::Write)?;
+    conn.busy_timeout(LOCK_PATIENCE)?;
+    conn.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT")?;
+    if conn.is_readonly(rusqlite::MAIN_DB)? {
+        return Err(
+            Error::new(ErrorKind::ReadOnly, "the store is read-only").with_hint("check the permissions of the file")
+        );
+    }
+    // The readers that work beside this connection see the main file alone.
+    fold_in_wal(&conn)?;
+    remove_wal_on_close(&conn, true)?;
+    Ok(conn)
+}
+
+fn fold_in_wal(conn: &Connection) -> Result<()> {
+    match conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        false => Ok(()),
+        true => {
+            Err(Error::new(ErrorKind::Busy, "another connection is reading the store")
+                .with_hint("close it and try again"))
+        }
+    }
+}
+
+/// Dropping the backup before it is done rolls the store back.
+fn restore(draft: &Connection, store: &mut Connection, progress: &dyn Progress) -> Result<()> {
+    progress.stage("Writing the store", Some(draft.query_row("PRAGMA page_count", [], |row| row.get(0))?));
+    let backup = Backup::new(draft, store)?;
+    loop {
+        match backup.step(PAGES_PER_STEP)? {
+            StepResult::Done => return Ok(()),
+            StepResult::More => step(progress, PAGES_PER_STEP as u64)?,
+            _ => return Err(Error::new(ErrorKind::Busy, "the store is locked; nothing was changed")),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The draft's search indexes. Each is built in a file of its own, so that both can be built at once.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::omit::{KEPT_MESSAGE, Omit, define_filters};
+use super::work_dir::{WorkDir, attach_source, copy_differs};
+use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::index_state::{CUT_FROM_KEY, backfill_marks, content_table, has_meta, strict_check};
+use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::engine::sqlite::schema::{columns_of, quoted, quoted_list};
+use crate::engine::sqlite::trigram::AtNul;
+use crate::error::{Error, ErrorKind, Result};
+use crate::remedy::Remedy;
+
+/// The tables in which FTS5 keeps an index, by suffix.
+const BUILT_TABLES: [&str; 3] = ["data", "idx", "docsize"];
+/// Terms gathered in memory before a segment is written. Fewer segments mean less merging.
+const BUFFER_BYTES: u32 = 24 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Treatment {
+    /// The rows are the same, so the index is only merged into one segment.
+    Merge,
+    /// Rows have gone, so the index is filled again, in its own layout.
+    Refill,
+    /// The index is made anew in the current layout.
+    Replace,
+}
+
+/// Whether this is the table in which an index of layout 0 keeps its own copy of the text.
+pub(super) fn holds_inline_text(table: &str) -> bool {
+    table.strip_suffix("_content").is_some_and(|index| [WORD_INDEX, TRIGRAM_INDEX].contains(&index))
+}
+
+pub(super) struct SearchIndex {
+    name: &'static str,
+    is_refilled: bool,
+}
+
+impl SearchIndex {
+    pub(super) fn all(store: &Db, treatment: Treatment) -> Result<Vec<Self>> {
+        let schema = store.schema()?;
+        // In these states the triggers do not feed what the index's content table gives.
+        let is_partial = backfill_marks(store)?.is_some() || has_meta(store, CUT_FROM_KEY)?;
+        if treatment == Treatment::Refill && is_partial {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the search indexes are half way through a migration; nothing was changed",
+            )
+            .with_remedy(Remedy::OptimizeStorage));
+        }
+        let is_whole = |index: &str| {
+            schema.has_table(index) && BUILT_TABLES.iter().all(|part| schema.has_table(&format!("{index}_{part}")))
+        };
+        let indexes =
+            [WORD_INDEX, TRIGRAM_INDEX].into_iter().filter(|index| treatment == Treatment::Replace || is_whole(index));
+        Ok(indexes.map(|name| Self { name, is_refilled: treatment != Treatment::Merge }).collect())
+    }
+
+    pub(super) fn is_refilled(&self) -> bool {
+        self.is_refilled
+    }
+
+    pub(super) fn builds(&self, table: &str) -> bool {
+        BUILT_TABLES.iter().any(|part| table == format!("{}_{part}", self.name))
+    }
+
+    fn file(&self, work_dir: &WorkDir) -> PathBuf {
+        work_dir.folder().join(self.name)
+    }
+
+    /// Builds the index in its own file, as one segment, from the definition and the kept rows in `source`.
+    pub(super) fn build(&self, work_dir: &WorkDir, source: &Path, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
+        let (name, original) = (self.name, work_dir.read(source)?);
+        let definition = original.schema()?.tables.get(name).cloned().unwrap_or_default();
+        let columns = columns_of(&original.conn, name)?;
+        let side = work_dir.write(&self.file(work_dir))?;
+        side.use_trigram(at_nul);
+        let conn = &side.conn;
+        conn.pragma_update(
+            None,
+            "encoding",
+            original.conn.pragma_query_value(None, "encoding", |row| row.get::<_, String>(0))?,
+        )?;
+        let (texts, values) = match definition.split(['(', ',', ')']).find_map(content_table) {
+            Some(table) => {
+                conn.execute_batch(&definition)?;
+                (table.to_owned(), quoted_list(&columns))
+            }
+            None => {
+                conn.execute_batch(&format!("{}, content='')", definition.trim_end().trim_end_matches(')')))?;
+                (format!("{name}_content"), quoted_list((0..columns.len()).map(|at| format!("c{at}"))))
+            }
+        };
+        attach_source(conn, source)?;
+        if self.is_refilled {
+            define_filters(conn, omit, Some(work_dir))?;
+            // `+id` reads the ids from a row index. The limit keeps the filter, which counts progress, after the sort.
+            let sorted = "SELECT id, session_id FROM source.messages ORDER BY +id LIMIT -1";
+            // FTS5 starts a new segment whenever the ids stop rising, so their sorted list leads the join.
+            conn.execute_batch(&format!(
+                "INSERT INTO {name} ({name}, rank) VALUES ('automerge', 0), ('hashsize', {BUFFER_BYTES});
+                 INSERT INTO {name} (rowid, {}) SELECT message.row, {values}
+                 FROM (SELECT id AS row FROM ({sorted}) WHERE {KEPT_MESSAGE}) AS message
+                 CROSS JOIN source.{} AS text ON text.id = message.row",
+                quoted_list(&columns),
+                quoted(&texts),
+            ))?;
+        } else {
+            self.copy_built_tables(conn)?;
+        }
+        drop(side);
+        let side = work_dir.write(&self.file(work_dir))?;
+        Ok(side.conn.execute_batch(&format!("INSERT INTO {name} ({name}) VALUES ('optimize')"))?)
+    }
+
+    /// Moves the built index into the draft.
+    pub(super) fn install(&self, work_dir: &WorkDir) -> Result<()> {
+        let draft = work_dir.write(&work_dir.draft_path())?;
+        attach_source(&draft.conn, &self.file(work_dir))?;
+        self.copy_built_tables(&draft.conn)?;
+        Ok(std::fs::remove_file(self.file(work_dir))?)
+    }
+
+    fn copy_built_tables(&self, conn: &Connection) -> Result<()> {
+        for table in BUILT_TABLES.map(|part| format!("{}_{part}", self.name)) {
+            conn.execute_batch(&format!(
+                "DELETE FROM main.{table}; INSERT INTO main.{table} SELECT * FROM source.{table}"
+            ))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self, work_dir: &WorkDir, at_nul: AtNul) -> Result<()> {
+        let draft = work_dir.probe_draft()?;
+        draft.use_trigram(at_nul);
+        draft.conn.execute_batch("PRAGMA journal_mode = MEMORY; BEGIN")?;
+        match strict_check(&draft.conn, self.name)? {
+            true => Ok(()),
+            false => Err(copy_differs(&format!("the index {} does not match its text", self.name))),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Writing in many transactions, with pauses between them if another process may be waiting.
+
+use std::time::{Duration, Instant};
+
+use super::throttle::Throttle;
+use crate::engine::sqlite::db::{DbWriter, Tx};
+use crate::engine::sqlite::holders::holders;
+use crate::error::Result;
+use crate::progress::{Progress, step};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Uses a [`Throttle`] only while another process has the store open.
+pub(crate) struct Steps<'a> {
+    progress: &'a dyn Progress,
+    throttle: Throttle<'a>,
+    /// When we last looked for holders, and whether there were any.
+    shared: Option<(Instant, bool)>,
+}
+
+impl<'a> Steps<'a> {
+    pub(crate) fn new(progress: &'a dyn Progress) -> Self {
+        Self { progress, throttle: Throttle::new(progress), shared: None }
+    }
+
+    pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+        if self.shared.is_none_or(|(looked, _)| looked.elapsed() > LOOK_AGAIN) {
+            self.shared = Some((Instant::now(), !holders(store.path())?.is_empty()));
+        }
+        match self.shared {
+            Some((_, true)) => self.throttle.write(store, work),
+            _ => step(self.progress, 0).and_then(|()| store.write(work)),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Writing beside a running Hermes: short transactions, with room for its own in between.
+
+use std::time::{Duration, Instant};
+
+use crate::engine::sqlite::db::{DbWriter, Tx};
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Progress;
+
+/// How long a run of transactions may keep other writers out.
+const BURST: Duration = Duration::from_millis(150);
+/// SQLite's busy handler sleeps for up to 100 ms, so a waiting writer is sure to wake in this gap.
+const GAP: Duration = Duration::from_millis(120);
+
+/// Without a WAL, a reader keeps writers from committing.
+pub(crate) fn reads_block_writers(store: &DbWriter) -> Result<bool> {
+    Ok(store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal")
+}
+
+pub(crate) struct Throttle<'a> {
+    progress: &'a dyn Progress,
+    burst_started: Instant,
+}
+
+impl<'a> Throttle<'a> {
+    pub(crate) fn new(progress: &'a dyn Progress) -> Self {
+        Self { progress, burst_started: Instant::now() }
+    }
+
+    fn pause_if_due(&mut self) {
+        if self.burst_started.elapsed() >= BURST {
+            std::thread::sleep(GAP);
+            self.burst_started = Instant::now();
+        }
+    }
+
+    /// Call between long reads.
+    pub(crate) fn let_writers_commit(&mut self, store: &DbWriter) -> Result<()> {
+        if reads_block_writers(store)? {
+            self.pause_if_due();
+        }
+        Ok(())
+    }
+
+    /// Runs one transaction, after a pause if the last ones have used up their time.
+    pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.pause_if_due();
+        if self.progress.cancelled() {
+            return Err(Error::new(ErrorKind::Interrupted, "interrupted between two steps; the store is sound")
+                .with_hint("run it again to finish"));
+        }
+        store.write(work)
+    }
+}

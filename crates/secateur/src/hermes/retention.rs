@@ -1,0 +1,107 @@
+//! Which sessions a deletion takes and which it spares, Hermes's automatic retention among them.
+
+use serde::Serialize;
+
+use super::filter::Filter;
+use super::lineage::{Family, Members, reach};
+use crate::error::Result;
+use crate::hermes::columns::HermesRelease;
+use crate::hermes::filter::Matches;
+use crate::hermes::leases::{Leases, in_use};
+use crate::hermes::ledger::Ties;
+use crate::hermes::session::no_such_session;
+use crate::time::now;
+
+const DAY: f64 = 86_400.0;
+
+/// How many sessions met the conditions but are left alone, by reason.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Spared {
+    /// They have not ended.
+    pub open: u64,
+    /// They are pinned, or continue a pinned session.
+    pub pinned: u64,
+    /// An agent holds their turn lease or compaction lock.
+    pub leased: u64,
+    /// A later segment of their conversation stays.
+    pub continued: u64,
+}
+
+/// The outcome of a [`Request`].
+#[derive(Debug, Default)]
+pub(crate) struct Choice {
+    pub(crate) taken: Members,
+    pub(crate) spared: Spared,
+    /// They stay because current Hermes's ledger lists them as one conversation with a session that stays.
+    pub(crate) listed_with_others: Members,
+}
+
+/// What was asked for, so that it can be worked out again inside the transaction.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Request {
+    Named(Vec<String>),
+    Matching(Box<Filter>),
+    NeverActive(Box<Filter>),
+}
+
+/// Chooses sessions to delete by the rules of the store's own Hermes.
+pub(crate) struct Retention {
+    pub(crate) release: HermesRelease,
+    pub(crate) leases: Leases,
+    pub(crate) ties: Ties,
+}
+
+impl Retention {
+    /// The sessions that Hermes's automatic retention takes if it is set to so many days.
+    pub(crate) fn idle_for(&self, family: &Family, days: f64) -> Members {
+        let filter = Filter { active_before: Some(now() - days * DAY), include_archived: true, ..Filter::default() };
+        self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
+    }
+
+    /// The sessions that it would take at any age.
+    pub(crate) fn finished(&self, family: &Family) -> Members {
+        let filter = Filter { include_archived: true, ..Filter::default() };
+        self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
+    }
+
+    pub(crate) fn choose(&self, family: &Family, request: &Request) -> Result<Choice> {
+        Ok(match request {
+            Request::Named(ids) => Choice { taken: self.choose_named(family, ids)?, ..Choice::default() },
+            Request::Matching(filter) => self.choose_among(family, filter.apply_to_stored(family, self.release)),
+            Request::NeverActive(filter) => {
+                let mut matches = filter.apply_to_stored(family, self.release);
+                matches.taken.retain(|&at| family.sessions[at].was_never_active());
+                self.choose_among(family, Matches { pinned: 0, ..matches })
+            }
+        })
+    }
+
+    /// A session stays if it is in use, if its continuation stays, or if the ledger lists it with one that stays.
+    fn choose_among(&self, family: &Family, matches: Matches) -> Choice {
+        let leased = self.leases.among(family, &matches.taken);
+        let candidates = &matches.taken - &leased;
+        let staying = &family.those(|_| true) - &candidates;
+        // Hermes 0.19 selects each segment of a chain on its own.
+        let earlier = |at| family.predecessor(at).filter(|_| self.release != HermesRelease::Early);
+        let listed = |at: usize| self.ties.listed_with(&family.sessions[at].id).filter_map(|id| family.position(id));
+        let unless_continued = &candidates - &reach(staying.clone(), earlier);
+        let taken = &candidates - &reach(staying, |at| listed(at).chain(earlier(at)));
+        let spared = Spared {
+            open: matches.open,
+            pinned: matches.pinned,
+            leased: leased.len() as u64,
+            continued: (candidates.len() - unless_continued.len()) as u64,
+        };
+        Choice { listed_with_others: &unless_continued - &taken, taken, spared }
+    }
+
+    fn choose_named(&self, family: &Family, ids: &[String]) -> Result<Members> {
+        let named = ids.iter().map(|id| family.position(id).ok_or_else(|| no_such_session(id)));
+        let chosen = family.with_delegates(named.collect::<Result<_>>()?);
+        let Some(&busy) = self.leases.among(family, &chosen).first() else { return Ok(chosen) };
+        let id = &family.sessions[busy].id;
+        let holders = self.leases.holders(&family.sessions[family.chain_roots()[busy]].id, id);
+        Err(in_use(id, &holders.join(", "), "nothing was deleted"))
+    }
+}

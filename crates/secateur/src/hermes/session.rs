@@ -1,0 +1,162 @@
+//! A session's own row: its counters, its title, its system prompt and its `model_config`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, ErrorKind};
+use crate::hermes::cell::{Cell, CellRef};
+use crate::hermes::limits::MAX_TITLE_CHARS;
+use crate::hermes::record::Record;
+use crate::ids::random_hex;
+use crate::json;
+use crate::remedy::Remedy;
+use crate::setters::setters;
+
+/// The `end_reason` of a session whose conversation goes on under another id.
+pub(crate) const ENDED_IN_COMPACTION: &str = "compression";
+/// The key in `model_config` that names the session which a subagent serves.
+pub(crate) const DELEGATE_KEY: &str = "_delegate_from";
+/// The key in `model_config` of the re-arm mark: the size that the transcript must reach before the next prune.
+pub(crate) const REARM_KEY: &str = "_proactive_prune_rearm_tokens";
+
+/// Changes to a session's `model_config`: each key is set, null deletes one, and unnamed keys stay.
+pub type ConfigPatch = Map<String, Value>;
+
+/// A session to create. Everything is optional.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewSession {
+    /// By default the local time and six hex digits, as in Hermes.
+    pub id: Option<String>,
+    /// Where the conversation takes place. By default `cli`.
+    pub source: Option<String>,
+    /// The model's name.
+    pub model: Option<String>,
+    /// Unique in the store, and at most 100 characters.
+    pub title: Option<String>,
+    /// A system prompt kept outside the transcript.
+    pub system_prompt: Option<String>,
+    /// The session that this one continues or branches from. Its handles can be recalled from this one.
+    pub parent_id: Option<String>,
+    /// The first keys of `model_config`.
+    pub model_config: ConfigPatch,
+}
+
+setters!(NewSession {
+    with_id => id: some_into String,
+    with_source => source: some_into String,
+    with_model => model: some_into String,
+    with_title => title: some_into String,
+    with_system_prompt => system_prompt: some_into String,
+    with_parent_id => parent_id: some_into String,
+    with_model_config => model_config: ConfigPatch,
+});
+
+/// A session's own row.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// Its id.
+    pub id: String,
+    /// Where the conversation takes place.
+    pub source: String,
+    /// The model's name.
+    pub model: Option<String>,
+    /// Its title.
+    pub title: Option<String>,
+    /// The session that it continues or branches from.
+    pub parent_id: Option<String>,
+    /// Unix seconds; `None` if the stored value is no number.
+    pub started_at: Option<f64>,
+    /// Unix seconds; `None` while the session is open.
+    pub ended_at: Option<f64>,
+    /// Why it ended.
+    pub end_reason: Option<String>,
+    /// Live messages.
+    pub message_count: u64,
+    /// Calls made by the live messages.
+    pub tool_call_count: u64,
+    /// Empty where the stored value is missing or broken.
+    pub model_config: Map<String, Value>,
+}
+
+impl SessionInfo {
+    /// The columns that [`SessionInfo::read`] asks for.
+    pub(crate) const COLUMNS: [&str; 11] = [
+        "id",
+        "source",
+        "model",
+        "title",
+        "parent_session_id",
+        "started_at",
+        "ended_at",
+        "end_reason",
+        "message_count",
+        "tool_call_count",
+        "model_config",
+    ];
+
+    pub(crate) fn read(row: &Record) -> Self {
+        let number = |name| row.get(name).number();
+        let config = row.text("model_config").and_then(|text| serde_json::from_value(json::parse(&text).ok()?).ok());
+        Self {
+            id: row.text("id").unwrap_or_default(),
+            source: row.text("source").unwrap_or_default(),
+            model: row.text("model"),
+            title: row.text("title"),
+            parent_id: row.text("parent_session_id"),
+            started_at: number("started_at"),
+            ended_at: number("ended_at"),
+            end_reason: row.text("end_reason"),
+            message_count: number("message_count").unwrap_or_default() as u64,
+            tool_call_count: number("tool_call_count").unwrap_or_default() as u64,
+            model_config: config.unwrap_or_default(),
+        }
+    }
+}
+
+pub(crate) fn no_such_session(session_id: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no session {session_id:?}")).with_remedy(Remedy::ListSessions)
+}
+
+/// An id of the shape that Hermes makes.
+pub(crate) fn new_session_id() -> String {
+    format!("{}_{}", jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S"), &random_hex()[..6])
+}
+
+/// Sets the re-arm mark, or deletes it.
+pub(crate) fn rearm_patch(tokens: Option<u64>) -> ConfigPatch {
+    Map::from_iter([(REARM_KEY.to_owned(), tokens.into())])
+}
+
+/// The hash under which Hermes keeps a system prompt, and its ledger a file or a request.
+pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The row for this prompt in the table of prompts.
+pub(crate) fn prompt_row(prompt: Cell) -> Record {
+    [("hash", sha256_hex(prompt.bytes().unwrap_or_default()).into()), ("prompt", prompt)].into()
+}
+
+/// The number of calls in a stored `tool_calls` value.
+pub(crate) fn count_calls(tool_calls: CellRef<'_>) -> u64 {
+    let calls = tool_calls.text().and_then(|text| serde_json::from_str(&json::mend(&text)).ok());
+    calls.map_or(0, |calls: Vec<serde::de::IgnoredAny>| calls.len() as u64)
+}
+
+/// A title for a session whose own is taken.
+///
+/// Hermes reads `#2` as a later segment of the same conversation, so the number goes in brackets.
+pub(crate) fn numbered_title(title: &str, number: u64) -> String {
+    let suffix = format!(" ({number})");
+    title.chars().take(MAX_TITLE_CHARS - suffix.len()).collect::<String>() + &suffix
+}
+
+/// Whether a stored title is this one, or what it became because another session had it.
+pub(crate) fn is_title_for(stored: &str, title: &str) -> bool {
+    let number = stored.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
+    stored == title || number.is_some_and(|number| numbered_title(title, number) == stored)
+}

@@ -1,0 +1,216 @@
+//! A session as lists and filters see it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::hermes::cell::CellRef;
+use crate::hermes::limits::TIMESTAMPS;
+use crate::hermes::session::{DELEGATE_KEY, ENDED_IN_COMPACTION};
+use crate::json::RawObject;
+
+/// One session. Times are Unix seconds, and `None` where the stored value is no plausible time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SessionEntry {
+    /// Its id.
+    pub id: String,
+    /// Where the conversation takes place.
+    pub source: String,
+    /// Its title.
+    pub title: Option<String>,
+    /// The start of the user's first message. A list has it, and so has a plan to delete or freeze an untitled session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// The model's name.
+    pub model: Option<String>,
+    /// The session that it continues, serves or branches from.
+    pub parent_id: Option<String>,
+    /// The root of its Git repository, or else its working folder.
+    pub workspace: Option<String>,
+    /// When it began.
+    pub started_at: Option<f64>,
+    /// Its latest message or activity stamp, or else its start.
+    pub last_active: Option<f64>,
+    /// Whether it has ended, at whatever time.
+    pub ended: bool,
+    /// When it ended.
+    pub ended_at: Option<f64>,
+    /// Why it ended.
+    pub end_reason: Option<String>,
+    /// Live messages.
+    pub message_count: u64,
+    /// Hidden from lists.
+    pub archived: bool,
+    /// Marked as one to keep.
+    pub pinned: bool,
+    /// In the cold file rather than in the store.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
+    #[serde(skip)]
+    pub(crate) details: Details,
+}
+
+/// What only the filters and the rules of lineage read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Details {
+    /// Whether the id is valid text. A session with any other id cannot be named, only exported.
+    pub(crate) nameable: bool,
+    pub(crate) hidden: bool,
+    pub(crate) tool_calls: u64,
+    pub(crate) tokens: u64,
+    pub(crate) cost: f64,
+    pub(crate) cwd: Option<String>,
+    pub(crate) branch: Option<String>,
+    pub(crate) provider: Option<String>,
+    pub(crate) user: Option<String>,
+    pub(crate) chat_id: Option<String>,
+    pub(crate) chat_type: Option<String>,
+    pub(crate) session_key: Option<String>,
+    /// Something has happened in it: a row, a request or an activity stamp.
+    pub(crate) used: bool,
+    pub(crate) branched_from: Option<String>,
+    pub(crate) delegate_from: Option<String>,
+    pub(crate) reset_from: Option<String>,
+    /// For a frozen session, the id that it had in the store.
+    pub(crate) frozen_as: Option<String>,
+    /// For a frozen session, the tag that it shares with those that Hermes's ledger tied to it.
+    pub(crate) frozen_conversation: Option<String>,
+    /// For a frozen session, whether a killed freeze or thaw has left some of its rows in the store.
+    pub(crate) is_partly_stored: bool,
+    /// For a session in the store, the id of a frozen version of it. That is its own id if the version is redundant.
+    pub(crate) frozen_version: Option<String>,
+}
+
+impl SessionEntry {
+    pub(crate) const COLUMNS: [&str; 28] = [
+        "id",
+        "source",
+        "title",
+        "model",
+        "parent_session_id",
+        "started_at",
+        "ended_at",
+        "end_reason",
+        "last_activity_at",
+        "message_count",
+        "tool_call_count",
+        "api_call_count",
+        "input_tokens",
+        "output_tokens",
+        "actual_cost_usd",
+        "estimated_cost_usd",
+        "archived",
+        "pinned",
+        "hidden",
+        "cwd",
+        "git_repo_root",
+        "git_branch",
+        "billing_provider",
+        "user_id",
+        "chat_id",
+        "chat_type",
+        "session_key",
+        "model_config",
+    ];
+
+    pub(crate) fn ended_in_compaction(&self) -> bool {
+        self.end_reason.as_deref() == Some(ENDED_IN_COMPACTION)
+    }
+
+    /// Whether the trigram index of the current layout covers this session.
+    pub(crate) fn has_trigrams(&self) -> bool {
+        !matches!(self.source.as_str(), "cron" | "subagent") && self.details.delegate_from.is_none()
+    }
+
+    /// Whether this session carries on its parent's conversation. A fork key counts only if it names that parent.
+    pub(crate) fn continues(&self, parent: &Self) -> bool {
+        let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
+        let forked = [branched_from, delegate_from, reset_from].iter().any(|from| from.as_ref() == Some(&parent.id));
+        parent.ended_in_compaction() && !forked && self.source != "tool"
+    }
+
+    /// The ids by which this session names its parent and the sessions that it forked from or serves.
+    pub(crate) fn linked_ids(&self) -> BTreeSet<String> {
+        let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
+        [&self.parent_id, branched_from, delegate_from, reset_from].into_iter().flatten().cloned().collect()
+    }
+
+    /// Points the links to `stored_id` at the id that this session goes by now, or at nothing if it is gone.
+    pub(crate) fn relink(&mut self, stored_id: &str, name: Option<String>) {
+        if self.parent_id.as_deref() == Some(stored_id) {
+            self.parent_id.clone_from(&name);
+        }
+        let Details { branched_from, delegate_from, reset_from, .. } = &mut self.details;
+        for mark in [branched_from, delegate_from, reset_from].into_iter().flatten().filter(|mark| *mark == stored_id) {
+            // The mark stays, as it also says what kind of session this is.
+            *mark = name.clone().unwrap_or_default();
+        }
+    }
+
+    /// Whether this is a gateway session that was opened but never used.
+    pub(crate) fn was_never_active(&self) -> bool {
+        self.details.session_key.is_some() && !self.ended && self.title.is_none() && !self.details.used
+    }
+
+    /// The id under which its rows are stored. It differs for a frozen session whose id has been used again.
+    pub(crate) fn stored_id(&self) -> &str {
+        self.details.frozen_as.as_deref().unwrap_or(&self.id)
+    }
+
+    /// `cell` gives the [`SessionEntry::COLUMNS`] of the session's row.
+    pub(crate) fn read<'a>(
+        cell: impl Fn(&'static str) -> CellRef<'a>,
+        newest_message: Option<f64>,
+        has_rows: bool,
+    ) -> Self {
+        let text = |name| cell(name).text().map(String::from);
+        let count = |name| cell(name).number().unwrap_or_default() as u64;
+        let time = |name| cell(name).number().filter(|time| TIMESTAMPS.contains(time));
+        let place = |name| text(name).map(|path| path.trim().to_owned()).filter(|path| !path.is_empty());
+        let config = text("model_config").and_then(|config| RawObject::parse(&config)).unwrap_or_default();
+        let mark = |key| {
+            let json = config.get(key).filter(|json| *json != "null")?;
+            Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
+        };
+        let activity = time("last_activity_at").into_iter().chain(newest_message).reduce(f64::max);
+        let counters = ["message_count", "tool_call_count", "api_call_count", "input_tokens", "output_tokens"];
+        Self {
+            id: text("id").unwrap_or_default(),
+            source: text("source").unwrap_or_default(),
+            title: text("title"),
+            preview: None,
+            model: text("model"),
+            parent_id: text("parent_session_id"),
+            workspace: place("git_repo_root").or_else(|| place("cwd")),
+            started_at: time("started_at"),
+            last_active: activity.or_else(|| time("started_at")),
+            ended: !cell("ended_at").is_null(),
+            ended_at: time("ended_at"),
+            end_reason: text("end_reason"),
+            message_count: count("message_count"),
+            archived: count("archived") != 0,
+            pinned: count("pinned") != 0,
+            frozen: false,
+            details: Details {
+                nameable: cell("id").valid_text().is_some(),
+                hidden: count("hidden") != 0,
+                tool_calls: count("tool_call_count"),
+                tokens: count("input_tokens").saturating_add(count("output_tokens")),
+                cost: cell("actual_cost_usd").number().or(cell("estimated_cost_usd").number()).unwrap_or_default(),
+                cwd: text("cwd"),
+                branch: text("git_branch"),
+                provider: text("billing_provider"),
+                user: text("user_id"),
+                chat_id: text("chat_id"),
+                chat_type: text("chat_type"),
+                session_key: text("session_key"),
+                used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),
+                branched_from: mark("_branched_from"),
+                delegate_from: mark(DELEGATE_KEY),
+                reset_from: mark("_reset_from"),
+                ..Details::default()
+            },
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Work on a whole store's file: explaining its size, checking it, and making it smaller.
+
+pub use file::check::{CheckReport, Finding, FindingKind, check};
+pub use file::dedupe::{Copies, DedupeOptions, DedupePlan, DedupeReport, SessionCopies, Tally, apply_dedupe, dedupe};
+pub use file::optimize::{OptimizeOptions, OptimizeReport, optimize};
+pub use file::repair::{RepairOptions, RepairReport, repair};
+pub use file::stats::StatsOptions;
+pub use file::stats::report::{Gains, OverCap, Part, RepeatedText, SessionSize, SideFile, Stats, Survey};
+pub use file::storage::optimize_storage;
+pub use file::surroundings::{Surroundings, surroundings};
+pub use file::undo::{UndoReport, Unrestored, undo};
+
+pub use crate::disk::owner::{create_folder, inherit_owner};
+pub use crate::disk::path_json::serialize_paths;
+pub use crate::engine::sqlite::holders::{Holder, holders};
+pub use crate::engine::sqlite::journal::JournalMode;
+use crate::engine::sqlite::maintain as file;
+pub use crate::engine::sqlite::output::require_safe_output;
+use crate::error::Result;
+use crate::progress::Progress;
+use crate::read_only_store::ReadOnlyStore;
+
+/// Counts a store and, unless `options.quick` is set, reads all of it on two threads. It changes nothing.
+pub fn stats(store: &ReadOnlyStore, options: &StatsOptions, progress: &dyn Progress) -> Result<Stats> {
+    file::stats::stats(store.file()?.db(), options, progress)
+}
+
+/// Finds the copies in a store, session by session, and changes nothing. [`apply_dedupe`] removes them.
+pub fn plan_dedupe(store: &ReadOnlyStore, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupePlan> {
+    file::dedupe::plan_dedupe(store.file()?.db(), options, progress)
+}
+
+/// Whether [`optimize_storage`] has anything to do.
+pub fn needs_storage_upgrade(store: &ReadOnlyStore) -> Result<bool> {
+    file::storage::needs_storage_upgrade(store.file()?.db())
+}

@@ -1,0 +1,65 @@
+//! One caller's connection to a store, and a session that it has locked.
+
+use crate::engine::lookups::Lookups;
+use crate::engine::query::{Reach, RowQuery, Scope};
+use crate::engine::{Engine, Reader, Writer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::session::{ENDED_IN_COMPACTION, no_such_session};
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    pub(crate) engine: Box<dyn Engine>,
+    /// The caller's name in Hermes's leases. A lease in that name does not stop its edits.
+    pub(crate) lease_holder: Option<String>,
+}
+
+impl Client {
+    pub(crate) fn new(engine: impl Engine) -> Self {
+        Self { engine: Box::new(engine), lease_holder: None }
+    }
+
+    /// Reads the sessions that Hermes sees, on one snapshot.
+    pub(crate) fn read<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
+        self.engine.reading(Reach::Stored, work)
+    }
+
+    /// Reads the frozen sessions too.
+    pub(crate) fn read_with_frozen<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
+        self.engine.reading(Reach::WithFrozen, work)
+    }
+
+    /// Locks one session and runs `work` in a transaction. The engine may roll `work` back and run it again.
+    pub(crate) fn write<T>(&mut self, id: &str, mut work: impl FnMut(&LockedSession<'_>) -> Result<T>) -> Result<T> {
+        let lease_holder = self.lease_holder.as_deref();
+        self.engine.writing(Scope::Session(id), |writer| work(&LockedSession { writer, id, lease_holder }))
+    }
+}
+
+/// A session that nobody else can change until the transaction ends. It need not exist.
+pub(crate) struct LockedSession<'a> {
+    pub(crate) writer: &'a dyn Writer,
+    pub(crate) id: &'a str,
+    lease_holder: Option<&'a str>,
+}
+
+impl LockedSession<'_> {
+    pub(crate) fn rows(&self) -> RowQuery<'_> {
+        RowQuery::of(self.id)
+    }
+
+    /// Call this before any change to messages. It fails if the session is missing, or goes on under another id.
+    pub(crate) fn require_open(&self) -> Result<()> {
+        let id = self.id;
+        let row = self.writer.session_row(id, &["ended_at", "end_reason"])?.ok_or_else(|| no_such_session(id))?;
+        if row.get("ended_at").is_null() || row.text("end_reason").as_deref() != Some(ENDED_IN_COMPACTION) {
+            return Ok(());
+        }
+        let message = format!("session {id:?} ended in a compaction and continues under another id");
+        Err(Error::new(ErrorKind::SessionClosed, message).with_hint("write to its continuation instead"))
+    }
+
+    /// Call this too before editing, withdrawing or deleting rows. It fails if another agent is working on the session.
+    pub(crate) fn require_unleased(&self, also_ours: Option<&str>) -> Result<()> {
+        self.writer.require_unleased(self.id, &Vec::from_iter(self.lease_holder.into_iter().chain(also_ours)))
+    }
+}

@@ -1,0 +1,105 @@
+//! Applying the plan of a deletion.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::engine::Writer;
+use crate::engine::leftovers::{Belongings, Trace};
+use crate::engine::lookups::Lookups;
+use crate::engine::query::{Deletion, Scope};
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::ledger::Marker;
+use crate::hermes::lineage::{Family, Members};
+use crate::hermes::retention::{Request, Retention};
+use crate::hermes::session_entry::SessionEntry;
+use crate::ops::client::Client;
+use crate::ops::delete::plan::{DeletePlan, inherited_by_survivors};
+use crate::ops::originals::{add_twins, twins_for};
+use crate::progress::Progress;
+
+/// What a deletion did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DeleteReport {
+    /// The sessions that are gone.
+    pub sessions: Vec<SessionEntry>,
+    /// The rows that they had, archived and withdrawn ones included.
+    pub rows: u64,
+    /// Their transcripts and dumps that were removed from the `sessions` folder beside the store.
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
+    pub files: Vec<PathBuf>,
+    /// Where their text may still be found.
+    pub traces: Vec<Trace>,
+}
+
+pub(crate) fn apply(client: &mut Client, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
+    let sessions = plan.all();
+    if sessions.is_empty() {
+        return Ok(DeleteReport::default());
+    }
+    progress.stage("Deleting sessions", Some(plan.sessions.len() as u64));
+    let rows = loop {
+        if let Some(rows) =
+            client.engine.writing(Scope::WithFrozen, |writer| delete_if_ready(writer, plan, progress))?
+        {
+            break rows;
+        }
+    };
+    let belongings = Belongings {
+        stored_ids: sessions.iter().map(|session| session.stored_id().to_owned()).collect(),
+        files: plan.files.clone(),
+        undo_files: plan.undo_files.clone(),
+    };
+    let leftovers = client.engine.clean_up(&belongings, plan.erase, progress)?;
+    Ok(DeleteReport { sessions, rows, files: leftovers.removed_files, traces: leftovers.traces })
+}
+
+/// Hands on originals and deletes the sessions. Returns the number of their rows.
+///
+/// Changes to frozen sessions are committed last. So if a frozen survivor needs twins, this only adds those and returns
+/// `None`: they must be on disk before the originals go.
+fn delete_if_ready(writer: &dyn Writer, plan: &DeletePlan, progress: &dyn Progress) -> Result<Option<u64>> {
+    let family = writer.family()?;
+    let retention = writer.retention()?;
+    let going = confirm(plan, &family, &retention)?;
+    let twins = twins_for(writer, inherited_by_survivors(writer, &family, &going)?)?;
+    let is_frozen = |heir: &str| family.position(heir).is_some_and(|at| family.sessions[at].frozen);
+    let hand_on = |to_frozen: bool| -> Result<u64> {
+        let heirs = twins.iter().filter(|(heir, _)| is_frozen(heir) == to_frozen);
+        heirs.map(|(heir, twins)| add_twins(writer, heir, twins)).sum()
+    };
+    if hand_on(true)? > 0 {
+        return Ok(None);
+    }
+    hand_on(false)?;
+
+    let is_clean_up = !matches!(plan.request, Request::Named(_));
+    let marker = |session| match is_clean_up && !retention.ties.is_derived(session) {
+        true => Marker::Expiring,
+        false => Marker::Permanent,
+    };
+    let children = going.iter().flat_map(|&at| family.children(at)).filter(|at| !going.contains(at));
+    let deletion = Deletion {
+        stored: plan.sessions.iter().map(|session| (session.id.as_str(), marker(session))).collect(),
+        frozen: plan.frozen.iter().collect(),
+        frozen_orphans: children.map(|at| &family.sessions[at]).filter(|child| child.frozen).collect(),
+        drops_routes: matches!(plan.request, Request::NeverActive(_)),
+    };
+    writer.delete_sessions(&deletion, progress).map(Some)
+}
+
+/// The planned sessions, if each is as it was and would be chosen again.
+fn confirm(plan: &DeletePlan, family: &Family, retention: &Retention) -> Result<Members> {
+    let chosen = retention.choose(family, &plan.request)?.taken;
+    let position = |mut planned: SessionEntry| {
+        // Only the plan has previews.
+        planned.preview = None;
+        let at = family.position(&planned.id).filter(|at| chosen.contains(at) && family.sessions[*at] == planned);
+        at.ok_or_else(|| {
+            let message = format!("session {:?} changed after it was chosen; nothing was deleted", planned.id);
+            Error::new(ErrorKind::Stale, message).with_hint("plan the deletion again")
+        })
+    };
+    plan.all().into_iter().map(position).collect()
+}

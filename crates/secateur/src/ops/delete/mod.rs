@@ -1,0 +1,4 @@
+//! Deleting sessions for good.
+
+pub(crate) mod apply;
+pub(crate) mod plan;

@@ -1,0 +1,166 @@
+//! The plan of a deletion.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::engine::Reader;
+use crate::engine::leftovers::SessionFile;
+use crate::engine::lookups::Lookups;
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::ledger::Ties;
+use crate::hermes::lineage::{Family, Members, reach};
+use crate::hermes::retention::{Request, Spared};
+use crate::hermes::session_entry::SessionEntry;
+use crate::message::Handle;
+use crate::ops::list::preview_untitled;
+use crate::ops::originals::{Inheritance, inherited_across};
+
+/// What [`Store::delete_sessions`](crate::Store::delete_sessions) will do.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+#[must_use = "a plan changes nothing until it is applied"]
+pub struct DeletePlan {
+    /// The sessions that go from the store, the longest idle first.
+    pub sessions: Vec<SessionEntry>,
+    /// Those that go from the cold file. One that a kill left in both places is in both lists.
+    pub frozen: Vec<SessionEntry>,
+    /// Sessions that met the conditions, but stay.
+    pub spared: Spared,
+    /// The ids of further ones that stay, as current Hermes lists each as one conversation with a session that stays.
+    pub listed_with_others: Vec<String>,
+    /// Always empty: the originals that a surviving stub needs are [handed on](DeletePlan::handed_on).
+    pub stranded: Vec<StrandedStubs>,
+    /// The originals that surviving sessions get twins of. They belong to those sessions from then on.
+    pub handed_on: Vec<HandedOn>,
+    /// The transcripts and request dumps that go from the `sessions` folder of Hermes's home.
+    pub files: Vec<SessionFile>,
+    /// The undo files with rows of these sessions. With [`DeletePlan::erase`] they lose those rows, and go if they have
+    /// no others.
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
+    pub undo_files: Vec<PathBuf>,
+    /// Set this to also clear the traces that a deletion leaves for a while. It rewrites the whole store.
+    pub erase: bool,
+    #[serde(skip)]
+    pub(crate) request: Request,
+}
+
+/// Originals that a surviving session keeps although its ancestor is deleted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HandedOn {
+    /// The session that is deleted.
+    pub from: String,
+    /// The session that has the stubs.
+    pub to: String,
+    /// Their handles.
+    pub handles: Vec<Handle>,
+}
+
+/// A session's live stubs that `recall` cannot answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StrandedStubs {
+    /// The session that holds the stubs.
+    pub session_id: String,
+    /// Their handles.
+    pub handles: Vec<Handle>,
+}
+
+impl DeletePlan {
+    /// Each session that goes, once.
+    pub fn all(&self) -> Vec<SessionEntry> {
+        let in_store: HashSet<_> = self.sessions.iter().map(|session| &session.id).collect();
+        self.sessions
+            .iter()
+            .chain(self.frozen.iter().filter(|frozen| !in_store.contains(&frozen.id)))
+            .cloned()
+            .collect()
+    }
+}
+
+/// The reader must see the frozen sessions too.
+pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan> {
+    let family = reader.family()?;
+    let request = with_frozen_versions(reader, request, &family)?;
+    let is_by_name = matches!(request, Request::Named(_));
+    let retention = reader.retention()?;
+    let choice = retention.choose(&family, &request)?;
+    let going = &choice.taken;
+    if is_by_name {
+        require_whole_conversations(&family, &retention.ties, going)?;
+    }
+    let mut entries = family.entries(going);
+    preview_untitled(reader, &mut entries)?;
+    let is_in_store = |session: &&SessionEntry| !session.frozen || session.details.is_partly_stored;
+    let has_redundant_copy = |session: &SessionEntry| session.details.frozen_version.as_ref() == Some(&session.id);
+    let is_in_cold_file = |session: &&SessionEntry| session.frozen || is_by_name && has_redundant_copy(session);
+    let belongings = reader.belongings(&family, going)?;
+    Ok(DeletePlan {
+        sessions: entries.iter().filter(is_in_store).cloned().collect(),
+        frozen: entries.iter().filter(is_in_cold_file).cloned().collect(),
+        spared: choice.spared,
+        listed_with_others: choice.listed_with_others.iter().map(|&at| family.sessions[at].id.clone()).collect(),
+        stranded: Vec::new(),
+        handed_on: handed_on(&inherited_by_survivors(reader, &family, going)?),
+        files: belongings.files,
+        undo_files: belongings.undo_files,
+        erase: false,
+        request,
+    })
+}
+
+/// Adds the frozen versions of the named sessions and of their delegates, which go by other ids.
+fn with_frozen_versions(reader: &dyn Reader, request: &Request, family: &Family) -> Result<Request> {
+    let Request::Named(names) = request else { return Ok(request.clone()) };
+    let named = names.iter().map(|name| family.position(name).ok_or_else(|| reader.not_found(name)));
+    let going = family.with_delegates(named.collect::<Result<_>>()?);
+    let versions = going.iter().filter_map(|&at| family.sessions[at].details.frozen_version.as_ref());
+    Ok(Request::Named(names.iter().chain(versions).cloned().collect()))
+}
+
+/// Current Hermes keeps one record for a conversation of several sessions. Without one of them it refuses the rest.
+fn require_whole_conversations(family: &Family, ties: &Ties, going: &Members) -> Result<()> {
+    let id = |at: usize| &family.sessions[at].id;
+    let mut tied = Members::new();
+    for chain in family.chains_of(going) {
+        tied.extend(chain.iter().flat_map(|&at| ties.listed_with(id(at))).filter_map(|id| family.position(id)));
+        if chain.iter().any(|&at| ties.with_requests.contains(id(at))) {
+            tied.extend(chain);
+        }
+    }
+    let frozen: HashSet<_> =
+        going.iter().filter_map(|&at| family.sessions[at].details.frozen_conversation.as_ref()).collect();
+    tied.extend(family.those(|it| it.details.frozen_conversation.as_ref().is_some_and(|tag| frozen.contains(tag))));
+
+    let others: Vec<_> = tied.difference(going).map(|&at| id(at)).collect();
+    if others.is_empty() {
+        return Ok(());
+    }
+    let message = format!("Hermes's ledger ties this to {others:?}, which would have to go too; nothing was deleted");
+    Err(Error::new(ErrorKind::Unsupported, message).with_hint("name all of them to delete the whole conversation"))
+}
+
+/// The originals that surviving sessions would lose with the sessions that are `going`.
+pub(super) fn inherited_by_survivors(
+    reader: &dyn Reader,
+    family: &Family,
+    going: &Members,
+) -> Result<Vec<Inheritance>> {
+    let survivors = &reach(going.clone(), |at| family.children(at)) - going;
+    inherited_across(reader, family, &survivors, |_, parent| going.contains(&parent))
+}
+
+fn handed_on(inheritances: &[Inheritance]) -> Vec<HandedOn> {
+    let mut handles: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for it in inheritances {
+        handles.entry((it.parted_from(), it.heir())).or_default().insert(it.handle);
+    }
+    let entry = |((from, to), handles): ((&str, &str), BTreeSet<_>)| HandedOn {
+        from: from.into(),
+        to: to.into(),
+        handles: Vec::from_iter(handles),
+    };
+    handles.into_iter().map(entry).collect()
+}

@@ -1,0 +1,95 @@
+//! A session's history as a person reads it: each message once, in its first place, however often it was copied.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::engine::Reader;
+use crate::engine::lookups::Lookups;
+use crate::engine::query::RowQuery;
+use crate::error::Result;
+use crate::hermes::cell::CellRef;
+use crate::hermes::history::{self, Entry};
+use crate::hermes::limits::TIMESTAMPS;
+use crate::hermes::row::{RowState, StoredRow};
+use crate::message::{Handle, Message, MessageId, content};
+
+/// One message of the history.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The row that stands for it: the live one, or else the newest.
+    pub message_id: MessageId,
+    /// Who speaks.
+    pub role: String,
+    /// Unix seconds; `None` if the stored value is no plausible time.
+    pub timestamp: Option<f64>,
+    /// Whether the message still goes to the model.
+    pub live: bool,
+    /// What it says, with broken text replaced.
+    pub text: String,
+    /// How many images it holds besides.
+    pub images: usize,
+    /// The calls that an assistant makes.
+    pub tool_calls: Vec<ToolCall>,
+    /// The tool that a result comes from.
+    pub tool_name: Option<String>,
+    /// Set if the text is a stub; [`recall`](crate::ReadOnlyStore::recall) gives the original.
+    pub handle: Option<Handle>,
+}
+
+/// A call of a tool.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The tool.
+    pub name: String,
+    /// Its arguments, usually JSON.
+    pub arguments: String,
+}
+
+pub(crate) fn history(reader: &dyn Reader, session_id: &str) -> Result<Vec<HistoryEntry>> {
+    reader.require_session(session_id)?;
+    let mut entries = Vec::new();
+    each_entry(reader, session_id.into(), |entry, _| {
+        entries.push(entry);
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+/// Visits a session's history, with the message whose text each entry has. One message is in memory at a time.
+pub(crate) fn each_entry(
+    reader: &dyn Reader,
+    session_id: CellRef<'_>,
+    mut visit: impl FnMut(HistoryEntry, Message) -> Result<()>,
+) -> Result<()> {
+    let rows = RowQuery::of(session_id);
+    for entry in history::of(&reader.versions(&rows.complete())?, reader.release()?) {
+        if let Some(stored) = reader.first_row(&rows.with_id(MessageId(entry.shown.id)))? {
+            let message = stored.message();
+            visit(HistoryEntry::of(entry, &stored, &message), message)?;
+        }
+    }
+    Ok(())
+}
+
+impl HistoryEntry {
+    fn of(entry: Entry<'_>, stored: &StoredRow, message: &Message) -> Self {
+        let spelled = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let call = |call: &Value| {
+            let function = call.get("function").unwrap_or(call);
+            ToolCall { name: spelled(&function["name"]), arguments: spelled(&function["arguments"]) }
+        };
+        Self {
+            message_id: MessageId(entry.latest.id),
+            role: message.role().to_owned(),
+            timestamp: stored.row.get("timestamp").number().filter(|time| TIMESTAMPS.contains(time)),
+            live: entry.latest.state == RowState::Live,
+            text: message.text().into_owned(),
+            images: content::count_images(message.content()),
+            tool_calls: message.tool_calls().iter().map(call).collect(),
+            tool_name: stored.row.get("tool_name").text().map(String::from),
+            handle: message.handle(),
+        }
+    }
+}

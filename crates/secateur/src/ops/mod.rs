@@ -1,0 +1,18 @@
+//! The rules of each operation. They hold for any engine, so there is no SQL here.
+
+pub(crate) mod append;
+pub(crate) mod archive;
+pub(crate) mod client;
+pub(crate) mod compact;
+pub(crate) mod delete;
+pub(crate) mod edit;
+pub(crate) mod history;
+pub(crate) mod list;
+pub(crate) mod open_session;
+pub(crate) mod originals;
+pub(crate) mod prune;
+pub(crate) mod recall;
+pub(crate) mod replay;
+pub(crate) mod restore;
+pub(crate) mod search;
+pub(crate) mod sessions;

@@ -1,0 +1,120 @@
+//! An open session: the live transcript in memory, kept in step with the store.
+
+use crate::engine::Reader;
+use crate::engine::lookups::Lookups;
+use crate::engine::query::{Revision, RowQuery, StoreVersion};
+use crate::error::{ErrorKind, Result};
+use crate::hermes::session::{REARM_KEY, no_such_session};
+use crate::message::{Message, MessageId};
+use crate::ops::append::append;
+use crate::ops::client::{Client, LockedSession};
+use crate::ops::prune::{Commit, PruneReport, commit_plan};
+use crate::prune::{self, Policy, PrunePlan, Transcript};
+
+#[derive(Debug)]
+pub(crate) struct OpenSession {
+    pub(crate) id: String,
+    pub(crate) transcript: Transcript,
+    /// The session's revision when the transcript last matched it. `None` once it is known not to match.
+    revision: Option<Revision>,
+    /// The store's version when the transcript was last read whole, or written with no other write in between.
+    verified: Option<StoreVersion>,
+}
+
+impl OpenSession {
+    pub(crate) fn load(client: &Client, id: &str) -> Result<Self> {
+        let mut session = Self { id: id.to_owned(), transcript: Transcript::default(), revision: None, verified: None };
+        client.read(|reader| session.refresh(reader))?;
+        Ok(session)
+    }
+
+    fn stored_revision(&self, reader: &dyn Reader) -> Result<Revision> {
+        reader.revision(&self.id)?.ok_or_else(|| no_such_session(&self.id))
+    }
+
+    /// Whether nothing at all has been written to the store since the transcript was last verified.
+    fn is_verified(&self, reader: &dyn Reader) -> Result<bool> {
+        Ok(self.revision.is_some() && self.verified.is_some() && self.verified == reader.store_version()?)
+    }
+
+    /// Reloads the transcript if anything else has written to the store since it was read.
+    pub(crate) fn refresh(&mut self, reader: &dyn Reader) -> Result<()> {
+        // This comes first because it fixes the snapshot, which the store's version then refers to.
+        let revision = self.stored_revision(reader)?;
+        if !self.is_verified(reader)? {
+            let mark = reader.session_info(&self.id)?.model_config.get(REARM_KEY).and_then(|mark| mark.as_u64());
+            self.transcript = reader.messages(&RowQuery::of(&self.id).live().complete())?.into_iter().collect();
+            self.transcript.set_rearm_tokens(mark.unwrap_or(0));
+            self.revision = Some(revision);
+            self.verified = reader.store_version()?;
+        }
+        Ok(())
+    }
+
+    /// Reloads if the session's revision shows another writer's work, and says whether it did.
+    fn catch_up(&mut self, reader: &dyn Reader) -> Result<bool> {
+        if self.is_verified(reader)? || self.revision == Some(self.stored_revision(reader)?) {
+            return Ok(false);
+        }
+        self.revision = None;
+        self.refresh(reader).map(|()| true)
+    }
+
+    /// Runs `work` on a transcript that is in step with the store, telling it whether that took a reload.
+    /// The caller then makes the same change to the transcript.
+    fn write<T>(
+        &mut self,
+        client: &mut Client,
+        mut work: impl FnMut(&Self, &LockedSession<'_>, bool) -> Result<T>,
+    ) -> Result<T> {
+        let mut reloaded = false;
+        let written = client.write(&self.id.clone(), |locked| {
+            reloaded |= self.catch_up(locked.writer)?;
+            let before = locked.writer.store_version()?;
+            Ok((work(self, locked, reloaded)?, before, self.stored_revision(locked.writer)?))
+        });
+        let (outcome, before, revision) = written.inspect_err(|error| {
+            if error.kind() == ErrorKind::Stale {
+                self.revision = None;
+            }
+        })?;
+        self.revision = Some(revision);
+        self.verified = before.filter(|_| self.verified == before).map(StoreVersion::after_commit);
+        Ok(outcome)
+    }
+
+    pub(crate) fn append(&mut self, client: &mut Client, messages: &[Message]) -> Result<Vec<MessageId>> {
+        let rows = self.write(client, |_, locked, _| append(locked, messages))?;
+        rows.iter().for_each(|(id, row)| self.transcript.push(row.decode(*id)));
+        Ok(rows.into_iter().map(|(id, _)| id).collect())
+    }
+
+    pub(crate) fn plan(&self, policy: &Policy, current_tokens: Option<u64>) -> PrunePlan {
+        prune::plan(&self.transcript, policy, current_tokens.or(Some(self.transcript.tokens())))
+    }
+
+    pub(crate) fn prune(
+        &mut self,
+        client: &mut Client,
+        policy: &Policy,
+        current_tokens: Option<u64>,
+        commit: Commit,
+    ) -> Result<PruneReport> {
+        // Most attempts end here, with no lock taken and no message read.
+        client.read(|reader| self.catch_up(reader))?;
+        let mut plan = self.plan(policy, current_tokens);
+        if plan.edits.is_empty() {
+            return Ok(PruneReport::from(&plan));
+        }
+        let written = self.write(client, |session, locked, reloaded| {
+            if reloaded {
+                plan = session.plan(policy, current_tokens);
+            }
+            (!plan.edits.is_empty()).then(|| commit_plan(locked, &session.transcript, &plan, commit)).transpose()
+        })?;
+        Ok(match written {
+            Some(written) => written.apply(plan, &mut self.transcript),
+            None => PruneReport::from(&plan),
+        })
+    }
+}

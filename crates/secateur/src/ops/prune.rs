@@ -1,0 +1,130 @@
+//! One whole prune: plan it, commit it in place, and fall back to the full writer only for an ambiguous row.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::hermes::session::{ConfigPatch, rearm_patch};
+use crate::message::{Message, Origin};
+use crate::ops::client::{Client, LockedSession};
+use crate::ops::compact::rewrite_all;
+use crate::ops::edit::rewrite;
+use crate::prune::{self, Edit, Policy, PrunePlan, Skip, Transcript};
+
+/// How a prune is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Commit {
+    /// [`rewrite_pruned_rows`](crate::Store::rewrite_pruned_rows): one new row for each edit.
+    #[default]
+    InPlace,
+    /// [`archive_and_compact`](crate::Store::archive_and_compact): one new row for each message, as released Hermes does it.
+    Full,
+}
+
+/// What a prune did.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PruneReport {
+    /// The number of results that became stubs.
+    pub edits: u64,
+    /// Their positions in the transcript.
+    pub edited: Vec<usize>,
+    /// The transcript's estimated size before.
+    pub tokens_before: u64,
+    /// Its estimated size after.
+    pub tokens_after: u64,
+    /// How the edits were written, if there were any.
+    pub commit: Option<Commit>,
+    /// Why there were none.
+    pub reason: Option<Skip>,
+}
+
+impl From<&PrunePlan> for PruneReport {
+    /// What the plan would do, with no commit named.
+    fn from(plan: &PrunePlan) -> Self {
+        Self {
+            edits: plan.edits.len() as u64,
+            edited: plan.edits.iter().map(|edit| edit.index).collect(),
+            tokens_before: plan.tokens_before,
+            tokens_after: plan.tokens_after,
+            commit: None,
+            reason: plan.skipped,
+        }
+    }
+}
+
+/// Prunes a transcript that the caller holds, both in the store and in memory.
+pub(crate) fn prune_held(
+    client: &mut Client,
+    session_id: &str,
+    transcript: &mut Transcript,
+    policy: &Policy,
+    current_tokens: Option<u64>,
+) -> Result<PruneReport> {
+    let plan = prune::plan_within(transcript, policy, current_tokens, stored_len(transcript));
+    if plan.edits.is_empty() {
+        return Ok(PruneReport::from(&plan));
+    }
+    let written = client.write(session_id, |session| commit_plan(session, transcript, &plan, Commit::InPlace))?;
+    Ok(written.apply(plan, transcript))
+}
+
+/// How a plan was written, and the row of each message that has a new or changed one.
+pub(crate) struct Written {
+    commit: Commit,
+    origins: Vec<(usize, Origin)>,
+}
+
+impl Written {
+    /// Brings the transcript in line with the store, once the transaction has committed.
+    pub(crate) fn apply(self, plan: PrunePlan, transcript: &mut Transcript) -> PruneReport {
+        let report = PruneReport { commit: Some(self.commit), ..PruneReport::from(&plan) };
+        transcript.apply(plan);
+        self.origins.into_iter().for_each(|(at, origin)| transcript.set_origin(at, origin));
+        report
+    }
+}
+
+/// The in-place commit refuses before it writes, so the full writer can take over in the same transaction.
+pub(crate) fn commit_plan(
+    session: &LockedSession<'_>,
+    transcript: &Transcript,
+    plan: &PrunePlan,
+    preferred: Commit,
+) -> Result<Written> {
+    let patch = plan.rearm_tokens.map(|tokens| rearm_patch(Some(tokens))).unwrap_or_default();
+    if preferred == Commit::InPlace {
+        match commit_in_place(session, transcript, &plan.edits, &patch) {
+            Err(error) if error.kind() == ErrorKind::Unresolved => {
+                tracing::info!(session_id = session.id, "committing the prune through the full writer: {error}");
+            }
+            outcome => return outcome,
+        }
+    }
+    let held = &transcript.messages()[..stored_len(transcript)];
+    let replacements: HashMap<_, _> = plan.edits.iter().map(|edit| (edit.index, &edit.replacement)).collect();
+    let origins = rewrite_all(session, held, &replacements, &patch)?;
+    Ok(Written { commit: Commit::Full, origins: origins.into_iter().enumerate().collect() })
+}
+
+fn commit_in_place(
+    session: &LockedSession<'_>,
+    transcript: &Transcript,
+    edits: &[Edit],
+    patch: &ConfigPatch,
+) -> Result<Written> {
+    if let Some(at) = transcript.unwritten.first().filter(|&&at| at < stored_len(transcript)) {
+        return Err(Error::refused(Refusal::Unwritten, format_args!("the message at position {at}")));
+    }
+    let pairs: Vec<_> = edits.iter().map(|edit| (&transcript.messages()[edit.index], &edit.replacement)).collect();
+    let origins = rewrite(session, &pairs, patch)?.origins;
+    Ok(Written { commit: Commit::InPlace, origins: edits.iter().map(|edit| edit.index).zip(origins).collect() })
+}
+
+/// The length of the transcript without the unwritten messages that trail it.
+fn stored_len(transcript: &Transcript) -> usize {
+    transcript.messages().iter().rposition(Message::is_stored).map_or(0, |last| last + 1)
+}

@@ -1,0 +1,173 @@
+//! Collecting hits from rows, one for each message however many rows hold it.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+use crate::engine::query::Candidate;
+use crate::error::Result;
+use crate::hermes::limits::INDEXED_RESULT_CHARS;
+use crate::hermes::row::RowState;
+use crate::hermes::version::{Key, Version, key_of};
+use crate::json;
+use crate::message::{Handle, MessageId, content};
+use crate::terms::{Fit, Terms};
+
+/// A message that answers a search.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Hit {
+    /// The session that it is in.
+    pub session_id: String,
+    /// The row in which the text was found.
+    pub message_id: MessageId,
+    /// Its role.
+    pub role: String,
+    /// One line of text around the match, which is marked `>>>` and `<<<`.
+    pub snippet: String,
+    /// Unix seconds; `None` if the stored value is no number.
+    pub timestamp: Option<f64>,
+    /// Whether the row is part of the live transcript.
+    pub live: bool,
+    /// For a tool result that is not a stub itself, the handle that recalls its whole body.
+    pub handle: Option<Handle>,
+}
+
+/// The hits so far. Those that match only inside longer words count if there turn out to be no others.
+pub(crate) struct Hits<'a> {
+    terms: &'a Terms,
+    limit: usize,
+    words: Found,
+    inside_words: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    hits: Vec<Hit>,
+    /// The texts among the hits, under each key of their message.
+    texts: HashSet<(Key, Key)>,
+    /// The messages that have a hit, each with that hit's position while it is only a stub's.
+    messages: HashMap<Key, Option<usize>>,
+}
+
+impl<'a> Hits<'a> {
+    pub(crate) fn new(terms: &'a Terms, limit: usize) -> Self {
+        Self { terms, limit, words: Found::default(), inside_words: Found::default() }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.words.hits.len() >= self.limit
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.words.hits.is_empty()
+    }
+
+    /// Adds the row if it answers the query.
+    ///
+    /// `is_searchable` is asked last, and never of a live row, since it may have to read the whole session.
+    pub(crate) fn offer(
+        &mut self,
+        candidate: &Candidate<'_>,
+        is_searchable: impl FnOnce(&Version) -> Result<bool>,
+    ) -> Result<()> {
+        let session_id = candidate.session_id.bytes().unwrap_or_default();
+        let bytes = |name| candidate.row.bytes(name);
+        let stored = bytes("content");
+        let body = readable_body(stored);
+        let calls = unescaped(bytes("tool_calls"));
+        let texts = [&*body, &*calls, bytes("tool_name")];
+        // An index also holds the keys and images of a list of parts, and may cut a long result inside a word.
+        let is_cut = bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
+        let is_proved = candidate.matched_by_index && !is_cut && !stored.starts_with(content::MARKER.as_bytes());
+        let found = match if is_proved { Fit::Words } else { self.terms.fit(&texts) } {
+            Fit::Words => &mut self.words,
+            Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,
+            _ => return Ok(()),
+        };
+        let row = Version::read(|name| candidate.row.get(name));
+        // A copy keeps its timestamp or its uid, and so does a stub. Hermes trims the text of its copies.
+        let by_uid = row.uid.map(|uid| key_of((session_id, uid, bytes("role"), bytes("tool_call_id"))));
+        let keys = Vec::from_iter(by_uid.into_iter().chain([key_of((session_id, row.moment))]));
+        let text = key_of((stored.trim_ascii(), first_call(bytes("tool_calls"))));
+        let Some(place) = found.place_for(&keys, text, row.is_stub).filter(|&place| place < self.limit) else {
+            return Ok(());
+        };
+        if row.is_hidden || row.state != RowState::Live && !is_searchable(&row)? {
+            return Ok(());
+        }
+        let hit = Hit {
+            session_id: String::from_utf8_lossy(session_id).into_owned(),
+            message_id: MessageId(row.id),
+            role: String::from_utf8_lossy(bytes("role")).into_owned(),
+            snippet: self.terms.snippet(&texts),
+            timestamp: candidate.row.get("timestamp").number(),
+            live: row.state == RowState::Live,
+            handle: (row.is_result && !row.is_stub).then(|| Handle::of(stored)),
+        };
+        match found.hits.get_mut(place) {
+            Some(stubs_hit) => *stubs_hit = hit,
+            None => found.hits.push(hit),
+        }
+        found.texts.extend(keys.iter().map(|&key| (key, text)));
+        found.messages.extend(keys.iter().map(|&key| (key, row.is_stub.then_some(place))));
+        Ok(())
+    }
+
+    pub(crate) fn into_hits(self) -> Vec<Hit> {
+        if self.is_empty() { self.inside_words.hits } else { self.words.hits }
+    }
+}
+
+impl Found {
+    /// Where a row's hit goes: at the end, in place of its stub's, or nowhere if its message has a hit as good.
+    fn place_for(&self, keys: &[Key], text: Key, is_stub: bool) -> Option<usize> {
+        let earlier = keys.iter().find_map(|key| self.messages.get(key));
+        if is_stub && earlier.is_some() || keys.iter().any(|&key| self.texts.contains(&(key, text))) {
+            return None;
+        }
+        let of_stub = earlier.copied().flatten().filter(|&place| self.hits[place].handle.is_none());
+        Some(of_stub.unwrap_or(self.hits.len()))
+    }
+}
+
+/// The calls up to their first arguments, which Hermes 0.19 shortens in its copies.
+fn first_call(tool_calls: &[u8]) -> &[u8] {
+    &tool_calls[..memchr::memmem::find(tool_calls, b"\"arguments\"").unwrap_or(tool_calls.len())]
+}
+
+/// A list of parts is searched for its text, not for its JSON or its images.
+fn readable_body(stored: &[u8]) -> Cow<'_, [u8]> {
+    match stored.starts_with(content::MARKER.as_bytes()) {
+        true => content::text(&content::decode(stored)).into_owned().into_bytes().into(),
+        false if stored.starts_with(b"{\"") || stored.starts_with(b"[{") => unescaped(stored),
+        false => stored.into(),
+    }
+}
+
+/// JSON text with its `\u` escapes turned back into characters, also those of JSON inside its strings.
+fn unescaped(json_text: &[u8]) -> Cow<'_, [u8]> {
+    fn strings(value: &serde_json::Value, depth: u8, out: &mut Vec<u8>) {
+        use serde_json::Value;
+        match value {
+            Value::String(text) => match (depth > 0 && text.starts_with(['{', '['])).then(|| json::parse(text)) {
+                Some(Ok(inner)) => strings(&inner, depth - 1, out),
+                _ => out.extend(text.bytes().chain([b' '])),
+            },
+            Value::Array(items) => items.iter().for_each(|item| strings(item, depth, out)),
+            Value::Object(members) => members.values().for_each(|member| strings(member, depth, out)),
+            _ => {}
+        }
+    }
+    let has_escapes = memchr::memmem::find(json_text, b"\\u").is_some();
+    match has_escapes.then(|| json::parse(&String::from_utf8_lossy(json_text))) {
+        Some(Ok(value)) => {
+            let mut text = Vec::new();
+            strings(&value, 1, &mut text);
+            text.extend_from_slice(json_text);
+            text.into()
+        }
+        _ => json_text.into(),
+    }
+}

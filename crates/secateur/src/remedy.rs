@@ -1,0 +1,66 @@
+//! Next steps that each front end words in its own way.
+
+/// What to do about an error, where that means another operation or option.
+///
+/// [`Error::hint`](crate::Error::hint) says it in the library's terms. A command line can name its own flag instead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Look up the session's id.
+    ListSessions,
+    /// Look up the stub's handle.
+    ListStubs,
+    /// Name another store.
+    NameStore,
+    /// Name the store that the undo file was written for.
+    NameDeduplicatedStore,
+    /// Name an undo file.
+    NameUndoFile,
+    /// Check the store, to learn how far the damage goes.
+    Check,
+    /// Check the store. If it is sound, the fault is in the disk or in Secateur.
+    CheckOrReport,
+    /// Stop the process that has the store open, or force the work.
+    StopOrForce,
+    /// Stop the process that has the store open, or work online.
+    StopOrWorkOnline,
+    /// Work online, since the store cannot be rewritten.
+    WorkOnline,
+    /// Free some space, or build the copy on another disk.
+    FreeSpaceOrMoveWork,
+    /// Free some space, or work online, or build the copy on another disk.
+    FreeSpaceOrWorkOnline,
+    /// Finish the migration of the search indexes.
+    OptimizeStorage,
+    /// Thaw the sessions that are still whole.
+    ThawUndamaged,
+    /// Put the right cold file back, or accept the one that is there.
+    ReplaceOrAcceptColdFile,
+    /// Choose another output, or allow this one to be replaced.
+    RenameOrOverwrite,
+}
+
+impl Remedy {
+    pub(crate) fn hint(self) -> &'static str {
+        match self {
+            Self::ListSessions => "list the sessions to see their ids",
+            Self::ListStubs => "each stub in the live transcript ends with its handle",
+            Self::NameStore => "check the path",
+            Self::NameDeduplicatedStore => "name the store that was deduplicated",
+            Self::NameUndoFile => "name the .undo file that the dedupe wrote",
+            Self::Check => "keep a copy of the file; a check of the store lists the damage",
+            Self::CheckOrReport => "check the store; if that finds nothing, suspect the disk or report a bug",
+            Self::StopOrForce => "stop that process first, or set the option `force` to go ahead beside it",
+            Self::StopOrWorkOnline => "stop that process first, or set the option `online` to work beside it",
+            Self::WorkOnline => "set the option `online`, which deletes through the store's triggers",
+            Self::FreeSpaceOrMoveWork => "free some space, or halve the need with a `work_dir` on another disk",
+            Self::FreeSpaceOrWorkOnline => "free some space, or set the option `online` or `work_dir`, which need less",
+            Self::OptimizeStorage => "finish the migration with `optimize_storage` first",
+            Self::ThawUndamaged => "keep the cold file; a thaw of all sessions brings back every undamaged one",
+            Self::ReplaceOrAcceptColdFile => {
+                "put this store's newest cold file back; if there is none, `accept_cold_file` goes on without it"
+            }
+            Self::RenameOrOverwrite => "choose another name, or set the option `overwrite` to replace it",
+        }
+    }
+}

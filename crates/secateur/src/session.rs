@@ -1,0 +1,64 @@
+//! The public methods of an open session. The rules are in [`OpenSession`].
+
+use crate::error::Result;
+use crate::message::{Message, MessageId};
+use crate::ops::open_session::OpenSession;
+use crate::ops::prune::{Commit, PruneReport};
+use crate::prune::{Policy, PrunePlan, Transcript};
+use crate::read_only_store::ReadOnlyStore;
+use crate::store::Store;
+
+/// A session's live transcript, with its running token estimate. [`ReadOnlyStore::session`] loads one.
+///
+/// It borrows no connection, so the store may be closed and reopened between calls. Every call notices the appends,
+/// prunes, restores, rewinds and compactions of other writers, and reloads. An edit that leaves no such trace is
+/// noticed by [`Session::refresh`], and by a prune that would overwrite it.
+///
+/// The [crate's example](crate) shows one at work.
+#[derive(Debug)]
+pub struct Session(pub(crate) OpenSession);
+
+impl Session {
+    /// The session's id.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The live transcript as of the last call.
+    pub fn transcript(&self) -> &Transcript {
+        &self.0.transcript
+    }
+
+    /// The messages to send to the model, as of the last call.
+    pub fn messages(&self) -> &[Message] {
+        self.0.transcript.messages()
+    }
+
+    /// Reloads the transcript if anything else has written to the store since it was read.
+    pub fn refresh(&mut self, store: &ReadOnlyStore) -> Result<()> {
+        store.client.read(|reader| self.0.refresh(reader))
+    }
+
+    /// Appends one message and returns its row's id.
+    pub fn append(&mut self, store: &mut Store, message: &Message) -> Result<MessageId> {
+        Ok(self.append_batch(store, std::slice::from_ref(message))?[0])
+    }
+
+    /// Appends all of the messages or none, and returns their ids.
+    pub fn append_batch(&mut self, store: &mut Store, messages: &[Message]) -> Result<Vec<MessageId>> {
+        self.0.append(store.client_mut(), messages)
+    }
+
+    /// What [`Session::prune`] would do now, going by the transcript's own size if `current_tokens` is `None`.
+    pub fn plan(&self, policy: &Policy, current_tokens: Option<u64>) -> PrunePlan {
+        self.0.plan(policy, current_tokens)
+    }
+
+    /// Shortens old tool results, if the policy says that it is time. Call it after each batch of tool results.
+    ///
+    /// `current_tokens` is the size of the whole prompt, if the caller knows more than the transcript's estimate.
+    /// After a [`Stale`](crate::ErrorKind::Stale) error the next call reloads, so the prune can simply be tried again.
+    pub fn prune(&mut self, store: &mut Store, policy: &Policy, current_tokens: Option<u64>) -> Result<PruneReport> {
+        self.0.prune(store.client_mut(), policy, current_tokens, Commit::InPlace)
+    }
+}

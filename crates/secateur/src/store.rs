@@ -1,0 +1,257 @@
+//! Every public method that changes a store. The rules are in [`ops`].
+
+use std::ops::Deref;
+use std::path::Path;
+
+use crate::engine::Engine;
+use crate::engine::edits::Edits;
+use crate::engine::sqlite::Sqlite;
+use crate::engine::sqlite::cold::{ColdWriter, pairing};
+use crate::engine::sqlite::journal::JournalMode;
+use crate::engine::sqlite::maintain::thaw;
+use crate::engine::sqlite::maintain::thaw::{ThawPlan, ThawReport};
+use crate::error::Result;
+use crate::hermes::session::{ConfigPatch, NewSession};
+use crate::message::handle::Handle;
+use crate::message::{Message, MessageId};
+use crate::ops;
+use crate::ops::client::Client;
+use crate::ops::compact::Compaction;
+use crate::ops::delete::apply::DeleteReport;
+use crate::ops::delete::plan::DeletePlan;
+use crate::ops::prune::{Commit, PruneReport};
+use crate::ops::replay::ReplayReport;
+use crate::ops::restore::RestoreReport;
+use crate::progress::Progress;
+use crate::prune::{Policy, Transcript};
+use crate::read_only_store::ReadOnlyStore;
+
+/// A store opened for writing. It also has every method of [`ReadOnlyStore`].
+///
+/// Each write is one transaction, synced to disk before it returns. Hermes counts an open connection as a holder of
+/// the store and puts off its maintenance, so drop the store when it is idle.
+///
+/// ```
+/// use secateur::{Message, NewSession, Store};
+///
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let mut store = Store::open_or_create(folder.path().join("state.db"))?;
+/// let id = store.create_session(&NewSession::default().with_title("Roses"))?;
+/// store.append(&id, &Message::new("user", "When do I prune them?"))?;
+/// assert_eq!(store.messages(&id)?.len(), 1);
+///
+/// let plan = store.plan_delete(&id)?;
+/// assert_eq!(store.delete_sessions(&plan, &())?.rows, 1);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Store {
+    reader: ReadOnlyStore,
+}
+
+impl Deref for Store {
+    type Target = ReadOnlyStore;
+
+    fn deref(&self) -> &ReadOnlyStore {
+        &self.reader
+    }
+}
+
+impl Store {
+    /// Opens an existing store. Its schema and journal mode stay as they are.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Sqlite::open(path.as_ref()).map(Self::on)
+    }
+
+    /// Creates a store in WAL mode that only its owner can read. Fails if the file exists.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        Sqlite::create(path.as_ref(), JournalMode::Wal).map(Self::on)
+    }
+
+    /// Opens the store, creating it first in WAL mode if there is no such file.
+    pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_or_create_with(path, JournalMode::Wal)
+    }
+
+    /// Opens the store, creating it first in this journal mode if there is no such file. An existing one keeps its mode.
+    pub fn open_or_create_with(path: impl AsRef<Path>, mode: JournalMode) -> Result<Self> {
+        Sqlite::open_or_create(path.as_ref(), mode).map(Self::on)
+    }
+
+    fn on(engine: impl Engine) -> Self {
+        Self { reader: ReadOnlyStore::on(engine) }
+    }
+
+    pub(crate) fn client_mut(&mut self) -> &mut Client {
+        &mut self.reader.client
+    }
+
+    /// Names the caller's own turn leases and compaction locks, which then do not stop its edits.
+    ///
+    /// Give the holder in full, or its leading fields, such as `pid=4711:pidns=4026531836`.
+    pub fn set_lease_holder(&mut self, holder: Option<&str>) {
+        self.client_mut().lease_holder = holder.map(str::to_owned);
+    }
+
+    // A session's own row.
+
+    /// Creates a session and returns its id.
+    pub fn create_session(&mut self, session: &NewSession) -> Result<String> {
+        ops::sessions::create(self.client_mut(), session)
+    }
+
+    /// Marks a session as ended, unless it is already. The reason `compression` also closes it to further writes.
+    pub fn end_session(&mut self, session_id: &str, reason: &str) -> Result<()> {
+        self.client_mut().write(session_id, |session| ops::sessions::end(session, reason))
+    }
+
+    /// Merges a patch into `model_config`. As in Hermes, an unknown session is no error.
+    pub fn patch_model_config(&mut self, session_id: &str, patch: &ConfigPatch) -> Result<()> {
+        self.client_mut().write(session_id, |session| session.writer.patch_model_config(session_id, patch))
+    }
+
+    /// Records a change of model. The re-arm mark goes, since the new model has no prompt cache to protect.
+    pub fn set_model(&mut self, session_id: &str, model: &str) -> Result<()> {
+        self.client_mut().write(session_id, |session| ops::sessions::set_model(session, model))
+    }
+
+    // Its messages.
+
+    /// Appends one message and returns its row's id.
+    pub fn append(&mut self, session_id: &str, message: &Message) -> Result<MessageId> {
+        Ok(self.append_batch(session_id, std::slice::from_ref(message))?[0])
+    }
+
+    /// Appends all of the messages or none, and returns their ids. As in Hermes, an append ignores leases.
+    pub fn append_batch(&mut self, session_id: &str, messages: &[Message]) -> Result<Vec<MessageId>> {
+        let rows = self.client_mut().write(session_id, |session| ops::append::append(session, messages))?;
+        Ok(rows.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// Withdraws a live message and all after it, and returns their number. Their rows stay, hidden from search.
+    pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
+        self.client_mut().write(session_id, |session| ops::append::rewind(session, from))
+    }
+
+    /// Withdraws the last live message, as [`Store::rewind`] does, and returns it. `None` if there is none.
+    pub fn pop(&mut self, session_id: &str) -> Result<Option<Message>> {
+        self.client_mut().write(session_id, ops::append::pop)
+    }
+
+    /// Prunes a transcript that the caller holds, both in the store and in memory. [`Session`](crate::Session) is
+    /// simpler where the caller has no list of its own.
+    ///
+    /// Messages that are not stored yet may trail the list; they are left alone. If a row cannot be named, the prune
+    /// logs that at INFO and goes through the full writer, once the whole history is found unchanged. On any error,
+    /// [`Stale`](crate::ErrorKind::Stale) among them, the transcript, the store and the re-arm mark stay as they were.
+    pub fn prune(
+        &mut self,
+        session_id: &str,
+        transcript: &mut Transcript,
+        policy: &Policy,
+        current_tokens: Option<u64>,
+    ) -> Result<PruneReport> {
+        ops::prune::prune_held(self.client_mut(), session_id, transcript, policy, current_tokens)
+    }
+
+    /// Replaces messages in place, in one transaction, and returns how many rows it rewrote.
+    ///
+    /// Each change is an `(original, replacement)` pair. The original names its row by id, by `message_uid`, by the
+    /// call ids that it answers or makes, or by its body. The row must still hold it. It then gets an archived,
+    /// searchable twin and takes the changed columns, and `patch` is merged into `model_config`. Ids, order, counters
+    /// and all other rows stay as they are. A row that already holds its replacement, with its twin, is done, so a
+    /// commit can be repeated.
+    ///
+    /// # Errors
+    /// [`Unresolved`](crate::ErrorKind::Unresolved) and [`Stale`](crate::ErrorKind::Stale) come before any write,
+    /// with their [`Refusal`](crate::Refusal).
+    pub fn rewrite_pruned_rows(
+        &mut self,
+        session_id: &str,
+        changes: &[(Message, Message)],
+        patch: &ConfigPatch,
+    ) -> Result<u64> {
+        let pairs: Vec<_> = changes.iter().map(|(original, replacement)| (original, replacement)).collect();
+        Ok(self.client_mut().write(session_id, |session| ops::edit::rewrite(session, &pairs, patch))?.written)
+    }
+
+    /// Replaces the live transcript with `messages` in one transaction, and returns the number of live rows.
+    ///
+    /// No text is lost: the old rows are archived. A message that was read from the store keeps its timestamp and
+    /// every other column of its row, unless it now has another role or call id. This costs as much as the whole
+    /// transcript, so use it for summaries, and [`Store::rewrite_pruned_rows`] for edits.
+    pub fn archive_and_compact(&mut self, session_id: &str, messages: &[Message], how: &Compaction) -> Result<u64> {
+        self.client_mut().write(session_id, |session| ops::compact::archive_and_compact(session, messages, how))
+    }
+
+    /// Undoes the prune of the live stubs with this handle, or of all of them.
+    ///
+    /// The message gets every key of its original back. A twin is removed once all of its values are live again, so
+    /// the session has the rows that it had before. Restoring everything also clears the re-arm mark.
+    pub fn restore(&mut self, session_id: &str, only: Option<Handle>) -> Result<RestoreReport> {
+        ops::restore::restore(self.client_mut(), session_id, only)
+    }
+
+    /// Gives a session twins of the originals that only its ancestors have, and returns how many it added.
+    ///
+    /// Its stubs then outlive a parent that Hermes deletes. Our own delete, freeze and export do this by themselves.
+    /// Like an append, it ignores leases.
+    pub fn adopt_originals(&mut self, session_id: &str) -> Result<u64> {
+        ops::originals::adopt_originals(self.client_mut(), session_id)
+    }
+
+    /// Appends each message to a new session in its own transaction, and tries a prune before every assistant message
+    /// that follows a tool result. The session is ended afterwards, or removed again if the replay fails.
+    pub fn replay(
+        &mut self,
+        messages: &[Message],
+        policy: &Policy,
+        commit: Commit,
+        progress: &dyn Progress,
+    ) -> Result<ReplayReport> {
+        ops::replay::replay(self.client_mut(), messages, policy, commit, progress)
+    }
+
+    // Whole sessions.
+
+    /// Hides these sessions from lists or shows them again, each with the other segments of its conversation.
+    pub fn set_archived(&mut self, session_ids: &[impl AsRef<str>], archived: bool) -> Result<()> {
+        let ids: Vec<_> = session_ids.iter().map(AsRef::as_ref).collect();
+        ops::archive::set_archived(self.client_mut(), &ids, archived)
+    }
+
+    /// Deletes the planned sessions and overwrites their rows. Their children stay, without a parent, and with twins of
+    /// the originals that their stubs need.
+    ///
+    /// The plan is checked again first. If a session in it no longer qualifies, because it was resumed or pinned for
+    /// example, this fails with [`Stale`](crate::ErrorKind::Stale) and deletes nothing. A session that was not in the
+    /// plan is never deleted.
+    pub fn delete_sessions(&mut self, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
+        ops::delete::apply::apply(self.client_mut(), plan, progress)
+    }
+
+    /// Brings the planned sessions back with every row and column, under their old ids, in short transactions.
+    ///
+    /// If the store has another session or another version under that id, both are kept and nothing is merged.
+    /// A session that is damaged, or that this store has no columns for, stays frozen and is named in the report.
+    pub fn thaw(&mut self, plan: &ThawPlan, progress: &dyn Progress) -> Result<ThawReport> {
+        thaw::thaw(self.reader.file_mut()?.db_writer()?, plan, progress)
+    }
+
+    /// Finishes what a killed writer of the cold file left undone, such as overwriting a deleted session's text.
+    /// Every write to that file does this first.
+    pub fn tidy_cold_file(&mut self) -> Result<()> {
+        ColdWriter::open(self.file()?.db().path()).map(drop)
+    }
+
+    /// Takes the cold file as it is, or its absence, for this store's own, and gives up these frozen sessions as lost.
+    /// Until then the store refuses to freeze or to replace a backup, since some copy may still have them.
+    ///
+    /// Pass it the ids from [`ReadOnlyStore::missing_frozen_sessions`]. If any other session is missing too, it fails
+    /// with [`Stale`](crate::ErrorKind::Stale).
+    pub fn accept_cold_file(&mut self, given_up: &[String]) -> Result<()> {
+        pairing::accept(self.reader.file_mut()?.db_writer()?, given_up)
+    }
+}

@@ -1,0 +1,109 @@
+//! The session that is being exported.
+
+use std::collections::HashMap;
+
+use crate::engine::Reader;
+use crate::engine::lookups::Lookups;
+use crate::engine::query::{MORE, Order, RowQuery, Select, more_if};
+use crate::error::Result;
+use crate::hermes::cell::Cell;
+use crate::hermes::record::{Record, SessionRecord};
+use crate::hermes::row::StoredRow;
+use crate::message::handle::Handle;
+use crate::message::{Message, MessageId};
+use crate::ops::originals::twins_to_adopt;
+use crate::progress::{Progress, step};
+use crate::transfer::export::plan::name_of;
+
+pub(super) struct Subject<'a> {
+    pub(super) reader: &'a dyn Reader,
+    pub(super) id: &'a Cell,
+    pub(super) session: SessionRecord,
+    /// Whether the store has only its messages, so that its row is made up.
+    pub(super) is_orphan: bool,
+    /// Twins of the originals that only its ancestors have. They have no ids.
+    pub(super) inherited: Vec<Record>,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Subject<'a> {
+    /// `None` if there is neither a session nor a message with this id.
+    pub(super) fn load(
+        reader: &'a dyn Reader,
+        id: &'a Cell,
+        with_inherited: bool,
+        progress: &'a dyn Progress,
+    ) -> Result<Option<Self>> {
+        let heir = id.as_ref().valid_text().filter(|_| with_inherited);
+        let inherited = heir.map(|id| twins_to_adopt(reader, id)).transpose()?.unwrap_or_default();
+        let Some(mut session) = reader.session_record(id.as_ref())? else { return Ok(None) };
+        // This also finds damaged indexes before anything of the session is written.
+        let earliest_first = RowQuery::of(id).in_order(Order::ByTimestamp).complete();
+        let mut first_time = Cell::Null;
+        reader.rows(&earliest_first, Select::These(&["timestamp"]), &mut |row| {
+            first_time = row.get("timestamp").into();
+            more_if(first_time.is_null())
+        })?;
+        let is_orphan = session.row.0.is_empty();
+        if is_orphan {
+            session.row =
+                [("id", id.clone()), ("source", "orphan".to_owned().into()), ("started_at", first_time)].into();
+        }
+        Ok(Some(Self { reader, id, session, is_orphan, inherited, progress }))
+    }
+
+    pub(super) fn name(&self) -> String {
+        name_of(self.id)
+    }
+
+    pub(super) fn rows(&self) -> RowQuery<'_> {
+        RowQuery::of(self.id)
+    }
+
+    /// Fails if the caller wants the export to stop.
+    pub(super) fn step(&self) -> Result<()> {
+        step(self.progress, 0)
+    }
+
+    /// Its tool results and the inherited ones, for looking up what its stubs replaced.
+    pub(super) fn results(&self) -> Result<Results<'_>> {
+        let mut by_handle: HashMap<_, Vec<_>> = HashMap::new();
+        for twin in &self.inherited {
+            let handle = Handle::of(twin.get("content").bytes().unwrap_or_default());
+            by_handle.entry(handle).or_default().push(Source::Inherited(twin));
+        }
+        _ = self.reader.each_result(self.id, |result| {
+            by_handle.entry(Handle::of(result.bytes("content"))).or_default().push(Source::Own(result.message_id()));
+            MORE
+        })?;
+        Ok(Results { subject: self, by_handle })
+    }
+}
+
+pub(super) struct Results<'a> {
+    subject: &'a Subject<'a>,
+    by_handle: HashMap<Handle, Vec<Source<'a>>>,
+}
+
+enum Source<'a> {
+    Own(MessageId),
+    Inherited(&'a Record),
+}
+
+impl Results<'_> {
+    /// The result with this handle that answers this call, or else any result with this handle.
+    pub(super) fn original(&self, handle: Handle, call_id: Option<&str>) -> Result<Option<Message>> {
+        let mut of_another_call = None;
+        for source in self.by_handle.get(&handle).into_iter().flatten() {
+            let stored = match *source {
+                Source::Own(id) => self.subject.reader.first_row(&self.subject.rows().with_id(id))?,
+                Source::Inherited(twin) => Some(StoredRow::of_record(twin)),
+            };
+            match stored.map(|stored| stored.message()) {
+                Some(message) if message.tool_call_id() == call_id => return Ok(Some(message)),
+                message => of_another_call = of_another_call.or(message),
+            }
+        }
+        Ok(of_another_call)
+    }
+}

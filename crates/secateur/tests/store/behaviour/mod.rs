@@ -1,0 +1,15 @@
+//! What every engine must do. The module that includes this one chooses the engine, as `Engine`.
+
+mod commit;
+mod compaction;
+mod cost;
+mod messages;
+mod model;
+mod passes;
+mod recall;
+mod search;
+mod session;
+mod stubs;
+mod values;
+
+type Scratch = crate::support::ScratchOn<super::Engine>;
