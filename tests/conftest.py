@@ -5,6 +5,13 @@ import pytest
 from support import RELEASES, TRANSCRIPTS, Hermes, copy_store
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if "grow" in test.fixturenames:
+            test.add_marker("recorded")
+
+
 @pytest.fixture(params=RELEASES)
 def hermes(request):
     return Hermes(request.param)

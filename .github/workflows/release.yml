@@ -1,4 +1,5 @@
-# Builds the wheels and the source archive, tries each wheel on its own platform, and for a tag publishes them.
+# Builds the wheels and the source archive, tries each wheel on its own platform, and for a tag publishes them
+# once the checks have passed.
 name: release
 
 on:
@@ -10,6 +11,9 @@ permissions:
   contents: read
 
 jobs:
+  checks:
+    uses: ./.github/workflows/checks.yml
+
   wheel:
     strategy:
       fail-fast: false
@@ -67,7 +71,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [wheel, source]
+    needs: [checks, wheel, source]
     runs-on: ubuntu-24.04
     # PyPI must know this workflow and environment as a trusted publisher.
     environment: pypi
