@@ -8,7 +8,7 @@ from support import RELEASES, TRANSCRIPTS, Hermes, copy_store
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for test in items:
-        if "grow" in test.fixturenames:
+        if {"grow", "replayed"} & set(test.fixturenames):
             test.add_marker("recorded")
 
 

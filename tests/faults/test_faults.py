@@ -10,6 +10,8 @@ from support import RELEASES, ROOT, run
 
 NEED_SPACE = ["dedupe", "optimize", "optimize-storage", "freeze", "export", "backup"]
 
+pytestmark = pytest.mark.recorded
+
 
 def report_of(script, *arguments, status=0):
     python = ["env", f"PYTHONPATH={ROOT / 'tests'}:{ROOT / 'python'}", sys.executable]

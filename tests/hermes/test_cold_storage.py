@@ -120,6 +120,7 @@ def test_no_append_of_a_running_hermes_is_lost_to_a_freeze_a_backup_or_a_thaw(he
     hermes.assert_sound(tmp_path / "copy.db")
 
 
+@pytest.mark.recorded
 def test_the_35_transcripts_freeze_to_a_third_of_their_json(tmp_path):
     db = tmp_path / "state.db"
     assert secateur(db, "sessions", "import", *(TRANSCRIPTS / "chat").iterdir())["rows"] == 10_938

@@ -156,6 +156,7 @@ FOLDERS = {
 }
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_every_native_file_imports_with_the_counts_of_its_source(hermes_22, tmp_path, folder):
     db, (name, count), expected = tmp_path / "state.db", FOLDERS[folder], {}

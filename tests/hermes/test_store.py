@@ -109,6 +109,7 @@ def test_hermes_displays_each_message_once_in_place_also_after_its_own_compactio
         assert after == expected
 
 
+@pytest.mark.recorded
 def test_we_prune_and_restore_a_store_that_hermes_wrote(hermes, tmp_path):
     db, image = tmp_path / "state.db", {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     code = """

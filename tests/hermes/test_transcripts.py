@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 from support import BINARY, ROOT, TRANSCRIPTS, query, run, secateur
 
+pytestmark = pytest.mark.recorded
+
 FILES = sorted((TRANSCRIPTS / "chat").glob("*.jsonl.gz"))
 prompt_cost = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks" / "prompt_cost.py"))
 read_run = functools.cache(prompt_cost.read_run)
