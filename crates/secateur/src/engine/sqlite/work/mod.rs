@@ -1,4 +1,4 @@
-//! Long work on a store: on several cores, in short steps beside Hermes, or as a rewrite of the whole file.
+//! Support for long maintenance jobs: a thread pool, throttled writes, safety checks and rewriting the whole file.
 
 pub(crate) mod pool;
 pub(crate) mod rebuild;

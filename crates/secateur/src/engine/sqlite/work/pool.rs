@@ -1,4 +1,4 @@
-//! Running jobs on several cores, so that one failure or a Ctrl-C stops them all, even inside a long statement.
+//! A thread pool in which one failure or a Ctrl-C stops all jobs, even in the middle of a long SQL statement.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -11,7 +11,7 @@ use crate::engine::sqlite::db::Db;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::{Progress, step};
 
-/// Each thread has its own page cache and index buffer, and more would only wait for the disk.
+/// Each thread costs a page cache and an index buffer, and more threads would only wait for the disk.
 const MAX_THREADS: usize = 4;
 const POLL: Duration = Duration::from_millis(50);
 
@@ -37,7 +37,7 @@ impl Pool {
         Ok(conn.progress_handler(1000, Some(move || pool.cancelled()))?)
     }
 
-    /// Does `work` for each item, on threads that each have a connection from `open`. The results come in any order.
+    /// Runs `work` on each item in parallel. Each thread gets a connection from `open`. The results come in any order.
     pub(crate) fn map<I: Sync, T: Send>(
         &self,
         progress: &dyn Progress,
@@ -57,7 +57,7 @@ impl Pool {
         Ok(shares.into_iter().flatten().collect())
     }
 
-    /// Starts the jobs in order and returns the first error. Steps that they count on the pool go to `progress`.
+    /// Starts the jobs in order and returns the first error. Progress that they report to the pool goes to `progress`.
     pub(crate) fn run(&self, progress: &dyn Progress, jobs: Vec<Job<'_>>) -> Result<()> {
         let threads = Self::threads().min(jobs.len());
         let waiting = Mutex::new(jobs.into_iter());
@@ -93,7 +93,7 @@ impl Progress for Pool {
     }
 }
 
-/// For work that writes nothing to the store until its last step.
+/// Rewords an interruption to say that the store is unchanged. Only for work that commits nothing until its last step.
 pub(crate) fn unchanged_if_interrupted(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Interrupted => Error::new(ErrorKind::Interrupted, "interrupted; the store is unchanged")

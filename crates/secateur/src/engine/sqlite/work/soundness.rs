@@ -1,4 +1,6 @@
-//! Refusing a damaged store. A copy of one would look healthy and hide what was lost, and edits would spread the damage.
+//! Corruption checks that run before maintenance.
+//!
+//! A copy of a damaged store would look healthy and hide what was lost, and edits would spread the damage.
 
 use std::path::Path;
 
@@ -8,7 +10,7 @@ use crate::engine::sqlite::schema::quoted;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::remedy::Remedy;
 
-/// Checks every page. `between_tables` runs while no lock is held.
+/// Runs `quick_check` on every table. `between_tables` runs while no lock is held.
 pub(crate) fn require_sound_pages(store: &Db, mut between_tables: impl FnMut() -> Result<()>) -> Result<()> {
     let mut listing = store.conn.prepare("SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0")?;
     let tables: Vec<String> = listing.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
@@ -20,7 +22,8 @@ pub(crate) fn require_sound_pages(store: &Db, mut between_tables: impl FnMut() -
     Ok(())
 }
 
-/// Checks the pages if there is a WAL to fold in, since beside a damaged store it may be the only good copy of some.
+/// Checks the pages before a checkpoint, unless the WAL is empty. If the store is damaged, the WAL may hold the only
+/// good copy of some pages.
 pub(crate) fn require_safe_to_fold_wal(path: &Path) -> Result<()> {
     match wal_bytes(path) {
         None | Some(0) => Ok(()),
@@ -28,7 +31,8 @@ pub(crate) fn require_safe_to_fold_wal(path: &Path) -> Result<()> {
     }
 }
 
-/// Compares the messages with their indexes. A row that an index has lost would leave with its session, unread.
+/// Checks `messages` against its b-tree indexes. A row that is missing from an index would not be read with its
+/// session, yet would be removed with it.
 pub(crate) fn require_sound_message_indexes(store: &Db) -> Result<()> {
     require_passes(store, "integrity_check", "messages")
 }

@@ -1,4 +1,4 @@
-//! How much room a store takes, and whether there is enough to rewrite it.
+//! How much disk space a store takes, and whether there is enough free space to rewrite it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,29 +8,29 @@ use crate::engine::sqlite::db::Db;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::remedy::Remedy;
 
-/// Covers the headers of a journal's pages, and the error of an estimate.
+/// Allows for the journal's per-page headers and for error in the size estimate.
 const MARGIN: f64 = 1.1;
 
-/// The store's file together with its WAL.
+/// The size of the store's file plus its WAL.
 pub(crate) fn bytes_on_disk(store: &Path) -> Result<u64> {
     let store = store.canonicalize().in_file(store)?;
     let wal = std::fs::metadata(beside(&store, "-wal")).map_or(0, |wal| wal.len());
     Ok(std::fs::metadata(&store).in_file(&store)?.len() + wal)
 }
 
-/// As [`bytes_on_disk`], for a file that is not yet known to be a store.
+/// Like [`bytes_on_disk`], but fails if the file is not a store.
 pub(crate) fn measure_store(path: &Path) -> Result<u64> {
     drop(Db::open(path)?);
     bytes_on_disk(path)
 }
 
-/// The database without its free pages.
+/// The size of the database without its free pages.
 pub(crate) fn bytes_in_use(store: &Db) -> Result<u64> {
     let sql = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     Ok(store.conn.query_row(sql, [], |row| row.get(0))?)
 }
 
-/// The pages of a table and of its b-tree indexes.
+/// The size of a table and its b-tree indexes.
 pub(crate) fn bytes_of_table(store: &Db, table: &str) -> Result<u64> {
     let mut pages = store.conn.prepare_cached(
         "SELECT ifnull(sum((SELECT pgsize FROM dbstat('main', 1) WHERE name = tree.name)), 0)
@@ -44,7 +44,7 @@ pub(crate) fn needed_to_rewrite(compact_bytes: u64) -> u64 {
     2 * with_margin(compact_bytes)
 }
 
-/// Checks for room for a copy in `work_dir`, and for the journal of its write-back beside the store.
+/// Checks that there is space for the copy in `work_dir`, and for the write-back's journal beside the store.
 pub(crate) fn require_room_to_rewrite(store: &Path, work_dir: &Path, compact_bytes: u64) -> Result<()> {
     let device = |folder: &Path| std::fs::metadata(folder).map(|found| found.dev()).in_file(folder);
     let home = folder_of(store);

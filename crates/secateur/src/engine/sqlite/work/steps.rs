@@ -14,7 +14,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 pub(crate) struct Steps<'a> {
     progress: &'a dyn Progress,
     throttle: Throttle<'a>,
-    /// When we last looked for holders, and whether there were any.
+    /// When we last checked whether another process has the store open, and the answer.
     shared: Option<(Instant, bool)>,
 }
 

@@ -1,4 +1,4 @@
-//! Writing beside a running Hermes: short transactions, with room for its own in between.
+//! Throttling writes while Hermes is running: short transactions, with pauses in which Hermes can write.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use crate::engine::sqlite::db::{DbWriter, Tx};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 
-/// How long a run of transactions may keep other writers out.
+/// How long consecutive transactions may run before we pause for other writers.
 const BURST: Duration = Duration::from_millis(150);
 /// SQLite's busy handler sleeps for up to 100 ms, so a waiting writer is sure to wake in this gap.
 const GAP: Duration = Duration::from_millis(120);
@@ -33,7 +33,7 @@ impl<'a> Throttle<'a> {
         }
     }
 
-    /// Call between long reads.
+    /// Call between long reads. Pauses when due if the store has no WAL, since our reads then block writers.
     pub(crate) fn let_writers_commit(&mut self, store: &DbWriter) -> Result<()> {
         if reads_block_writers(store)? {
             self.pause_if_due();
@@ -41,7 +41,7 @@ impl<'a> Throttle<'a> {
         Ok(())
     }
 
-    /// Runs one transaction, after a pause if the last ones have used up their time.
+    /// Runs one transaction, pausing first if [`BURST`] has passed since the last pause.
     pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
         self.pause_if_due();
         if self.progress.cancelled() {

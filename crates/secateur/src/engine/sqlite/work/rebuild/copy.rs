@@ -1,4 +1,6 @@
-//! Copying a store's objects and rows into the draft, known and unknown alike, with every definition word for word.
+//! Copying a store's schema and rows into the draft (the new copy), including objects that Secateur does not know.
+//!
+//! Every definition is copied verbatim.
 
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ pub(super) struct Object {
     pub(super) name: String,
     pub(super) table: String,
     pub(super) sql: String,
-    /// Views, triggers and virtual tables have none.
+    /// False for views, triggers and virtual tables.
     pub(super) has_pages: bool,
 }
 
@@ -58,10 +60,10 @@ impl Blueprint {
         Ok(Self { objects, indexes, at_nul, treatment })
     }
 
-    /// The tables whose rows are copied. The search indexes are built apart.
+    /// The tables whose rows are copied. The search indexes are built separately.
     pub(super) fn copied_tables(&self) -> impl Iterator<Item = &str> {
         let tables = self.objects.iter().filter(|object| object.is_stored_table()).map(|table| table.name.as_str());
-        // Inserts raise the id counters, so those are copied last.
+        // Inserts raise the AUTOINCREMENT counters, so `sqlite_sequence` is copied last.
         let (counters, others): (Vec<_>, Vec<_>) = tables.partition(|&table| table == "sqlite_sequence");
         others.into_iter().chain(counters).filter(|table| !self.indexes.iter().any(|index| index.builds(table)))
     }
@@ -73,7 +75,8 @@ impl Object {
     }
 }
 
-/// No trigger fires for the rows that a copy leaves out, so nothing unknown may depend on that.
+/// Refuses a store in which an unknown table refers to messages, or an unknown virtual table is filled by a trigger on
+/// them. Leaving a row out of a copy fires no trigger or cascade, so those tables would go stale.
 fn require_removable_rows(store: &Db, objects: &[Object]) -> Result<()> {
     store.schema()?.require_no_message_referrers()?;
     let on_messages = |object: &&Object| object.kind == "trigger" && object.table.eq_ignore_ascii_case("messages");
@@ -95,7 +98,7 @@ pub(super) fn tables(work_dir: &WorkDir, blueprint: &Blueprint, omit: &Arc<Omit>
     define_filters(conn, omit, Some(work_dir))?;
     conn.execute_batch("BEGIN; PRAGMA writable_schema = ON")?;
     for table in blueprint.objects.iter().filter(|object| object.is_stored_table()) {
-        // The first table with AUTOINCREMENT has brought `sqlite_sequence` along.
+        // `sqlite_sequence` may exist already: SQLite creates it with the first AUTOINCREMENT table.
         if !conn.table_exists(Some("main"), table.name.as_str())? {
             conn.execute_batch(&table.sql)?;
         }
@@ -110,7 +113,7 @@ pub(super) fn tables(work_dir: &WorkDir, blueprint: &Blueprint, omit: &Arc<Omit>
     for index in blueprint.objects.iter().filter(|object| object.kind == "index") {
         conn.execute_batch(&index.sql)?;
     }
-    // Written as text, as VACUUM does it, so that objects which need another program's extensions survive.
+    // Insert these definitions directly, as VACUUM does, so that objects which need an extension we lack survive.
     let mut define = conn.prepare("INSERT INTO main.sqlite_schema VALUES (?1, ?2, ?3, 0, ?4)")?;
     for object in blueprint.objects.iter().filter(|object| !object.has_pages) {
         define.execute([&object.kind, &object.name, &object.table, &object.sql])?;
@@ -122,7 +125,7 @@ pub(super) fn tables(work_dir: &WorkDir, blueprint: &Blueprint, omit: &Arc<Omit>
     Ok(())
 }
 
-/// Lets the caller change the draft, and squeezes out any room that this frees.
+/// Runs `adjust` on the draft, then vacuums the draft if more than 1% of its pages are free.
 pub(super) fn finish(
     work_dir: &WorkDir,
     blueprint: &Blueprint,
@@ -158,7 +161,7 @@ fn copy_header(store: &Connection, draft: &Connection) -> Result<()> {
     Ok(())
 }
 
-/// The table's columns, led by its rowid where that is not one of them. Other programs may refer to it.
+/// The table's columns, preceded by `_rowid_` if no column is an alias for it. Other programs may rely on rowids.
 pub(super) fn column_list(conn: &Connection, table: &str) -> Result<String> {
     let has_hidden_rowid = conn.query_row(
         "SELECT NOT wr AND (SELECT group_concat(upper(type)) FROM pragma_table_info(?1, 'main') WHERE pk) IS NOT 'INTEGER'

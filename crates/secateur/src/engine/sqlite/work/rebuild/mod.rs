@@ -1,7 +1,7 @@
 //! Rewriting a whole store: build a compact copy beside it, check the copy, and write it back in one transaction.
 //!
-//! The store is locked against every other connection from first to last, and is not written before the last step.
-//! That step goes through SQLite's backup API, so the file keeps its inode and a crash leaves the old store or the new.
+//! The copy is called the *draft*. The store is locked exclusively throughout, and only the last step changes it. That
+//! step uses SQLite's backup API, so the file keeps its inode and a crash leaves either the old store or the new.
 
 mod copy;
 mod omit;
@@ -31,13 +31,13 @@ use crate::engine::sqlite::open::{Access, connect};
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
 
-/// Nobody else has the store open, so a lock can only be that of a process that has just arrived.
+/// Short, because we have just checked for holders: a lock can only belong to a process that opened the store since.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const PAGES_PER_STEP: i32 = 2048;
 
 /// A store under an exclusive lock. Dropping it releases the lock and removes the work files.
 pub(crate) struct Rebuild<'a> {
-    /// First, so that the work files are gone before the lock is.
+    /// Declared first, so that the work files are removed before the lock is released.
     work_dir: WorkDir,
     store: Db,
     lock: Connection,
@@ -49,7 +49,8 @@ pub(crate) struct Rebuild<'a> {
 pub(crate) struct CompactCopy<'a>(Rebuild<'a>);
 
 impl<'a> Rebuild<'a> {
-    /// Fails with [`ErrorKind::Held`] if another process has the store open. This one must not either.
+    /// Fails with [`ErrorKind::Held`] if another process has the store open. The caller must close its own connections
+    /// to the store first.
     pub(crate) fn lock(path: &Path, parent_dir: Option<&Path>, progress: &'a dyn Progress) -> Result<Self> {
         require_no_holders_of_store(path)?;
         require_safe_to_fold_wal(path)?;
@@ -65,7 +66,7 @@ impl<'a> Rebuild<'a> {
         Ok(Self { store: work_dir.read_store()?, work_dir, lock, progress })
     }
 
-    /// The store as it stands.
+    /// A read-only connection to the original store.
     pub(crate) fn store(&self) -> &Db {
         &self.store
     }
@@ -74,7 +75,8 @@ impl<'a> Rebuild<'a> {
         &self.work_dir
     }
 
-    /// Builds the copy. `compact_bytes` is its expected size, for the check of free space.
+    /// Builds and checks a copy without the rows in `omit`. `compact_bytes` is its expected size, which is used to
+    /// check for free disk space.
     ///
     /// `adjust` may then change the copy's rows, through a connection on which the store's triggers fire and foreign
     /// keys are off. It must not add, edit or delete messages.
@@ -97,7 +99,7 @@ impl<'a> Rebuild<'a> {
         self.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))
     }
 
-    /// Finishes for a run that was killed after its write-back: removes its work files, and folds in its WAL.
+    /// Cleans up after a run that was killed after its write-back: removes the work files and checkpoints the WAL.
     pub(crate) fn clear_leftovers(path: &Path, parent_dir: Option<&Path>) -> Result<()> {
         WorkDir::clear(path, parent_dir)?;
         let mut store = open_paired(path)?;
@@ -142,7 +144,7 @@ impl<'a> Rebuild<'a> {
             Box::new(|| copy::tables(work_dir, blueprint, omit)),
             Box::new(|| require_sound_pages(&work_dir.read_store()?, || Ok(()))),
         ];
-        // Only the draft has the definitions of a new layout, so those indexes wait for it.
+        // With a new layout, the search indexes are defined only in the draft, so it must be built before them.
         let from_draft = treatment == Treatment::Replace;
         let source = &if from_draft { work_dir.draft_path() } else { work_dir.store_path().to_owned() };
         let indexing = blueprint
@@ -157,7 +159,7 @@ impl<'a> Rebuild<'a> {
         }
 
         progress.stage("Assembling the copy", None);
-        // These are compared before `adjust` can change them. The messages are compared beside the index checks.
+        // Verify these tables now, before `adjust` changes them. `messages` is verified later, with the indexes.
         let adjustable: Vec<_> = blueprint.copied_tables().filter(|&table| table != "messages").collect();
         let assemble: Job<'_> = Box::new(|| {
             verify::rows(work_dir, &adjustable, omit)?;
@@ -191,7 +193,7 @@ impl CompactCopy<'_> {
     }
 }
 
-/// Names a file that is no store as such, before asking who has it open.
+/// Checks that the file is a writable store first, so that a wrong file is not reported as being in use.
 fn require_no_holders_of_store(path: &Path) -> Result<()> {
     Db::open(path)?.schema()?.require_writable()?;
     require_no_holders(path)
@@ -207,7 +209,7 @@ fn lock_exclusively(path: &Path) -> Result<Connection> {
             Error::new(ErrorKind::ReadOnly, "the store is read-only").with_hint("check the permissions of the file")
         );
     }
-    // The readers that work beside this connection see the main file alone.
+    // Our read connections use `immutable=1` and ignore the WAL, so everything must be in the main file.
     fold_in_wal(&conn)?;
     remove_wal_on_close(&conn, true)?;
     Ok(conn)
@@ -223,7 +225,7 @@ fn fold_in_wal(conn: &Connection) -> Result<()> {
     }
 }
 
-/// Dropping the backup before it is done rolls the store back.
+/// Copies the draft over the store. An early return drops the `Backup`, which rolls the store back.
 fn restore(draft: &Connection, store: &mut Connection, progress: &dyn Progress) -> Result<()> {
     progress.stage("Writing the store", Some(draft.query_row("PRAGMA page_count", [], |row| row.get(0))?));
     let backup = Backup::new(draft, store)?;

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::hermes::cell::bytes_of;
 use crate::progress::Progress;
 
-/// The condition on a row of `messages`. Needs [`define_filters`].
+/// The SQL condition that is true for the rows of `messages` that the copy keeps. Needs [`define_filters`].
 pub(super) const KEPT_MESSAGE: &str = "keeps_message(id) AND keeps_session(session_id)";
 
 /// What the copy leaves out.
@@ -19,11 +19,13 @@ pub(super) const KEPT_MESSAGE: &str = "keeps_message(id) AND keeps_session(sessi
 pub(crate) struct Omit {
     /// Ids of rows of `messages`.
     pub(crate) messages: BTreeSet<i64>,
-    /// Sessions, as the bytes of their ids. Their rows of `messages` and `sessions` go; other tables are the caller's.
+    /// Session ids, as bytes. Their rows in `messages` and `sessions` are left out. The caller must clean up the other
+    /// tables.
     pub(crate) sessions: BTreeSet<Vec<u8>>,
 }
 
-/// Defines the functions that [`KEPT_MESSAGE`] calls. With `counted_by`, each message tested is a step of its progress.
+/// Defines the SQL functions that [`KEPT_MESSAGE`] calls. With `counted_by`, each message that is tested counts as one
+/// step of progress.
 pub(super) fn define_filters(conn: &Connection, omit: &Arc<Omit>, counted_by: Option<&WorkDir>) -> Result<()> {
     let (by_id, by_session, pool) = (omit.clone(), omit.clone(), counted_by.map(|work_dir| work_dir.pool().clone()));
     conn.create_scalar_function("keeps_message", 1, FunctionFlags::SQLITE_UTF8, move |call| {

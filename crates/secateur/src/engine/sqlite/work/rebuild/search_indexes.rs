@@ -1,4 +1,4 @@
-//! The draft's search indexes. Each is built in a file of its own, so that both can be built at once.
+//! Building the word and trigram indexes for a copy of the store. Each gets its own file, so both are built at once.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,18 +15,18 @@ use crate::engine::sqlite::trigram::AtNul;
 use crate::error::{Error, ErrorKind, Result};
 use crate::remedy::Remedy;
 
-/// The tables in which FTS5 keeps an index, by suffix.
+/// The suffixes of the shadow tables in which FTS5 stores an index.
 const BUILT_TABLES: [&str; 3] = ["data", "idx", "docsize"];
-/// Terms gathered in memory before a segment is written. Fewer segments mean less merging.
+/// How much FTS5 buffers in memory before it writes a segment. Fewer segments mean less merging.
 const BUFFER_BYTES: u32 = 24 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
     /// The rows are the same, so the index is only merged into one segment.
     Merge,
-    /// Rows have gone, so the index is filled again, in its own layout.
+    /// Some rows are left out, so the index is rebuilt from the remaining ones. Its layout stays the same.
     Refill,
-    /// The index is made anew in the current layout.
+    /// The index is rebuilt in the current layout.
     Replace,
 }
 
@@ -43,7 +43,8 @@ pub(super) struct SearchIndex {
 impl SearchIndex {
     pub(super) fn all(store: &Db, treatment: Treatment) -> Result<Vec<Self>> {
         let schema = store.schema()?;
-        // In these states the triggers do not feed what the index's content table gives.
+        // In these states the triggers index other rows or text than the content table returns, so an index that was
+        // refilled from that table would not match them.
         let is_partial = backfill_marks(store)?.is_some() || has_meta(store, CUT_FROM_KEY)?;
         if treatment == Treatment::Refill && is_partial {
             return Err(Error::new(
@@ -98,9 +99,10 @@ impl SearchIndex {
         attach_source(conn, source)?;
         if self.is_refilled {
             define_filters(conn, omit, Some(work_dir))?;
-            // `+id` reads the ids from a row index. The limit keeps the filter, which counts progress, after the sort.
+            // `+id` makes SQLite get the ids from a b-tree index instead of scanning the table. `LIMIT -1` keeps it
+            // from moving the filter, which counts progress, ahead of the sort.
             let sorted = "SELECT id, session_id FROM source.messages ORDER BY +id LIMIT -1";
-            // FTS5 starts a new segment whenever the ids stop rising, so their sorted list leads the join.
+            // FTS5 starts a new segment whenever an id is lower than the last, so the sorted ids are the outer loop.
             conn.execute_batch(&format!(
                 "INSERT INTO {name} ({name}, rank) VALUES ('automerge', 0), ('hashsize', {BUFFER_BYTES});
                  INSERT INTO {name} (rowid, {}) SELECT message.row, {values}

@@ -1,4 +1,4 @@
-//! Checking that the draft holds the store's rows exactly.
+//! Checking that the draft (the new copy of the store) has exactly the rows that it should.
 
 use std::sync::Arc;
 

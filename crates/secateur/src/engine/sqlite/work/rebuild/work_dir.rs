@@ -1,4 +1,4 @@
-//! The private folder in which a copy is built, and the connections that work there.
+//! The temporary folder in which a copy of the store is built, and the connections used to build it.
 
 use std::fmt::Write as _;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,8 @@ use crate::progress::Progress;
 use crate::remedy::Remedy;
 
 const DRAFT: &str = "draft.db";
-/// A file that nobody writes meanwhile needs no locks, which is what lets us read a store that we have locked.
+/// Makes SQLite read a file without taking locks, so that we can read the store while we hold its exclusive lock. Only
+/// safe while nobody writes the file.
 const UNCHANGING: &str = "immutable=1";
 /// A work file is thrown away after any failure, so it needs neither a journal nor syncs.
 const DISPOSABLE: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
@@ -34,7 +35,7 @@ impl WorkDir {
         Ok(Self { store: store.canonicalize().in_file(store)?, files, pool: Pool::default() })
     }
 
-    /// Removes what a killed run left, there and beside the store.
+    /// Removes the work files of a killed run, both in `work_dir` and beside the store.
     pub(super) fn clear(store: &Path, work_dir: Option<&Path>) -> Result<()> {
         [None, work_dir]
             .into_iter()
@@ -79,7 +80,8 @@ impl WorkDir {
         self.connect(file, UNCHANGING)
     }
 
-    /// For statements that count as writes but change nothing, so that several can run at once.
+    /// Opens the draft without locks, so that several FTS5 integrity checks can run at once. SQLite treats them as
+    /// writes, although they change nothing.
     pub(super) fn probe_draft(&self) -> Result<Db> {
         self.connect(&self.draft_path(), "nolock=1")
     }
@@ -98,14 +100,14 @@ impl WorkDir {
     }
 }
 
-/// It follows the store's whole path, as the stores of several profiles may share a work folder.
+/// The name of the work files. It includes a hash of the store's full path, as several profiles may share `work_dir`.
 fn name_for(store: &Path, work_dir: Option<&Path>) -> Result<PathBuf> {
     let store = store.canonicalize().in_file(store)?;
     let parent = work_dir.unwrap_or(folder_of(&store));
     Ok(parent.canonicalize().in_file(parent)?.join(format!("work-{}", blake3::hash(store.as_os_str().as_bytes()))))
 }
 
-/// Makes an unchanging file readable on this connection as `source`.
+/// Attaches `file` read-only as `source`. Nobody may write it while it is attached.
 pub(super) fn attach_source(conn: &Connection, file: &Path) -> Result<()> {
     Ok(conn.execute("ATTACH ?1 AS source", [uri(file, UNCHANGING)]).map(drop)?)
 }
