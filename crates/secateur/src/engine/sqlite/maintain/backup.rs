@@ -1,4 +1,4 @@
-//! A consistent, compact, checked copy of a store and its cold file.
+//! Backing up a store and its cold file. The copy is consistent, compacted and checked.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -32,9 +32,9 @@ pub struct BackupReport {
     /// The copy of the cold file, if the store has one.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub cold_file: Option<PathBuf>,
-    /// The size of both.
+    /// The combined size of the two copies.
     pub bytes: u64,
-    /// Damage in the cold file, which was copied all the same, and frozen sessions that it lacks.
+    /// Damage in the cold file, and frozen sessions that are missing from it. The file is copied regardless.
     pub failures: Vec<Failure>,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Pro
     }
     let draft = Draft::beside(&file)?;
     let cold_path = cold::path_for(store.path());
-    // Held while the store is read, so that no session moves between the two meanwhile.
+    // Keep the cold file locked while the store is copied, so that no session is frozen or thawed meanwhile.
     let cold = ColdFile::open(&cold_path)?;
     space::require_room(
         folder_of(&file),
@@ -59,7 +59,7 @@ pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Pro
         .map_err(|error| error.at(format_args!("{} was not written", file.display())))?;
 
     let mut report = BackupReport { bytes: fs::metadata(draft.path("store"))?.len(), ..BackupReport::default() };
-    // A first freeze may have begun while the store was read.
+    // If there was no cold file, a freeze may have created one while the store was being copied.
     let cold = cold.map_or_else(|| ColdFile::open(&cold_path), |cold| Ok(Some(cold)))?;
     if let Some(cold) = &cold {
         report.bytes += cold.copy_to(&draft.create("cold")?).in_file(&cold_file)?;
@@ -76,7 +76,7 @@ pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Pro
         draft.publish("cold", &cold_file, overwrite)?;
         report.cold_file = Some(cold_file.clone());
     }
-    // The log of the file that is being replaced would be replayed into the new one.
+    // Remove the old backup's WAL and journal, or SQLite would replay them into the new file.
     others.iter().try_for_each(|path| remove_if_there(path))?;
     draft.publish("store", &file, overwrite)?;
     if report.cold_file.is_none() {

@@ -1,4 +1,4 @@
-//! What a deletion leaves behind for a while, and clearing that at once.
+//! Finding, and optionally erasing, the text that deleted sessions leave in search indexes, the WAL and other files.
 //!
 //! The rows themselves are overwritten, as every connection of ours has `secure_delete` on. FTS5's option of the same
 //! name is not used: SQLite before 3.42 cannot read an index that it has touched.
@@ -20,7 +20,7 @@ use crate::progress::Progress;
 /// Rewriting a larger store would hold the write lock for longer than a running Hermes waits to store a message.
 const MOST_BYTES_TO_REWRITE_BESIDE_HERMES: u64 = 512 << 20;
 
-/// Other writers are locked out while a checkpoint waits for a reader.
+/// Short, because other writers are locked out while a checkpoint waits for a reader.
 const READER_PATIENCE: Duration = Duration::from_millis(200);
 
 fn trace(kind: TraceKind, path: &Path, what: &str) -> Trace {
@@ -77,7 +77,7 @@ fn rewrite_in_place(store: &mut DbWriter, progress: &dyn Progress) -> Result<Res
     if space::bytes_in_use(store)? > MOST_BYTES_TO_REWRITE_BESIDE_HERMES && is_held(store.path()) {
         return Ok(Err("the store is too large to rewrite beside the process that has it open".into()));
     }
-    // The sessions are gone either way, so a failure here is something left, not a failed deletion.
+    // The sessions are already deleted, so a failure here is reported as a remaining trace, not as an error.
     let is_safe = require_safe_to_fold_wal(store.path());
     match is_safe.and_then(|()| super::optimize::in_place(store, &OptimizeOptions::default(), progress)) {
         Err(error) if error.kind() == ErrorKind::Interrupted => Ok(Err("the rewrite was interrupted".into())),
@@ -85,7 +85,8 @@ fn rewrite_in_place(store: &mut DbWriter, progress: &dyn Progress) -> Result<Res
     }
 }
 
-/// Copies the overwritten pages from the log to the file and empties the log, unless a reader is in the way.
+/// Checkpoints and truncates the WAL. Returns false if that fails, as when a reader is using it or the store is
+/// damaged.
 fn empty_wal(store: &DbWriter) -> Result<bool> {
     if require_safe_to_fold_wal(store.path()).is_err() {
         return Ok(false);

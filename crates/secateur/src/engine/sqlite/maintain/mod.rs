@@ -1,4 +1,4 @@
-//! Work on a whole file: explaining its size, checking it, making it smaller, and moving sessions to the cold file.
+//! Maintenance of a whole store: size statistics, checks, repair, backup, shrinking, freezing and thawing.
 
 pub(crate) mod backup;
 pub(crate) mod check;

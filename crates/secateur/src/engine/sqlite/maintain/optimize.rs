@@ -1,4 +1,4 @@
-//! Returning a store's free pages to the disk.
+//! Shrinking a store's file by merging its search indexes and dropping its free pages.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,10 +18,10 @@ use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
 use crate::setters::setters;
 
-/// Other writers are locked out while the last checkpoint waits for a reader.
+/// Short, because other writers are locked out while the last checkpoint waits for a reader.
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 
-/// How [`optimize`] and [`optimize_storage`](super::optimize_storage) go about it.
+/// Options for [`optimize`] and [`optimize_storage`](super::optimize_storage).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct OptimizeOptions {
@@ -43,11 +43,11 @@ setters!(OptimizeOptions {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OptimizeReport {
-    /// The store's file and its WAL, before.
+    /// The size of the store's file plus its WAL before the run.
     pub bytes_before: u64,
-    /// The size that the store ends at, once its WAL is folded in.
+    /// The size that the store will have once its WAL is checkpointed.
     pub bytes_after: u64,
-    /// How much more it takes until then, because another process keeps the WAL in use.
+    /// The extra disk space in use until that checkpoint, because another process is still using the WAL.
     pub bytes_pending: u64,
     /// Whether the search indexes were brought to the current layout.
     pub upgraded: bool,
@@ -87,7 +87,7 @@ pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dy
     OptimizeReport::measure(path, bytes_before, false)
 }
 
-/// An exclusive lock is not to be had beside other connections, so this leaves the work to SQLite's own VACUUM.
+/// Optimizes with SQLite's own VACUUM. Unlike a [`Rebuild`], this works while other processes have the store open.
 pub(crate) fn in_place(store: &mut DbWriter, options: &OptimizeOptions, progress: &dyn Progress) -> Result<()> {
     let path = store.path().to_owned();
     if !options.keep_free_pages {

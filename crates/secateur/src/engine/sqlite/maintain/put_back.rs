@@ -1,4 +1,6 @@
-//! Putting one frozen session back, in short transactions. The same steps finish a freeze or a thaw that was killed.
+//! Writing one frozen session back into the store, in short transactions.
+//!
+//! Rows that the store already has are skipped, so this also recovers from a freeze or thaw that was killed.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -20,7 +22,7 @@ use crate::hermes::cell::Cell;
 use crate::hermes::record::{Batch, PROMPTS, Record};
 use crate::hermes::same_message::message_digest;
 
-/// The sessions that are back in the store but not yet out of the cold file: the id that each has now, by its own.
+/// The sessions that are back in the store but still in the cold file: a map from frozen id to id in the store.
 pub(crate) type Thawed = HashMap<String, String>;
 
 pub(crate) struct PutBack<'a> {
@@ -33,14 +35,14 @@ pub(crate) struct PutBack<'a> {
     present: Present,
 }
 
-/// How the rows that a killed run has left in the store are recognised.
+/// The session's rows that the store already has, as after a killed run, and how they are recognised.
 enum Present {
     ById(HashSet<i64>),
-    /// The old ids are taken, as in a store that was made anew. Counts the rows that say each thing.
+    /// Used when the frozen row ids do not match the store's, as in a recreated store. Counts rows by content digest.
     ByContent(HashMap<blake3::Hash, u64>),
 }
 
-/// What had to differ from the frozen session.
+/// How the restored session had to differ from the frozen one.
 #[derive(Default)]
 pub(crate) struct Restored {
     pub(crate) new_title: Option<String>,
@@ -64,7 +66,7 @@ impl<'a> PutBack<'a> {
         })
     }
 
-    /// Has the session pinned, if the store has pins.
+    /// Marks the session to be restored as pinned, if the store's schema has that column.
     pub(crate) fn pin(&mut self, store: &Db) -> Result<()> {
         if store.schema()?.has_session_column("pinned") {
             self.session.set("pinned", Cell::Integer(1));
@@ -137,7 +139,7 @@ impl<'a> PutBack<'a> {
 
     fn note_progress(&self, tx: &Tx<'_>, is_done: bool) -> Result<()> {
         let about = &self.entry.session;
-        // If the store knows of a later version, that one is still missing.
+        // If the store records a later freeze of this session, keep that record: the later version is not back yet.
         let is_the_latest = notes::frozen_at(tx, &about.id)?.is_none_or(|latest| latest <= about.frozen_at);
         match (is_done, is_the_latest) {
             (true, true) => Note::Frozen.clear(&tx.conn, &about.id)?,
@@ -165,7 +167,8 @@ impl<'a> PutBack<'a> {
                 ledger::put_back(&tx.conn, &table, row, &self.entry.session.id, name)?;
                 continue;
             }
-            // A trigger may have given the session's new row a first row here, which the frozen ones replace.
+            // Inserting the session may have fired a trigger that added a row to this table. The frozen rows replace
+            // it.
             if emptied.insert(&frozen_table.name) {
                 tx.conn.execute(
                     &format!("DELETE FROM {} WHERE {} = ?1", quoted(&table.name), quoted(&table.key)),
@@ -189,7 +192,7 @@ fn parent_in_store(directory: &Directory<'_>, child: &Entry, thawed: &Thawed) ->
             Identity { overlap: Overlap::Nothing, .. } => Parent::Awaited(id),
             Identity { name, .. } => Parent::InStore(name),
         },
-        // Whatever has the id now is not the parent.
+        // Another session now has the parent's id, so do not link to it.
         None if directory.find(&id)?.is_some() => Parent::None,
         None => Parent::Awaited(id),
     })
@@ -228,7 +231,7 @@ impl Present {
         Ok(Self::ByContent(counts))
     }
 
-    /// The row as it is to be inserted, unless the store has it.
+    /// Returns the row to insert, or `None` if the store already has it.
     fn if_missing(&mut self, mut row: Record) -> Option<Record> {
         match self {
             Self::ById(ids) => (!matches!(row.get("id"), Cell::Integer(id) if ids.contains(id))).then_some(row),

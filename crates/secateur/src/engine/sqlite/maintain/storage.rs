@@ -23,7 +23,7 @@ use crate::hermes::session::sha256_hex;
 use crate::progress::Progress;
 
 const ROWS_PER_STEP: u32 = 200;
-/// The new indexes come to about this share of the other tables.
+/// The approximate size of the new search indexes, as a fraction of the size of all other tables.
 const INDEX_SHARE: f64 = 0.5;
 
 /// Whether [`optimize_storage`] has anything to do.
@@ -64,7 +64,8 @@ fn bytes_outside_indexes(store: &Db) -> Result<u64> {
     schema.tables.keys().filter(|table| !is_part(table)).map(|table| space::bytes_of_table(store, table)).sum()
 }
 
-/// Works in short transactions with Hermes's own marks, so that either program can finish what the other began.
+/// Upgrades in short transactions. Progress is kept in the same `state_meta` keys that Hermes uses, so either program
+/// can finish what the other began.
 fn upgrade_in_place(store: &mut DbWriter, options: &OptimizeOptions, progress: &dyn Progress) -> Result<()> {
     let index_bytes = (bytes_outside_indexes(store)? as f64 * INDEX_SHARE) as u64;
     let vacuum_bytes = if options.keep_free_pages { 0 } else { space::needed_to_rewrite(3 * index_bytes) };
@@ -109,7 +110,7 @@ fn start_backfill(tx: &Tx<'_>) -> Result<()> {
 }
 
 fn drop_parts(tx: &Tx<'_>, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
-    // A virtual table takes its own tables along, so those without pages go first.
+    // Dropping a virtual table also drops its shadow tables, so objects with no root page are dropped first.
     let mut listing =
         tx.conn.prepare("SELECT type, name FROM sqlite_schema WHERE type != 'index' ORDER BY rootpage")?;
     let objects: Vec<(String, String)> = listing.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
@@ -119,7 +120,7 @@ fn drop_parts(tx: &Tx<'_>, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
     Ok(())
 }
 
-/// Indexes the next rows and returns the span of ids covered, or `None` if there are none left.
+/// Indexes the next batch of rows. Returns how far that advanced in ids, or `None` if no rows are left.
 fn backfill_some(tx: &Tx<'_>) -> Result<Option<u64>> {
     let (goal, done) = backfill_marks(tx)?.unwrap_or_default();
     if done >= goal {
@@ -138,7 +139,7 @@ fn backfill_some(tx: &Tx<'_>) -> Result<Option<u64>> {
     Ok(Some(end.abs_diff(done)))
 }
 
-/// Tells Hermes that the indexes need nothing more.
+/// Records in the store that the indexes are in the current layout, so that Hermes does not migrate them again.
 fn mark_current(conn: &Connection) -> Result<()> {
     conn.execute(
         "DELETE FROM state_meta WHERE key GLOB 'fts_teardown_*' OR key IN
@@ -146,14 +147,16 @@ fn mark_current(conn: &Connection) -> Result<()> {
         [HIGH_WATER_KEY, PROGRESS_KEY, CUT_FROM_KEY],
     )?;
     set_meta(conn, "fts_storage_version", "3")?;
-    // Below schema 30, Hermes would build the trigram index once more. Its one other step from 22 on shares the prompts.
+    // Below schema 30, Hermes would rebuild the trigram index. Its only other migration from 22 to 30 deduplicates
+    // system prompts, so do that here too.
     if conn.execute("UPDATE schema_version SET version = 30 WHERE version BETWEEN 22 AND 29", [])? > 0 {
         share_repeated_prompts(conn)?;
     }
     Ok(())
 }
 
-/// Stores once each system prompt that several ended sessions have. The others stay where Hermes 0.19 can see them.
+/// Moves each system prompt that several ended sessions share into `system_prompts`. Other prompts stay in `sessions`,
+/// where Hermes 0.19 can read them.
 fn share_repeated_prompts(conn: &Connection) -> Result<()> {
     let mut ended = conn.prepare(
         "SELECT rowid, system_prompt FROM sessions WHERE ended_at NOTNULL AND typeof(system_prompt) = 'text'",

@@ -1,4 +1,4 @@
-//! What around a store bears on working with it: its file system, its replicators and the Hermes that wrote it.
+//! Detecting a store's environment: its file system, any replication or sync tools, and the Hermes that wrote it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::open::{Access, connect};
 use crate::error::{InFile, Result};
 
-/// This is only a look ahead of the real work, which does the waiting.
+/// Short, because this is only a preliminary check. The operation that follows does the real waiting for locks.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(200);
-/// Replicators that keep tables in the database, with a part of those tables' names.
+/// Replicators that add tables to the database, each with a substring of those tables' names.
 const TABLE_MARKS: [(&str, &str); 3] =
     [("Litestream", "_litestream_"), ("Marmot", "__marmot_"), ("cr-sqlite", "__crsql_clock")];
-/// Programs that copy a folder file by file, with the entry that each keeps at the top of that folder.
+/// File sync tools, each with the marker that it keeps in the root of a synced folder.
 const FOLDER_MARKS: [(&str, &str); 2] = [("Syncthing", ".stfolder"), ("Dropbox", ".dropbox.cache")];
 
 /// What [`surroundings`] found.
@@ -28,7 +28,7 @@ pub struct Surroundings {
     pub file_bytes: u64,
     /// The type of the store's file system, if that is shared with another machine.
     pub shared_file_system: Option<String>,
-    /// The database replicators that have left their marks in or beside the store.
+    /// The database replicators whose tables or files were found in or beside the store.
     pub replicators: Vec<&'static str>,
     /// The file synchronisers that manage a folder above the store.
     pub file_synchronisers: Vec<&'static str>,

@@ -1,4 +1,4 @@
-//! Moving frozen sessions back into the store. One leaves the cold file only after the store has all of it.
+//! Moving frozen sessions back into the store. A session leaves the cold file only once the store has all of it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
@@ -31,7 +31,7 @@ pub struct ThawPlan {
     pub sessions: Vec<FrozenSession>,
     /// The ids of those that Hermes's retention would delete, and that are therefore to be pinned.
     pub past_retention: Vec<String>,
-    /// The damage that has shown so far.
+    /// Damage that was found while planning.
     pub failures: Vec<Failure>,
 }
 
@@ -41,22 +41,22 @@ pub struct ThawPlan {
 pub struct ThawReport {
     /// The ids of the sessions that are back.
     pub sessions: Vec<String>,
-    /// Their rows of `messages`.
+    /// The number of their rows in `messages`.
     pub rows: u64,
-    /// The cold file, which is removed along with its last session.
+    /// The cold file's path. The file is deleted when its last session is thawed.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub cold_file: PathBuf,
     /// The sessions that were pinned, since Hermes's retention would have deleted them.
     pub pinned: Vec<String>,
-    /// Those that need a pin, in a store of a Hermes that has none.
+    /// The sessions that retention would delete but that could not be pinned, as the store's schema has no pins.
     pub unprotected: Vec<String>,
-    /// The new titles of sessions whose own had been taken, by id.
+    /// The new titles of sessions whose title was already in use, by session id.
     pub retitled: BTreeMap<String, String>,
-    /// The new ids of sessions whose own is that of another session or another version, by old id.
+    /// The new ids of sessions whose id was in use by another session or another version of the same one, by old id.
     pub renamed: BTreeMap<String, String>,
-    /// The sessions whose rows have new ids, as this is not the store that they left.
+    /// The sessions whose rows got new ids, because they were frozen from a different store.
     pub renumbered: Vec<String>,
-    /// Damage to the file, and the sessions that stay frozen.
+    /// Damage to the cold file, and the sessions that could not be thawed.
     pub failures: Vec<Failure>,
 }
 
@@ -76,7 +76,7 @@ pub(crate) fn plan_thaw(store: &Db, selection: &Selection, retention_days: Optio
         plan.failures.retain(|failure| failure.session_id.as_ref().is_some_and(|id| named.contains(id)));
         faults.missing = None;
     }
-    // A foreign or older file is emptied by thawing it, so that is no failure here.
+    // A cold file that is outdated or from another store can still be thawed, so a mismatch is only a warning.
     plan.failures.extend(faults.losses());
     let Some(cold) = &locked else { return Ok(plan) };
 
@@ -84,7 +84,7 @@ pub(crate) fn plan_thaw(store: &Db, selection: &Selection, retention_days: Optio
         tracing::warn!("{mismatch}");
     }
 
-    // Also the redundant copies of sessions in the store, which a thaw drops.
+    // Includes cold copies of sessions that are already in the store. Thawing removes those copies.
     let mut entries = HashMap::new();
     for entry in cold.all_entries()?.values() {
         entries.extend(family.position(&directory.identity(entry)?.name).map(|at| (at, &entry.session)));
@@ -115,7 +115,7 @@ fn idle_once_thawed(reader: &SqliteReader<'_>, family: &Family, days: u64) -> Re
     Ok(reader.retention()?.idle_for(&thawed, days as f64).iter().map(|&at| thawed.sessions[at].id.clone()).collect())
 }
 
-/// The current id of the session that the user means. Where an id fits a frozen and a stored one, that is the frozen one.
+/// Resolves an id typed by the user to the session's current id. A frozen session wins over one in the store.
 fn frozen_name(reader: &SqliteReader<'_>, directory: &Directory<'_>, typed: &str) -> Result<String> {
     match directory.cold_entry(typed)? {
         Some(entry) => Ok(directory.identity(&entry)?.name),
@@ -126,7 +126,7 @@ fn frozen_name(reader: &SqliteReader<'_>, directory: &Directory<'_>, typed: &str
     }
 }
 
-/// These sessions and those that current Hermes's ledger ties to them.
+/// Adds the frozen sessions that belong to the same conversation as an `asked` one in current Hermes's ledger.
 fn with_tied(asked: &Members, entries: &HashMap<usize, &FrozenSession>) -> Members {
     let mut conversations: HashMap<_, Vec<usize>> = HashMap::new();
     for (&at, session) in entries {
@@ -183,7 +183,7 @@ struct Run<'a> {
     steps: Steps<'a>,
     report: ThawReport,
     thawed: Thawed,
-    /// Frozen sessions whose parent is back under another id, each with that id.
+    /// Frozen sessions whose parent was thawed under a new id, as (child id, new parent id).
     new_parents: Vec<(String, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! Putting the rows of an undo file back.
+//! Undoing a dedupe: restoring the removed rows from its undo file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -24,7 +24,7 @@ use crate::hermes::row::RowState;
 use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
 
-/// Hermes's triggers fill these in on a new row.
+/// Hermes's triggers fill these columns in on insert, so a value that was NULL must be set back to NULL afterwards.
 const SET_BY_TRIGGERS: [&str; 2] = ["message_uid", "display_order"];
 
 /// What an undo did.
@@ -35,7 +35,8 @@ pub struct UndoReport {
     pub rows_restored: u64,
     /// The rows that were there already.
     pub rows_present: u64,
-    /// The rows whose text is no longer in the store, as their session has been deleted, frozen or rewritten since.
+    /// The rows that could not be restored. An undo file takes their text from the copy that was kept, which is gone if
+    /// the session has since been deleted, frozen or rewritten.
     pub unrestored: Vec<Unrestored>,
 }
 
@@ -43,7 +44,7 @@ pub struct UndoReport {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Unrestored {
-    /// The session.
+    /// The session's id.
     pub session_id: String,
     /// The rows' ids.
     pub message_ids: Vec<i64>,
@@ -64,7 +65,7 @@ pub fn undo(path: impl AsRef<Path>, undo_file: impl AsRef<Path>, progress: &dyn 
     }
     progress.stage("Restoring the rows", Some(rows));
     store.settle_trigram()?;
-    // The rows of a session whose own row is missing come back too.
+    // Foreign keys are off so that orphaned messages, which have no row in `sessions`, can be restored too.
     store.conn.execute_batch("PRAGMA foreign_keys = OFF")?;
     match holders(path)?.is_empty() {
         true => store.write(|tx| all_at_once(tx, &header, undo_file, progress)).map_err(unchanged_if_interrupted),
@@ -145,7 +146,7 @@ impl Outcome {
 
 struct Restorer<'a> {
     columns: &'a [String],
-    /// The session that has been searched, and for each list of borrowed columns its rows by digest.
+    /// A cache for `search`: the session last searched and, for each set of borrowed columns, its row ids by digest.
     searched: (Cell, HashMap<Vec<usize>, HashMap<String, i64>>),
 }
 
@@ -214,7 +215,8 @@ impl<'a> Restorer<'a> {
         RowState::of(flag("active"), flag("compacted")) == RowState::Live
     }
 
-    /// A row of NULLs but for the borrowed values: from the survivor, or from any row that still has them.
+    /// Reads the values that the undo file does not store but borrows from the kept copy (the survivor), or else from
+    /// another row of the session that has the same values. All other columns are NULL.
     fn borrowed_values(&mut self, tx: &Tx<'_>, session: &Cell, group: &Group) -> Result<Option<Vec<Cell>>> {
         let columns = self.columns;
         let read = |id: i64| -> Result<Option<Vec<Cell>>> {
@@ -234,7 +236,8 @@ impl<'a> Restorer<'a> {
     }
 
     fn search(&mut self, tx: &Tx<'_>, session: &Cell, group: &Group) -> Result<Option<i64>> {
-        // In a session that was written anew, the old ids would come back ahead of the rows that replaced them.
+        // If all the session's rows are newer than the survivor, the session was rewritten. Do not restore into it: the
+        // old rows would sort before the rows that replaced them.
         let mut older = tx.conn.prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1 AND id <= ?2")?;
         if !older.exists((session, group.survivor))? {
             return Ok(None);
@@ -256,8 +259,8 @@ impl<'a> Restorer<'a> {
     }
 }
 
-/// A live copy returns as live only while its original is: after a compaction it would be a stray in the transcript.
-/// Returns whether it is live.
+/// Keeps a staged live row live only if the copy that was kept (`survivor`) is still live. Otherwise, as after a
+/// compaction, it would reappear alone in the live transcript. Returns whether the row stays live.
 fn follow_survivor(tx: &Tx<'_>, id: i64, survivor: i64) -> Result<bool> {
     let mut retire = tx.conn.prepare_cached(
         "UPDATE restored SET active = 0, compacted = ifnull((SELECT compacted FROM messages WHERE id = ?2), 1)
