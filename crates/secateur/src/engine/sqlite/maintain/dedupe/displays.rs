@@ -1,4 +1,6 @@
-//! The part of the rule that keeps each of Hermes's displays as it is, but for repeats of a message.
+//! The keep rules that leave the history that Hermes displays unchanged, except that repeated messages may go.
+//!
+//! A *line* is a group of rows that is displayed as one message. A row's *slot* is its `display_order`.
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,7 +11,8 @@ use crate::hermes::standing::Standings;
 use crate::hermes::version::{Key, Version};
 
 impl<'a> Rule<'a> {
-    /// Covers Hermes 0.22 and current Hermes, now and once the live rows are rewound. Returns whether it kept more.
+    /// Keeps the rows that the displays of Hermes 0.22 and current Hermes need, both now and after a rewind of all live
+    /// rows. Returns whether it kept any more rows.
     pub(super) fn keep_the_displays(&mut self) -> bool {
         let history = self.history;
         let unplaced = self.unclaimed().find(|(_, row)| row.is_visible() && !row.is_placed);
@@ -17,7 +20,8 @@ impl<'a> Rule<'a> {
         let stored_slot = |row: &Version| row.slot;
         let filled_slot = |row: &Version| filled.get(&row.identity()).copied().or(row.slot);
         let slots: &[&Slots<'_>] = if unplaced.is_some() { &[&stored_slot, &filled_slot] } else { &[&stored_slot] };
-        // A user turn that was merged into a summary is grouped by the user's part of it, which only Hermes can find.
+        // Hermes groups a summary that has a user turn merged into it by the user's text, which we cannot extract. So
+        // also try grouping summaries by role and timestamp.
         let summaries: HashSet<Key> =
             history.texts.iter().filter(|text| text.is_summary).map(|text| text.version.moment).collect();
 
@@ -41,7 +45,8 @@ impl<'a> Rule<'a> {
         changed || self.keep_standings()
     }
 
-    /// A segment starts with copies of its parent's rows. Where it has withdrawn one, current Hermes hides the parent's.
+    /// Keeps the withdrawn rows that hide messages of the parent session. A segment starts with copies of its parent's
+    /// rows, and if such a copy is withdrawn, current Hermes hides the parent's row too.
     pub(super) fn keep_what_hides_the_parents_rows(&mut self) {
         if !self.history.has_parent {
             return;
@@ -68,7 +73,8 @@ impl<'a> Rule<'a> {
         self.keep(self.history.position(row))
     }
 
-    /// A line that stays keeps its place and its text. A line may go only if it repeats one that stays.
+    /// Keeps enough rows that each line from `read` has the same position and text afterwards. A line may disappear
+    /// only if it repeats one that stays.
     fn keep_lines(
         &mut self,
         before: &Display<'a>,
@@ -113,7 +119,8 @@ impl<'a> Rule<'a> {
         changed
     }
 
-    /// Current Hermes shows or hides a message by whether its newest row is withdrawn.
+    /// Current Hermes hides a message if its newest row is withdrawn. Keeps that row if removing it would show or hide
+    /// the message.
     fn keep_newest_states(&mut self, before: &Display<'a>, is_rewound: bool) -> bool {
         let newest = before.newest_by_token();
         let mut changed = false;
@@ -124,14 +131,15 @@ impl<'a> Rule<'a> {
         changed
     }
 
-    /// Takes, for the ids of some rows, the row that decides how Hermes displays each.
+    /// Keeps the rows that kept rows depend on. `relied_on` maps a row's id to the row that decides how it is
+    /// displayed.
     fn keep_rows_relied_on(&mut self, relied_on: &HashMap<i64, &'a Version>) -> bool {
         let needed: Vec<_> = self.survivors().filter_map(|row| relied_on.get(&row.id)).collect();
         needed.into_iter().fold(false, |changed, row| self.keep_row(row) | changed)
     }
 
-    /// Our own readers must still tell twins, originals and undone turns apart. Where they would not, the message
-    /// keeps all its rows.
+    /// Keeps all rows of a message if removing some would change which of its rows Secateur takes for twins or finds in
+    /// a search.
     fn keep_standings(&mut self) -> bool {
         let before = Standings::of(self.present().map(|(_, row)| &row.version));
         let after = Standings::of(self.survivors().map(|row| &row.version));
@@ -142,13 +150,14 @@ impl<'a> Rule<'a> {
         needed.fold(false, |changed, (at, _)| self.keep(at) | changed)
     }
 
-    /// The slot that current Hermes gives each identity when it fills them in: that of its first row.
+    /// The slot that current Hermes gives each identity when it fills in missing slots: that of its first visible row.
     fn filled_slots(&self) -> HashMap<Key, i64> {
         let newest_first = self.present().rev().filter(|(_, row)| row.is_visible());
         newest_first.map(|(_, row)| (row.identity(), row.slot.filter(|_| row.is_placed).unwrap_or(row.id))).collect()
     }
 
-    /// One row without a slot makes Hermes work all slots out anew. Would it trust wrong ones once such rows are gone?
+    /// Whether the remaining rows would all have slots, some of them wrong. Hermes recomputes a session's slots only
+    /// while some row lacks one, so it would then trust the wrong ones.
     fn slots_would_mislead(&self) -> bool {
         let visible = || self.survivors().filter(|row| row.is_visible());
         let mut first_ids = HashMap::default();

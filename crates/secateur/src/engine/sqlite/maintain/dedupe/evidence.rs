@@ -1,4 +1,7 @@
-//! Telling a message that a compaction wrote again from one that was sent again. Equal text alone is no evidence.
+//! Detecting restamped messages: copies that a compaction wrote with new timestamps.
+//!
+//! Equal text is not enough, since a message can really be sent twice. The evidence is a reused uid, a repeated
+//! summary, or a repeated sequence of messages that was written in one burst.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,12 +11,13 @@ use foldhash::{HashMap, HashSet};
 use super::scan::History;
 use crate::hermes::version::Key;
 
-/// The longest gap between two messages of one burst, which is faster than a conversation goes.
+/// Messages at most this far apart belong to one burst: they were written faster than a real conversation goes.
 const BURST_GAP_SECONDS: f64 = 0.25;
-/// A compaction may shorten a result in the tail that it copies, so one changed row does not end the tail.
+/// How far after a summary, or after the previous run behind it, a run may start. 2 allows one row in between, since a
+/// compaction may shorten a tool result among the rows that it copies.
 const MAX_STEP: usize = 2;
 
-/// The messages that the evidence points to, oldest first.
+/// The messages that look restamped, oldest first. Each is identified by the hash of its role, timestamp and call id.
 pub(super) fn suspects(history: &History) -> Vec<Key> {
     let mut seen = HashSet::default();
     let is_new = (0..history.rows.len()).map(|at| seen.insert(history.rows[at].moment)).collect();
@@ -32,10 +36,10 @@ struct Evidence<'a> {
 /// Two or more rows of one burst that repeat earlier rows in order.
 struct Run {
     rows: Range<usize>,
-    /// The first row that its start has been traced back to.
+    /// The position of the earliest known row that this run's first row repeats.
     original: usize,
     took_time_at_first: bool,
-    /// How many different messages it needs for a summary before it to be evidence, if there is one.
+    /// If the run contains or follows a summary, how many distinct messages it needs to count as evidence.
     needed_at_summary: Option<usize>,
 }
 
@@ -48,7 +52,7 @@ impl Evidence<'_> {
         rows.map(|at| self.likeness(at)).collect::<HashSet<_>>().len()
     }
 
-    /// How many new rows from `start` on, and before `end`, repeat those from `source` on.
+    /// How many consecutive new rows in `start..end` repeat the rows from `source` on.
     fn repeated(&self, source: usize, start: usize, end: usize) -> usize {
         let repeats =
             |&(copy, earlier): &(usize, usize)| self.is_new[copy] && self.likeness(copy) == self.likeness(earlier);
@@ -60,7 +64,7 @@ impl Evidence<'_> {
         times.is_some_and(|(earlier, later)| (0.0..=BURST_GAP_SECONDS).contains(&(later - earlier)))
     }
 
-    /// A message that is sent again gets a uid of its own.
+    /// Rows that repeat an earlier row's uid and text. A message that is really sent again would get a new uid.
     fn by_uid(&self) -> Vec<usize> {
         let mut seen = HashSet::default();
         let is_known =
@@ -68,7 +72,8 @@ impl Evidence<'_> {
         (0..self.is_new.len()).filter(is_known).filter(|&at| self.is_new[at]).collect()
     }
 
-    /// Nobody sends a summary. One that recurs is evidence at any throttle: with its sequel, or alone from three times on.
+    /// Rows that repeat a summary. Nobody sends a summary, so timing does not matter. A repeat counts if the rows after
+    /// it repeat too (three distinct messages in all), or if the summary occurs at least three times.
     fn by_summary(&self) -> Vec<usize> {
         let mut places: HashMap<Key, Vec<usize>> = HashMap::default();
         for at in (0..self.is_new.len()).filter(|&at| self.is_new[at] && self.history.text_of(at).is_summary) {
@@ -85,7 +90,8 @@ impl Evidence<'_> {
         rows
     }
 
-    /// A run counts if it stands at a summary, took time when it first happened, or is long and there three times.
+    /// Rows in a run that is next to a summary, whose originals were not written in a burst, or that has at least four
+    /// distinct messages and occurs at least three times.
     fn by_burst(&self) -> Vec<usize> {
         let runs: Vec<_> = self.runs().into_iter().map(|run| (self.different(run.rows.clone()), run)).collect();
         let mut long_repeats: HashMap<usize, usize> = HashMap::default();
@@ -104,9 +110,10 @@ impl Evidence<'_> {
         let (count, is_summary) = (self.is_new.len(), |at: usize| self.history.text_of(at).is_summary);
         let continues_burst = |at: usize| self.is_new[at] && self.is_new[at - 1] && self.is_quick(at - 1, at);
         let (mut runs, mut originals) = (Vec::new(), Vec::from_iter(0..count));
-        // Where each pair of neighbouring texts last began, among the first `noted` rows.
+        // For each pair of consecutive texts in the first `noted` rows, the position of its latest occurrence.
         let (mut latest_pairs, mut noted) = (HashMap::default(), 1);
-        // The last row that is a summary or was written again behind one, and what a run needs next to it.
+        // `boundary` is the last row of a summary or of the runs that follow it, with the number of distinct messages
+        // that the next run needs.
         let (mut at, mut burst_end, mut boundary) = (0, 0, None);
         while at + 1 < count {
             if at == burst_end {

@@ -1,4 +1,4 @@
-//! Finding a transcript that was appended again, with its old timestamps, as live rows.
+//! Finding live copies: live rows that repeat earlier ones, timestamps included, as a transcript was appended twice.
 
 use foldhash::{HashMap, HashSet};
 
@@ -6,7 +6,7 @@ use super::scan::History;
 use super::text::Role;
 use crate::hermes::row::RowState;
 
-/// A live row, and the first live row with its text and timestamp. Both are positions.
+/// The positions of a live row and of the first live row with the same text and timestamp, which may be itself.
 type Pair = (usize, usize);
 
 /// Each live copy, with the live row that it repeats.
@@ -23,7 +23,8 @@ pub(super) fn find(history: &History) -> Vec<Pair> {
     let (mut copies, mut last_kept) = (Vec::new(), None);
     for turn in rows.chunk_by(|_, &(at, _)| history.text_of(at).role == Role::Tool) {
         let (repeats, fresh) = turn.split_at(turn.iter().take_while(|(at, _)| removable.contains(at)).count());
-        // A call goes only with its results, unless those would then follow the first copy of the call.
+        // Remove a copied call only together with all its results, unless the remaining results would then directly
+        // follow the original call or its results.
         if fresh.is_empty() || repeats.last().map(|&(_, first)| first) == last_kept {
             copies.extend(repeats);
         }
@@ -39,10 +40,12 @@ fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
     let neighbour = |first: usize, step: isize| {
         originals.get(originals.binary_search(&first).ok()?.checked_add_signed(step)?).copied()
     };
-    // A message that repeats alone may have been sent twice under a coarse clock. Two in a row are a transcript.
+    // A lone repeat may be a message that really was sent twice within one clock tick. Two neighbouring messages that
+    // both repeat indicate a copied transcript.
     let is_of_a_transcript =
         |first: usize| [-1, 1].iter().filter_map(|&step| neighbour(first, step)).any(|next| repeated.contains(&next));
-    // A copy that was changed stays, and would be a stray without the copies around it.
+    // A copy that was edited no longer matches, so it stays. Keep the copies next to it too, or it would lose its
+    // context.
     let is_changed = |other: Option<&Pair>, expected: Option<usize>| {
         other.zip(expected).is_some_and(|(&other, expected)| {
             !is_copy(other) && other.0 > expected && history.rows[other.0].moment == history.rows[expected].moment

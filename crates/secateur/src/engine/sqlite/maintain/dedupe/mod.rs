@@ -1,7 +1,8 @@
 //! Removing the copies of messages that pile up when whole transcripts are archived and inserted again.
 //!
-//! Each session is planned, the plan is proved, and its rows are recorded in the undo file. Only then is anything
-//! written: the whole store at once, or row by row beside a running Hermes.
+//! For each session, a plan chooses the rows to remove, an independent check (the *proof*) confirms that nothing would
+//! be lost, and the rows are recorded in the undo file. Only then does the store change: it is rewritten as a whole, or
+//! in online mode the rows are deleted in short transactions.
 
 mod displays;
 mod evidence;
@@ -40,17 +41,19 @@ use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
 use crate::setters::setters;
 
-/// What a dedupe removes, and how. By default it removes sure copies from a store that nobody else has open.
+/// Options for [`dedupe`]. By default it removes only [redundant](Copies::redundant) copies, and refuses a store that
+/// another process has open.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct DedupeOptions {
-    /// Delete in short transactions beside other processes. The file shrinks at the next [`optimize`](super::optimize).
+    /// Delete in short transactions, so that other processes can keep using the store. The file does not shrink until
+    /// the next [`optimize`](super::optimize).
     pub online: bool,
     /// Where to build the compact copy. By default beside the store.
     pub work_dir: Option<PathBuf>,
     /// Also remove archived messages that a compaction wrote again with fresh timestamps.
     pub restamped: bool,
-    /// Also remove live messages that were appended again, and correct the counters.
+    /// Also remove live messages that were appended twice, and correct the sessions' message and tool call counts.
     pub live_copies: bool,
 }
 
@@ -65,18 +68,18 @@ setters!(DedupeOptions {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DedupeReport {
-    /// The rows that are gone.
+    /// The number of rows removed.
     pub rows_removed: u64,
-    /// The store's file and its WAL, before.
+    /// The size of the store's file plus its WAL before the run.
     pub bytes_before: u64,
-    /// The same, after.
+    /// The same size after the run.
     pub bytes_after: u64,
     /// The file that [`undo`](super::undo) takes. There is none if there was nothing to remove.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub undo_file: Option<PathBuf>,
     /// Sessions that were left for the next run, because an agent was working on them or had changed them.
     pub skipped_sessions: Vec<String>,
-    /// What was found.
+    /// The copies that were found.
     pub plan: DedupePlan,
 }
 
@@ -112,7 +115,7 @@ pub fn apply_dedupe(path: impl AsRef<Path>, plan: &DedupePlan, progress: &dyn Pr
 /// Decides which rows of one session go.
 type Planner<'a> = dyn Fn(&Db, &Cell, &DedupeOptions, &dyn Progress) -> Result<SessionPlan> + Sync + 'a;
 
-/// The work for each session that precedes any write.
+/// The work that is done for each session before the store changes: plan, prove, and record in the undo file.
 struct Preparation<'a> {
     planner: &'a Planner<'a>,
     options: &'a DedupeOptions,
@@ -120,7 +123,7 @@ struct Preparation<'a> {
 }
 
 impl Preparation<'_> {
-    /// Counts two steps for each row.
+    /// Reports two steps of progress for each row: one for the plan and one for the proof.
     fn prepare(&self, store: &Db, session: &Cell, progress: &dyn Progress) -> Result<SessionPlan> {
         store.read(|| {
             let plan = (self.planner)(store, session, self.options, progress)?;
@@ -177,7 +180,8 @@ fn rewrite(
     Ok(report)
 }
 
-/// Keeps of each plan only its summary, and the session's id if its counters will change.
+/// Prepares all sessions in parallel. Returns each one's summary, with its id if it loses live rows and so must be
+/// recounted.
 fn prepare_all(
     rebuild: &Rebuild<'_>,
     preparation: &Preparation<'_>,

@@ -1,4 +1,4 @@
-//! Deleting the copies beside a running Hermes, through the store's own triggers.
+//! Online dedupe: deleting copies in short transactions while Hermes runs. The store's triggers update the indexes.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -27,7 +27,8 @@ use crate::progress::Progress;
 /// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
 const BATCH_BYTES: u64 = 400_000;
 const BATCH_ROWS: u64 = 250;
-/// The check of a table is one long read. Where that blocks Hermes, a larger store is left to the reads of the plan.
+/// Checking a table's pages is one long read, which blocks Hermes's writes if the store has no WAL. Above this size
+/// such a store is not checked, and only the damage that planning runs into is noticed.
 const BLOCKING_CHECK_BYTES: u64 = 256 << 20;
 
 pub(super) fn dedupe(
@@ -84,7 +85,8 @@ pub(super) fn dedupe(
     Ok(DedupeReport { undo_file: (report.rows_removed > 0).then_some(undo_file), ..report })
 }
 
-/// Oldest first, so that the row that is displayed goes last; and the rows of a unit together.
+/// Splits the removals into transactions. The oldest rows go first, so that the displayed row goes last. Rows with the
+/// same [`Removal::unit`] stay in one batch.
 fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
     let mut last_ids = HashMap::new();
     last_ids.extend(plan.removals.iter().filter(|row| row.claim != Claim::None).map(|row| (row.unit, row.id)));
@@ -101,7 +103,8 @@ fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
             None => batches.push(rows.to_vec()),
         }
     }
-    // One live copy that is left alone would no longer look like part of a transcript.
+    // Never end with a batch of one row. If the run stopped before it, the next run would not recognise a lone live
+    // copy.
     if let [.., previous, last] = batches.as_mut_slice()
         && last.len() == 1
     {
@@ -111,7 +114,8 @@ fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
     batches
 }
 
-/// Removes all of the rows, or none if another writer has changed any of them or their survivors since the plan.
+/// Removes the whole batch. If another writer has changed any of its rows or their survivors since planning, removes
+/// nothing and returns false.
 fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     let writer = SqliteWriter::on(tx);
     writer.require_unleased(&plan.name(), &[])?;
@@ -122,7 +126,8 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     }
     let ids = serde_json::Value::from_iter(batch.iter().map(|removal| removal.id)).to_string();
     let chosen = "WHERE id IN (SELECT value FROM json_each(?1))";
-    // Hermes's trigger would search the session for each row's group, to give it the lowest id that it has anyway.
+    // Clear the identity first. Otherwise Hermes's delete trigger scans the session for each row, only to give the
+    // remaining copies the display position that they already have.
     if tx.schema()?.has_message_column("display_identity") {
         tx.conn.execute(&format!("UPDATE messages SET display_identity = NULL {chosen}"), [&ids])?;
     }

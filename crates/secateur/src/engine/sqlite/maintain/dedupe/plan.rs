@@ -1,4 +1,4 @@
-//! The plan for a whole store, and what it would free.
+//! The dedupe plan for a whole store, with estimates of the space and time involved.
 
 use serde::Serialize;
 
@@ -12,28 +12,28 @@ use crate::error::{InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::progress::Progress;
 
-/// What a row takes besides its values: its uids, its display columns and its entries in the b-tree indexes.
+/// The approximate size of a row's uids, display columns and b-tree index entries, which [`Tally::bytes`] leaves out.
 const ROW_OVERHEAD_BYTES: u64 = 400;
-/// How fast two cores work through the store as it is, and through what remains of it, in bytes a second.
+/// How fast two cores scan the store (`READ_RATE`) and write the compact copy (`REWRITE_RATE`), in bytes per second.
 const READ_RATE: f64 = 150e6;
 const REWRITE_RATE: f64 = 35e6;
-/// How many rows a second go when they are deleted beside a running Hermes.
+/// How many rows per second an online dedupe deletes.
 const ONLINE_RATE: f64 = 3000.0;
 
 /// What a dedupe would do.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DedupePlan {
-    /// The whole store.
+    /// The totals for the whole store.
     #[serde(flatten)]
     pub copies: Copies,
     /// The sessions that have copies of any class, those with the most bytes to free first.
     pub sessions: Vec<SessionCopies>,
     /// An estimate of the file's size once the rows are removed and the space is returned.
     pub compact_bytes: u64,
-    /// The free space that the work needs.
+    /// The free disk space that the dedupe needs, in bytes.
     pub space_needed: u64,
-    /// A rough duration.
+    /// A rough estimate of how long it will take.
     pub seconds: f64,
     #[serde(skip)]
     pub(crate) withdrawn_originals: Vec<i64>,
@@ -45,9 +45,9 @@ pub struct DedupePlan {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SessionCopies {
-    /// The session's id. Its own row may be missing.
+    /// The session's id. It may have no row in `sessions`, if the messages are orphans.
     pub session_id: String,
-    /// What it holds.
+    /// The totals for this session.
     #[serde(flatten)]
     pub copies: Copies,
     #[serde(skip)]
@@ -68,7 +68,7 @@ pub(crate) fn plan_dedupe(store: &Db, options: &DedupeOptions, progress: &dyn Pr
     DedupePlan::of(store, sessions, options)
 }
 
-/// Every session id that messages name, the longest session first, and the number of all rows.
+/// Every session id in `messages`, those with the most rows first, and the total number of rows.
 pub(super) fn sessions_by_size(store: &Db) -> Result<(Vec<Cell>, u64)> {
     let mut sizes = store.conn.prepare("SELECT session_id, count(*) FROM messages GROUP BY 1 ORDER BY 2 DESC, 1")?;
     let (sessions, rows): (_, Vec<u64>) =
@@ -112,7 +112,7 @@ impl DedupePlan {
     }
 }
 
-/// Each table shrinks by the share that the removed rows have of what it stores.
+/// Estimates the bytes freed, assuming that `messages` and each search index shrink in proportion to the text removed.
 fn bytes_freed(store: &Db, used: u64, all: Tally, removed: Tally) -> Result<u64> {
     if removed.rows == 0 {
         return Ok(0);

@@ -1,4 +1,7 @@
-//! Writing an undo file. It repeats no text: each removed row borrows its values from a row that stays.
+//! Writing a dedupe's undo file.
+//!
+//! The file does not repeat message text. Where a removed row has the same value as the copy that stays (its
+//! *survivor*), the file only refers to that row. Such a value is *borrowed*.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -21,7 +24,7 @@ use crate::hermes::cell::{Cell, CellRef};
 use crate::ids::random_hex;
 use crate::time::now;
 
-/// Hermes rewrites these on a row that stays, so a removed row keeps its own.
+/// Hermes may later change these columns on the survivor, so the undo file stores the removed row's own values.
 const NEVER_BORROWED: [&str; 8] = [
     "active",
     "compacted",
@@ -32,18 +35,18 @@ const NEVER_BORROWED: [&str; 8] = [
     "tool_call_uid",
     "tool_call_uids",
 ];
-/// One batch is one transaction of an undo beside a running Hermes.
+/// Kept small, because an undo restores one batch per transaction while Hermes is running.
 const BATCH_ROWS: usize = 400;
 const DRAFT: &str = "undo";
 
-/// An undo file in the making. It has its name only once it is complete and synced.
+/// An undo file that is being written. It gets its final name only once it is complete and synced.
 pub(crate) struct Recorder {
     store: PathBuf,
     store_id: String,
     columns: Vec<String>,
-    /// It is locked, which keeps a second dedupe off the store.
+    /// The temporary folder. It is locked, which keeps a second dedupe from running on the same store.
     draft: Draft,
-    /// The file in it, and the number of rows so far.
+    /// The open undo file, and the number of rows recorded so far.
     written: Mutex<(File, u64)>,
 }
 
@@ -59,7 +62,7 @@ impl Recorder {
         Ok(Self { store: path, store_id, columns, draft, written: Mutex::new((file, 0)) })
     }
 
-    /// Gives the store the id by which this file will know it.
+    /// Writes the id in this file's header into the store, so that an undo can check that the two belong together.
     pub(crate) fn mark_store(&self, conn: &Connection) -> Result<()> {
         set_meta(conn, STORE_ID_KEY, &self.store_id)
     }
@@ -79,7 +82,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// A value is borrowed only if it is the survivor's byte for byte, so the file is exact whatever the plan says.
+    /// Records `copies`, which share a survivor. A value is borrowed only if it equals the survivor's byte for byte, so
+    /// the undo is exact even if the plan is wrong.
     fn add_groups(&self, store: &Db, copies: &[Removal], groups: &mut Vec<Group>) -> Result<()> {
         let select = format!("SELECT {} FROM messages WHERE id = ?1", quoted_list(&self.columns));
         let (mut select, width, survivor_id) =

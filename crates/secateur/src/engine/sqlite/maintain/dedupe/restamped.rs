@@ -1,4 +1,4 @@
-//! Choosing, of the messages that were written again with fresh timestamps, those that can go without a trace.
+//! Choosing which restamped messages (copies that a compaction wrote with new timestamps) are safe to remove.
 
 use foldhash::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use crate::hermes::display::Display;
 use crate::hermes::row::RowState;
 use crate::hermes::version::Key;
 
-/// The positions of the rows of each restamped message that can go whole.
+/// The restamped messages that can be removed, each as the positions of all its rows.
 pub(super) fn find(history: &History) -> Vec<Vec<usize>> {
     let suspects = suspects(history);
     let mut rows_of: HashMap<Key, Vec<usize>> = suspects.iter().map(|&message| (message, Vec::new())).collect();
@@ -29,18 +29,19 @@ pub(super) fn find(history: &History) -> Vec<Vec<usize>> {
     removable
 }
 
-/// The wordings that the rows which stay provide, for each way in which a row can matter.
+/// An index of the rows that stay, used to tell whether they can stand in for a restamped row.
 struct Elsewhere<'a> {
     history: &'a History,
-    /// The rows that are displayed now, and those that would be after a rewind.
+    /// The positions of the rows that are displayed now, and of those that would be displayed after a rewind.
     shown: [HashSet<usize>; 2],
-    /// The uids that have been kept across a change of timestamp. Only a row of the same uid can stand in for theirs.
+    /// The uids that occur with more than one timestamp. A row with such a uid needs a stand-in with the same uid.
     carried_uids: HashSet<Key>,
-    /// The earliest row with each wording in each of those ways: under any uid, and under its own.
+    /// The position of the earliest row for each [`Use`]. Each row is entered under its own uid and under `None`.
     earliest: HashMap<Use, usize>,
 }
 
-/// A wording, a uid or `None` for any, and one of the ways in which a row can matter.
+/// A wording, a uid (`None` for any), and a way in which a row is used: 0 stored, 1 searchable, 2 displayed now, 3
+/// displayed after a rewind.
 type Use = (usize, Option<Key>, usize);
 
 impl<'a> Elsewhere<'a> {
@@ -55,7 +56,7 @@ impl<'a> Elsewhere<'a> {
         Self { history, shown, carried_uids: carried.map(|(uid, _)| uid).collect(), earliest: HashMap::default() }
     }
 
-    /// A row is stored, and may be searchable, displayed now and displayed after a rewind.
+    /// The ways in which the row at `at` is used.
     fn uses(&self, at: usize, uid: Option<Key>) -> impl Iterator<Item = Use> + use<> {
         let ways = [true, self.history.rows[at].is_visible(), self.shown[0].contains(&at), self.shown[1].contains(&at)];
         let wording = self.history.text_of(at).wording;
@@ -68,7 +69,8 @@ impl<'a> Elsewhere<'a> {
         }
     }
 
-    /// The wording must also have been said before this row, or its removal would move the message.
+    /// Whether rows that stay have this row's wording for each of its uses. One of them must come earlier, or removing
+    /// this row would move the message.
     fn covers(&self, at: usize) -> bool {
         let uid = self.history.rows[at].uid.filter(|uid| self.carried_uids.contains(uid));
         let first_said = self.earliest.get(&(self.history.text_of(at).wording, uid, 0));

@@ -1,4 +1,4 @@
-//! Which of a session's rows must stay, so that Hermes replays, displays and restores what it did before.
+//! The keep rules: which rows of a session must stay for Hermes to replay, display and restore it as before.
 
 use foldhash::HashSet;
 
@@ -7,13 +7,13 @@ use super::text::{Role, Todo};
 use crate::hermes::row::RowState;
 use crate::hermes::version::Key;
 
-/// The rows that a bolder class has claimed, by position.
+/// Whether one of the opt-in options, `restamped` or `live_copies`, has marked a row for removal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Claim {
     None,
-    /// It goes, unless Hermes reads its status, todo list or a uid from it.
+    /// A restamped copy. It is removed unless a keep rule needs it, as for the session's status, todo list or a uid.
     Restamped,
-    /// It goes.
+    /// A live copy. It is always removed.
     LiveCopy,
 }
 
@@ -24,7 +24,7 @@ pub(super) fn kept(history: &History, claims: &[Claim]) -> Vec<bool> {
     rule.keep_the_status_row();
     rule.keep_the_todo_list();
     rule.keep_what_hides_the_parents_rows();
-    // Each step may keep a row that gives the others more to do.
+    // Repeat until nothing changes: a row that one rule keeps may make the other rule need more rows.
     while rule.keep_uid_carriers() | rule.keep_the_displays() {}
     rule.kept
 }
@@ -46,13 +46,14 @@ impl<'a> Rule<'a> {
         self.history.rows.iter().enumerate().filter(move |&(at, _)| claims[at] != Claim::LiveCopy)
     }
 
-    /// Returns whether that is a change.
+    /// Marks the row as kept. Returns true if it was not kept already.
     pub(super) fn keep(&mut self, at: usize) -> bool {
         !std::mem::replace(&mut self.kept[at], true)
     }
 
-    /// Every live row, and of each set of copies the oldest archived row, which holds its place in the display; or
-    /// else its oldest row. Copies have the same text, or the same uid and wording.
+    /// Keeps every live row. Of each set of copies it also keeps the oldest archived row, which fixes the message's
+    /// position in the display. If all copies are withdrawn, it keeps the oldest. Rows are copies if they have the same
+    /// text, or the same uid and wording.
     fn keep_one_of_each_text(&mut self) {
         let mut is_held = vec![false; self.history.texts.len()];
         let mut held_uids = HashSet::default();
@@ -68,15 +69,16 @@ impl<'a> Rule<'a> {
         }
     }
 
-    /// Hermes reads a session's status from its highest id.
+    /// Keeps the last row, from which Hermes derives the session's status.
     fn keep_the_status_row(&mut self) {
         if let Some((at, _)) = self.present().next_back() {
             self.keep(at);
         }
     }
 
-    /// Hermes restores the newest todo result whose nearest earlier turn is its call. Each later result keeps that
-    /// turn too, lest an older call move up and pair with it.
+    /// Keeps the rows from which Hermes restores the todo list: the newest todo result whose preceding turn is its
+    /// call, and that turn. The turn before each later todo result is kept too, so that the result cannot end up paired
+    /// with an older call.
     fn keep_the_todo_list(&mut self) {
         let mut awaiting_turn = Vec::new();
         for (at, _) in self.present().rev().filter(|(_, row)| row.is_visible()) {

@@ -1,4 +1,4 @@
-//! Reading a session into what the rule needs: which rows are copies of one another, and a few facts about each.
+//! Reading a session for the dedupe planner: which rows are copies of one another, and a few facts about each.
 
 use std::hash::BuildHasher;
 use std::ops::Deref;
@@ -15,7 +15,7 @@ use crate::hermes::row::RowState;
 use crate::hermes::version::{Key, Version, strings_in};
 use crate::progress::{Progress, step};
 
-/// The first copy of each wording is kept in memory up to this total. Later ones are read again when they are needed.
+/// The memory limit for caching the first copy of each wording. Wordings that do not fit are reread when needed.
 const CACHE_BYTES: usize = 48 << 20;
 
 #[derive(Debug)]
@@ -23,19 +23,20 @@ pub(super) struct Entry {
     pub(super) version: Version,
     /// An index into [`History::texts`].
     pub(super) text: usize,
-    /// Whether both of its display columns are filled in. One row without them makes Hermes fill in all anew.
+    /// Whether `display_identity` and `display_order` are both set. If any row lacks them, Hermes recomputes them for
+    /// the whole session.
     pub(super) is_placed: bool,
     /// The uid of the call that it answers, and those of the calls that it makes.
     pub(super) answers: Option<Key>,
     pub(super) calls: Vec<Key>,
 }
 
-/// A session's rows in id order. Its size follows their number, not their bytes.
+/// A session's rows in id order. It holds no message text, so its size depends only on the number of rows.
 #[derive(Debug, Default)]
 pub(super) struct History {
     pub(super) rows: Vec<Entry>,
     pub(super) texts: Vec<Text>,
-    /// Whether it may be displayed together with an earlier session.
+    /// Whether the session has a parent, whose rows may be displayed together with its own.
     pub(super) has_parent: bool,
 }
 
@@ -52,12 +53,12 @@ impl History {
         &self.texts[self.rows[at].text]
     }
 
-    /// Equal for the rows of one uid that differ in their timestamp at most, as the gateway's copies do.
+    /// A key that is equal for rows with the same uid that differ at most in timestamp, as the gateway's copies do.
     pub(super) fn uid_and_wording(&self, at: usize) -> Option<(Key, usize)> {
         Some((self.rows[at].uid?, self.text_of(at).wording))
     }
 
-    /// The position of one of the session's rows.
+    /// The index of `row` in `rows`.
     pub(super) fn position(&self, row: &Version) -> usize {
         self.rows.partition_point(|other| other.id < row.id)
     }
@@ -115,7 +116,8 @@ impl History {
     }
 }
 
-/// Finds the earlier row that says the same, at whatever time. A hash finds the candidates, and their bytes decide.
+/// Numbers the distinct wordings (row contents without the timestamp). A hash finds candidates, and a comparison of the
+/// bytes confirms the match.
 #[derive(Default)]
 struct KnownWordings {
     by_hash: HashMap<Key, Vec<usize>>,

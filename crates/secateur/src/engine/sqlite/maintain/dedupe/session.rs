@@ -1,4 +1,4 @@
-//! The plan for one session: the rows that go, and for each a row that stays and says the same.
+//! The dedupe plan for one session: the rows to remove, each with its *survivor*, a copy that stays.
 
 use std::ops::AddAssign;
 
@@ -17,13 +17,13 @@ use crate::hermes::standing::Standings;
 use crate::hermes::version::Key;
 use crate::progress::Progress;
 
-/// Some rows, and the bytes of their values.
+/// A count of rows, and their total size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Tally {
-    /// Their number.
+    /// The number of rows.
     pub rows: u64,
-    /// Their size, without what they take in indexes.
+    /// The size of their values in bytes, not counting index entries.
     pub bytes: u64,
     #[serde(skip)]
     pub(super) word_bytes: u64,
@@ -52,7 +52,7 @@ pub struct Copies {
     pub restamped: Tally,
     /// Messages that were appended again as live rows.
     pub live_copies: Tally,
-    /// What goes under the options that were given.
+    /// The rows that are removed with the given options.
     pub removed: Tally,
 }
 
@@ -72,7 +72,8 @@ pub(crate) struct Removal {
     pub(crate) survivor: i64,
     pub(super) state: RowState,
     pub(super) claim: Claim,
-    /// Equal for the rows of a bolder class that must go together: those of one message, or a call and its results.
+    /// Equal for rows that must be removed in one transaction: the rows of one restamped message, or a live copy of a
+    /// call and its results. Unused if `claim` is `None`.
     pub(super) unit: Key,
 }
 
@@ -142,7 +143,8 @@ impl Verdict {
         live_copies.iter().for_each(|&(at, _)| claims[at] = Claim::LiveCopy);
         loop {
             let kept = rule::kept(history, &claims);
-            // A restamped message goes with all its rows or stays whole.
+            // A restamped message is removed entirely or not at all. If any of its rows is needed, unmark them all and
+            // run the rules again.
             let is_needed = |rows: &&Vec<usize>| rows.iter().any(|&at| kept[at] && claims[at] == Claim::Restamped);
             let needed: Vec<_> = restamped.iter().filter(is_needed).collect();
             if needed.is_empty() {
@@ -153,7 +155,7 @@ impl Verdict {
     }
 
     fn removals(&self, history: &History, live_copies: &[(usize, usize)]) -> Vec<Removal> {
-        // An archived survivor is best, since nothing edits it.
+        // Prefer an archived row as the survivor, since archived rows are not edited.
         let mut by_text = HashMap::default();
         let mut by_uid = HashMap::default();
         let mut by_wording = HashMap::default();

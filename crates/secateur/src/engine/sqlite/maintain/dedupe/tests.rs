@@ -1,4 +1,4 @@
-//! Plans broken on purpose, which the proof must stop. Only a test inside the crate can swap the planner.
+//! Tests that the proof rejects deliberately wrong plans. They are unit tests because the planner is private.
 
 use super::rule::Claim;
 use super::*;
@@ -10,7 +10,9 @@ use crate::{ErrorKind, NewSession, Store};
 const CALL_X: &str = r#"[{"id": "c", "function": {"name": "todo", "arguments": "X"}}]"#;
 const CALL_Y: &str = r#"[{"id": "c", "function": {"name": "todo", "arguments": "Y"}}]"#;
 
-/// Rows are `(flags, timestamp, role, content or calls)`; `extra` is SQL to run after them.
+/// Asserts that a plan which also removes the row `wrongly_removed` fails with `fault` and changes nothing.
+///
+/// Rows are `("active, compacted", timestamp, role, content or calls)`. `extra` is SQL to run after inserting them.
 fn assert_stopped(rows: &[(&str, u32, &str, &str)], extra: &str, wrongly_removed: i64, fault: &str) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state.db");

@@ -1,4 +1,4 @@
-//! What the rule needs to know about the text of a row. It is worked out once for each set of copies.
+//! The facts about a row's contents that the keep rules need. They are computed once for each set of exact copies.
 
 use rusqlite::types::ValueRef;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::version::{Key, Version, key_of};
 use crate::json;
 
-/// The columns that say where a row sits rather than what it says. Copies may differ in these alone.
+/// The columns that hold a row's ids, state and position rather than its contents. Exact copies differ only in these.
 pub(super) const PLACEMENT: [&str; 8] = [
     "id",
     "active",
@@ -20,7 +20,8 @@ pub(super) const PLACEMENT: [&str; 8] = [
     "tool_call_uid",
     "tool_call_uids",
 ];
-/// The columns that are read by position, in this order. `content` and those after it are the wording of a row.
+/// The columns that are selected right after [`PLACEMENT`], in this order. A row's *wording* is `content` and every
+/// column after it, that is, everything but its placement and timestamp.
 pub(super) const LEADING: [&str; 3] = ["timestamp", "content", "session_id"];
 pub(super) const CONTENT: usize = PLACEMENT.len() + 1;
 
@@ -36,27 +37,27 @@ pub(super) enum Role {
     Other,
 }
 
-/// What a set of exact copies says.
+/// The contents that a set of exact copies share.
 #[derive(Debug)]
 pub(super) struct Text {
     pub(super) role: Role,
     pub(super) timestamp: Option<f64>,
     pub(super) bytes: u64,
     pub(super) body_bytes: u64,
-    /// The bytes of it that the word index reads.
+    /// How many of its bytes the word index covers.
     pub(super) indexed_bytes: u64,
-    /// Its first row.
+    /// The first row with these contents.
     pub(super) version: Version,
     /// Equal for texts that differ in their timestamp alone, and for no others.
     pub(super) wording: usize,
-    /// Equal also for texts that differ in the white space that Hermes trims on loading.
+    /// Like `wording`, but ignores the leading and trailing white space that Hermes trims when it loads a message.
     pub(super) likeness: Key,
-    /// Whether its body has the marks of a summary, which older releases set no flag for.
+    /// Whether its body contains a compaction summary's marker. Older releases of Hermes set no flag on summaries.
     pub(super) is_summary: bool,
     pub(super) todo: Todo,
 }
 
-/// A text's part in the todo list that Hermes restores.
+/// Whether a row is a call to the todo tool or a result of it. Hermes restores a session's todo list from these.
 #[derive(Debug, PartialEq)]
 pub(super) enum Todo {
     None,
@@ -69,7 +70,7 @@ pub(super) enum Todo {
     },
 }
 
-/// The row's values from a column on, as bytes that are equal only for equal values.
+/// Serializes the row's values from column `first` on into `out`. Two outputs are equal only if the values are.
 pub(super) fn spell_from(row: &rusqlite::Row<'_>, first: usize, out: &mut Vec<u8>) -> rusqlite::Result<()> {
     out.clear();
     for at in first..row.as_ref().column_count() {

@@ -1,5 +1,7 @@
-//! The proof that a session loses nothing. It reads the rows for itself, works out what Hermes would make of them with
-//! and without the removed ones, and compares. It shares no logic with the rule, so that one mistake cannot fool both.
+//! The proof: an independent check that a dedupe plan loses nothing from a session.
+//!
+//! It rereads the rows and compares what Hermes would replay, display and find with and without the removed ones. It
+//! shares no logic with the planner, so that one mistake cannot fool both.
 
 mod pages;
 mod reading;
@@ -23,7 +25,7 @@ pub(super) fn prove(
 ) -> Result<()> {
     let rows = read(store, session, progress)?;
     let after: Vec<&Row> = rows.iter().filter(|row| !removed.contains(&row.id)).collect();
-    // Removing a live copy is meant to change the replay, so the rest is compared with what that leaves.
+    // Removing live copies is meant to change the live transcript, so leave them out of the baseline too.
     let is_live_copy = |row: &Row| options.live_copies && row.live && removed.contains(&row.id);
     let before: Vec<&Row> = rows.iter().filter(|row| !is_live_copy(row)).collect();
     let comparison = Comparison { before: &before, after: &after, folds: options.restamped };
@@ -66,7 +68,7 @@ fn live_copies_follow_their_originals(rows: &[Row], removed: &HashSet<i64>) -> b
 struct Comparison<'a> {
     before: &'a [&'a Row],
     after: &'a [&'a Row],
-    /// Whether messages that differ in their timestamp may be folded into one even where their uids differ.
+    /// Whether rows that differ in timestamp count as copies even if their uids differ. Set by `restamped`.
     folds: bool,
 }
 
@@ -76,7 +78,8 @@ impl Comparison<'_> {
         live_ids(self.before) == live_ids(self.after)
     }
 
-    /// Each row needs an equal that has its timestamp or its uid.
+    /// Whether each row for which `counts` holds has a remaining one with the same contents, and with the same
+    /// timestamp or uid unless `folds` is set.
     fn nothing_lost(&self, counts: Counts) -> bool {
         let survivors = || self.after.iter().filter(|row| counts(row));
         let by_time = |row: &Row| (row.said.digest, (!self.folds).then_some(row.when));
@@ -87,7 +90,8 @@ impl Comparison<'_> {
         self.before.iter().all(|row| !counts(row) || has_equal(row))
     }
 
-    /// On resume Hermes 0.22 works out the identities. Its paged view trusts the stored slots, if every row has one.
+    /// Compares both displays of Hermes 0.22. On resume it groups rows by identity. Its paged view groups them by the
+    /// stored `display_order`, if every row has one.
     fn same_display(&self, counts: Counts) -> bool {
         let is_slotted = self.before.iter().all(|row| !row.visible || row.page_slot.is_some());
         [false, is_slotted].into_iter().all(|paged| {

@@ -1,4 +1,4 @@
-//! The proof's own account of what Hermes displays.
+//! A model of the history that Hermes displays, which the proof uses instead of the planner's model.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::reading::{Digest, Row, When};
 
 /// What is shown, top to bottom: each message's wording and time.
 pub(super) type Page = Vec<(Digest, When)>;
-/// Whether a row counts as live or archived.
+/// Whether to treat a row as visible, that is, not withdrawn. A caller simulates a rewind by excluding live rows.
 pub(super) type Counts = fn(&Row) -> bool;
 
 pub(super) fn of_0_22(rows: &[&Row], counts: Counts, paged: bool) -> Page {
@@ -59,7 +59,7 @@ pub(super) fn of_current(rows: &[&Row], counts: Counts) -> Page {
     shown.map(|row| (row.said.digest, row.when)).collect()
 }
 
-/// The last live row of each place, or else its last row.
+/// Picks the row that is shown at each display position: the last live row, or else the last row.
 fn one_for_each_place<'a>(placed: impl Iterator<Item = (i64, &'a Row)>) -> impl Iterator<Item = &'a Row> {
     let mut lines = BTreeMap::new();
     for (place, row) in placed {

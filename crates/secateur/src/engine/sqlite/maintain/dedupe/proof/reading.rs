@@ -1,4 +1,4 @@
-//! The proof's own reading of a session's rows.
+//! Reading a session's rows for the proof, independently of the planner.
 
 use std::rc::Rc;
 
@@ -13,31 +13,32 @@ use crate::hermes::cell::{Cell, bytes_of};
 use crate::progress::{Progress, step};
 
 pub(super) type Digest = blake3::Hash;
-/// A timestamp's bits, or the digest of whatever stands in its place.
+/// A timestamp's bits, or the digest of the value if it is not a float.
 pub(super) type When = std::result::Result<u64, Digest>;
 
-/// A row as a reader meets it.
+/// The facts about one row that the proof compares.
 pub(super) struct Row {
     pub(super) id: i64,
     pub(super) live: bool,
     pub(super) visible: bool,
-    /// Its stored slot, and the same only if its identity is stored too.
+    /// Its `display_order`. `page_slot` is the same, but `None` unless `display_identity` is set too.
     pub(super) slot: Option<i64>,
     pub(super) page_slot: Option<i64>,
     pub(super) uid: Option<Digest>,
     pub(super) when: When,
     pub(super) said: Rc<Said>,
-    /// Uids, each marked by whether it is a call's or a message's.
+    /// The uids that the row defines (`offers`) and refers to (`wants`). The flag is true for a tool call's uid, and
+    /// false for a message's.
     pub(super) offers: Vec<(bool, String)>,
     pub(super) wants: Vec<(bool, String)>,
 }
 
-/// What a row says, apart from when.
+/// A row's contents, without its timestamp.
 pub(super) struct Said {
     pub(super) digest: Digest,
-    /// The same, with the body trimmed.
+    /// Like `digest`, but with white space trimmed from the body.
     pub(super) loosely: Digest,
-    /// With the timestamp, the identity under which it is displayed.
+    /// Hermes displays rows as one message if they share this and their timestamp.
     pub(super) identity: Digest,
     pub(super) is_for_people: bool,
     pub(super) is_result: bool,
