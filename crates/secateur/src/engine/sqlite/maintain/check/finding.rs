@@ -1,10 +1,10 @@
-//! One thing that is wrong with a store.
+//! The faults that a check of a store can report.
 
 use serde::Serialize;
 
 use crate::message::MessageId;
 
-/// What sort of fault it is, the gravest first.
+/// The kind of a fault. The most serious kinds come first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -13,7 +13,7 @@ pub enum FindingKind {
     Pages,
     /// An entry of the schema is duplicated or missing.
     Schema,
-    /// Pages that nothing refers to, as a lost schema entry leaves them.
+    /// Pages that belong to no table or index, as after a schema entry was lost.
     LeakedPages,
     /// An ordinary index does not match its table.
     TableIndex,
@@ -23,15 +23,15 @@ pub enum FindingKind {
     Counters,
     /// The display columns would make Hermes hide, repeat or misplace a message.
     Display,
-    /// The cold file is damaged, or a freeze or thaw was cut short.
+    /// The cold file is damaged, or a freeze or thaw was interrupted.
     ColdFile,
     /// The original behind a stub is neither in the store nor in the cold file.
     LostOriginal,
-    /// Rows belong to a session that does not exist, or a session has such a parent.
+    /// Messages belong to a session that does not exist, or a session's parent does not exist.
     Orphans,
     /// Text that is not valid UTF-8.
     BrokenText,
-    /// A time that is no number, or far out of range.
+    /// A timestamp that is not a number, or is far out of range.
     BadTime,
     /// A column that should hold JSON does not.
     BadJson,
@@ -43,7 +43,7 @@ pub enum FindingKind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// Its sort.
+    /// The kind of fault.
     pub kind: FindingKind,
     /// What is wrong and where, in one line.
     pub message: String,

@@ -1,4 +1,4 @@
-//! Whether each search index is whole, and holds exactly the terms of the messages.
+//! Checking that each search index has all its tables and triggers, and matches the messages exactly.
 
 use rusqlite::Connection;
 
@@ -36,7 +36,8 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
                 let message = format!("{part}, a part of the search index {index}, is missing from the schema");
                 add(report, Finding::new(FindingKind::Schema, message).about(index).repairable(true));
             }
-            // That layout cut long results at some ids and not at others, so no view gives what was indexed.
+            // Layout 2 truncates long tool results only above a certain id, so no view returns the text that was
+            // indexed.
             if design != Design::Inline && index == WORD_INDEX && has_meta(store, CUT_FROM_KEY)? {
                 report
                     .notes
@@ -67,7 +68,8 @@ pub(super) fn mismatch(index: &str) -> Finding {
 
 fn matches_messages(store: &Db, design: Design, index: &str, backfill: Option<(i64, i64)>) -> Result<bool> {
     let outcome = match design {
-        // The check of the pages has compared such an index with its own copy of the text.
+        // This layout keeps its own copy of the text. `integrity_check` has already compared the index with that copy,
+        // so only the copy needs comparing with the messages.
         Design::Inline => copy_is_current(&store.conn, index),
         _ => store.settle_trigram().and_then(|_| passes_in_a_copy(store, index, backfill)),
     };
@@ -80,7 +82,8 @@ fn matches_messages(store: &Db, design: Design, index: &str, backfill: Option<(i
     }
 }
 
-/// Hermes 0.22 cuts a tool result before it adds it to an index of this layout, and 0.19 does not.
+/// Whether the index's own copy of the text matches the messages. Hermes 0.22 truncates tool results in that copy and
+/// 0.19 does not, so both forms are accepted.
 fn copy_is_current(conn: &Connection, index: &str) -> Result<bool> {
     let (whole, cut) = (
         derived::inline_text("m", "m.content"),
@@ -94,8 +97,8 @@ fn copy_is_current(conn: &Connection, index: &str) -> Result<bool> {
     Ok(conn.query_row(&sql, [], |row| row.get(0))?)
 }
 
-/// FTS5's strict check counts as a write. So it runs on a temporary copy of the index that reads the store's own text,
-/// which keeps no writer waiting and works where we may only read.
+/// Runs FTS5's integrity check on a temporary copy of the index, against the store's text. SQLite treats that check as
+/// a write, so on the store itself it would block writers and need write access.
 fn passes_in_a_copy(store: &Db, index: &str, backfill: Option<(i64, i64)>) -> Result<bool> {
     let definition = store.schema()?.tables.get(index).cloned().unwrap_or_default();
     let arguments = definition.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).unwrap_or_default().0;

@@ -25,7 +25,7 @@ use crate::progress::{Progress, step};
 pub struct CheckReport {
     /// Empty for a sound store. The gravest kinds come first.
     pub findings: Vec<Finding>,
-    /// What is unusual but no fault, and what could not be checked.
+    /// Observations that are not faults, and anything that could not be checked.
     pub notes: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckRep
     let store = match Db::open(path) {
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let store = open_despite_schema(path).ok();
-            // A duplicate explains the failure, and is reported with the schema.
+            // If a duplicate schema entry explains the failure, the schema stage reports it instead.
             if store.as_ref().is_none_or(|store| derived::duplicates(&store.conn).unwrap_or_default().is_empty()) {
                 report.findings.push(Finding::new(FindingKind::Pages, format!("the store does not open: {error}")));
             }

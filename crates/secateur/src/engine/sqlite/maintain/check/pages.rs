@@ -1,4 +1,4 @@
-//! SQLite's own check of the file, with its lines sorted by what they mean.
+//! Running `PRAGMA integrity_check`, and turning its output into findings.
 
 use super::{CheckReport, Finding, FindingKind, is_virtual};
 use crate::engine::sqlite::db::Db;
@@ -11,7 +11,8 @@ use crate::progress::{Progress, step};
 const MOST_LINES: u32 = 100_000;
 
 pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progress) -> Result<()> {
-    // An index that keeps its own text is tokenized again here. If this fails, so will the check of that index.
+    // The check retokenizes an index that stores its own text, so set up the tokenizer first. An error can be ignored
+    // here, since the check of that index will run into it too.
     let _ = store.settle_trigram();
     let mut lines = Vec::new();
     if let Err(error) = ask(store, &MOST_LINES.to_string(), &mut lines) {
@@ -46,7 +47,7 @@ fn ask(store: &Db, argument: &str, lines: &mut Vec<String>) -> Result<()> {
     Ok(())
 }
 
-/// SQLite gives these findings only as text. Whatever is not recognised counts as damage to the pages.
+/// Classifies the lines by their wording, as SQLite gives no codes. An unrecognised line counts as page damage.
 fn sort_out(lines: Vec<String>, report: &mut CheckReport) {
     let (leaks, lines): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.ends_with("never used"));
     if !leaks.is_empty() {

@@ -1,4 +1,4 @@
-//! What each session derives from its rows, and what its rows and stubs refer to.
+//! Checking each session's counters, display order, parent and stubs' originals, and finding orphaned messages.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -45,7 +45,7 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
     orphans(store, report)
 }
 
-/// The handles of a session's live stubs that neither it nor its ancestors can resolve.
+/// The handles of a session's live stubs whose original is in neither the session nor its ancestors.
 fn lost_originals(store: &Db, session_id: &str) -> Result<BTreeSet<Handle>> {
     let stored = SqliteReader::of(store);
     let stubs = stored.messages(&RowQuery::of(session_id).live().likely_stubs())?;
@@ -60,7 +60,7 @@ fn lost_originals(store: &Db, session_id: &str) -> Result<BTreeSet<Handle>> {
         })
     };
     look_through(&stored)?;
-    // A fault in the cold file has a finding of its own.
+    // Ignore errors here: damage to the cold file is reported separately.
     _ = look_through(&SqliteReader::with_frozen(store, Directory::of(store)));
     Ok(wanted)
 }
@@ -75,7 +75,8 @@ fn miscounted(reader: &SqliteReader<'_>, session_id: &str) -> Result<Option<Stri
     Ok((!faults.is_empty()).then(|| faults.join(", ")))
 }
 
-/// The first row whose place is not that of an earlier row of the same message, or differs from its copies'.
+/// The id of the first visible row with a wrong `display_order`. That must be the row's own id or the id of an earlier
+/// row of the same message, and it must be equal for all copies.
 pub(crate) fn misplaced_row(store: &Db, session_id: &str) -> Result<Option<i64>> {
     if !store.schema()?.has_message_column("display_order") {
         return Ok(None);
@@ -89,7 +90,7 @@ pub(crate) fn misplaced_row(store: &Db, session_id: &str) -> Result<Option<i64>>
     while let Some(row) = rows.next()? {
         let (id, identity, order): (i64, Cell, Cell) = (row.get(0)?, row.get(1)?, row.get(2)?);
         if identity.is_null() || order.is_null() {
-            // One such row makes Hermes work out the whole session afresh.
+            // If any row lacks these columns, Hermes recomputes them for the whole session, so wrong values do no harm.
             return Ok(None);
         }
         let message: [Cell; 3] = [row.get(3)?, row.get(4)?, row.get(5)?];

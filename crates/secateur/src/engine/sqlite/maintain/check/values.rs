@@ -1,4 +1,4 @@
-//! Broken text in any table, and nonsense times and invalid JSON in messages and sessions.
+//! Checking stored values: invalid UTF-8 in any table, and implausible times and invalid JSON in messages and sessions.
 
 use rusqlite::types::ValueRef;
 use serde::de::IgnoredAny;
@@ -23,7 +23,7 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
         let outcome = match table.as_str() {
             "sessions" => check_history(store, table, "NULL, id", report, progress),
             "messages" => check_history(store, table, "rowid, session_id", report, progress),
-            // What it stores is in ordinary tables, which are read in their turn.
+            // A virtual table's data is in ordinary shadow tables, which this loop checks separately.
             _ if is_virtual(definition) => {
                 report.notes.push(format!("the virtual table {table} was not checked against its source"));
                 continue;
@@ -43,7 +43,7 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
     Ok(())
 }
 
-/// `keys` selects a row's message id and session id.
+/// Checks `sessions` or `messages`. `keys` is the SQL for two columns: a row's message id (or NULL) and its session id.
 fn check_history(store: &Db, table: &str, keys: &str, report: &mut CheckReport, progress: &dyn Progress) -> Result<()> {
     let columns = columns_of(&store.conn, table)?;
     let mut scan = store.conn.prepare(&format!("SELECT {keys}, {} FROM {table}", quoted_list(&columns)))?;
@@ -113,7 +113,7 @@ fn fault_in(column: &str, value: ValueRef<'_>) -> Option<(FindingKind, String)> 
         "content" => text.strip_prefix(content::MARKER),
         _ => Some(text).filter(|text| !text.is_empty() && JSON_COLUMNS.contains(&column)),
     }?;
-    // Python also writes NaN and lone surrogates, which are no fault.
+    // Python's `json` writes NaN and lone surrogates, so those are not reported.
     let read = |json: &str| serde_json::from_str::<IgnoredAny>(json);
     let error = read(json).or_else(|_| read(&json::mend(json))).err()?;
     Some((FindingKind::BadJson, format!("is not valid JSON: {error}")))

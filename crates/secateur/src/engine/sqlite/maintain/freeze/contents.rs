@@ -17,7 +17,8 @@ pub(super) fn tables(store: &Db, ledger: Option<&Ledger>) -> Result<Vec<Table>> 
     Ok(tables)
 }
 
-/// Visits all of a session's rows but its messages, its own first. Visits none if it is not there, ended and unpinned.
+/// Visits a session's row in `sessions`, then its rows in every other table but `messages`. Returns false without
+/// visiting any if the session is missing, still open or pinned.
 pub(super) fn each_head_row(
     store: &Db,
     ledger: Option<&Ledger>,

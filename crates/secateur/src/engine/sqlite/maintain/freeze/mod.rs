@@ -37,7 +37,7 @@ use crate::time::now;
 
 const CHANGED: &str = "it changed while it was being frozen";
 
-/// How [`freeze`](crate::transfer::freeze) goes about it.
+/// Options for [`freeze`](crate::transfer::freeze).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct FreezeOptions {
@@ -58,20 +58,21 @@ setters!(FreezeOptions {
 pub struct FreezeReport {
     /// The ids of the sessions that are now frozen.
     pub sessions: Vec<String>,
-    /// Their rows of `messages`.
+    /// The number of their rows in `messages`.
     pub rows: u64,
-    /// The sessions that were asked for, but stay.
+    /// The selected sessions that were not frozen, with the reasons.
     pub staying: Vec<Staying>,
-    /// The cold file.
+    /// The cold file's path.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub cold_file: PathBuf,
-    /// Its size.
+    /// The cold file's size.
     pub cold_bytes: u64,
-    /// The store's file and its WAL, before.
+    /// The size of the store's file plus its WAL before the run.
     pub bytes_before: u64,
-    /// The same, after.
+    /// The same size after the run.
     pub bytes_after: u64,
-    /// Whether the freed pages are still in the store's file, until the next [`optimize`](crate::maintain::optimize).
+    /// Whether the freeze ran online. If so, the file does not shrink until the next
+    /// [`optimize`](crate::maintain::optimize).
     pub online: bool,
     /// The other processes that had the store open.
     pub holders: Vec<Holder>,
@@ -83,13 +84,14 @@ struct Run<'a> {
     cold: ColdWriter,
     ledger: Option<&'a Ledger>,
     progress: &'a dyn Progress,
-    /// The sessions that this run has written to the cold file, and those of them that have left the store.
+    /// The sessions that this run has written to the cold file. `moved` lists those that it has removed from the store.
     written: Vec<String>,
     moved: Vec<String>,
     staying: Vec<Staying>,
 }
 
-/// Moves the planned sessions to the cold file. `prepare` runs once the store has passed its checks, if any are to move.
+/// Moves the planned sessions to the cold file. `prepare` runs after the store has passed its checks, and only if there
+/// is something to move.
 pub(crate) fn freeze(
     path: &Path,
     plan: &FreezePlan,
@@ -107,7 +109,7 @@ pub(crate) fn freeze(
     };
     report.online = options.online || !report.holders.is_empty();
     if report.holders.is_empty() {
-        // Even a freeze that fails writes the record of the cold file, and closing would then fold in the WAL.
+        // Even a failed freeze writes to the store, to record its cold file, and closing then checkpoints the WAL.
         crate::engine::sqlite::work::soundness::require_safe_to_fold_wal(path)?;
     }
     if plan.conversations.is_empty() {
@@ -139,7 +141,8 @@ pub(crate) fn freeze(
     Ok(report)
 }
 
-/// A second file under the same name would leave no way to put the right one back.
+/// Refuses to freeze if the store's cold file is missing or belongs to another store. Newly frozen sessions would go
+/// into a different file of the same name, and the right one could no longer be moved back.
 fn require_own_cold_file(store: &Db) -> Result<()> {
     let directory = Directory::of(store);
     let is_foreign = Mismatch::between(store, directory.cold()?)?.is_foreign;
@@ -203,7 +206,8 @@ impl Run<'_> {
         pairing::commit(&mut store, &mut self.cold).map(|()| written)
     }
 
-    /// An earlier frozen copy may be replaced only once the store has all of it. Returns the reason if it may not.
+    /// If the cold file has an earlier copy of this session, restores any rows of it that the store lacks, so that it
+    /// can be overwritten safely. Returns the reason if it cannot be.
     fn make_way_for(&self, store: &mut DbWriter, id: &str) -> Result<Option<String>> {
         let Some(entry) = self.cold.get(id) else { return Ok(None) };
         let restore = match PutBack::prepare(store, &self.cold, entry, &Thawed::new()) {
@@ -221,7 +225,7 @@ impl Run<'_> {
         }
     }
 
-    /// False if the session is no longer one to freeze.
+    /// Writes one session to the cold file. Returns false if it has been deleted, reopened or pinned since planning.
     fn write_session(&mut self, store: &Db, id: &str, tie: Option<&String>) -> Result<bool> {
         let stored_tables = contents::tables(store, self.ledger)?;
         let files = spilled::named_by(&store.conn, id)?;
@@ -263,7 +267,7 @@ impl Run<'_> {
         Ok(true)
     }
 
-    /// Drops the frozen copy of each session that, for whatever reason, is still whole in the store.
+    /// Drops the frozen copy of each session that this run wrote but did not start to remove from the store.
     fn forget_unmoved(&mut self) -> Result<()> {
         if self.cold.has_changes() {
             return Ok(());
@@ -275,7 +279,7 @@ impl Run<'_> {
         }
         let mut store = open_paired(self.path)?;
         for id in candidates {
-            // The note is written with the first row that leaves the store, and cleared with the last that returns.
+            // The note is set when the session's first row is deleted, and cleared when its last row is restored.
             if Note::Frozen.get(&store, id)?.is_none() {
                 self.cold.remove([id]);
             }

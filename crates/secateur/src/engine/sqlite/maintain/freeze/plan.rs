@@ -25,7 +25,7 @@ use crate::hermes::session_entry::SessionEntry;
 pub struct FreezePlan {
     /// The sessions, chain by chain.
     pub sessions: Vec<SessionEntry>,
-    /// Those that were asked for, but stay.
+    /// The selected sessions that cannot be frozen, with the reasons.
     pub staying: Vec<Staying>,
     #[serde(skip)]
     pub(super) conversations: Vec<Conversation>,
@@ -41,16 +41,16 @@ impl FreezePlan {
 /// Sessions that are frozen together or not at all: a chain, and any others that current Hermes lists with it.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Conversation {
-    /// Each chain has its first segment first.
+    /// The sessions, chain by chain, each chain starting with its first segment.
     pub(super) segments: Vec<Segment>,
-    /// The ledger ties the sessions together.
+    /// Whether it has several sessions and appears in current Hermes's ledger. Such sessions are thawed together too.
     pub(super) is_tied: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Segment {
     pub(super) id: String,
-    /// The session in whose name Hermes takes the turn lease.
+    /// The id of the chain's first segment, under which Hermes takes the turn lease.
     pub(super) chain_root: String,
 }
 
@@ -121,7 +121,7 @@ pub(crate) fn plan_freeze(store: &Db, selection: &Selection) -> Result<FreezePla
 fn asked_for(family: &Family, selection: &Selection, named: &[String], release: HermesRelease) -> Members {
     match selection {
         Selection::All => family.those(|_| true),
-        // One that is frozen already needs nothing, unless a killed run left part of it behind.
+        // A session that is already frozen is skipped, unless a killed run left part of it in the store.
         Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
         // Open and pinned sessions are taken here, so that the plan can say why they stay.
         Selection::Matching(filter) => {
@@ -132,8 +132,8 @@ fn asked_for(family: &Family, selection: &Selection, named: &[String], release: 
     }
 }
 
-/// The tables and columns whose rows hold a session in the store: those with a foreign key to it that does not
-/// cascade, and those that would go along with it but are referred to in their turn.
+/// The (table, column) pairs in which a row prevents freezing its session. They are foreign keys to `sessions` that do
+/// not cascade, and the session columns of tables that would be frozen too but are the target of a foreign key.
 fn anchors(store: &Db) -> Result<Vec<(String, String)>> {
     let mut links = store.conn.prepare(
         "SELECT owner.name, link.\"from\", lower(link.\"table\"), link.on_delete = 'CASCADE'

@@ -1,4 +1,4 @@
-//! What the cold file gave back for a session, to compare with the store before anything leaves it.
+//! Reading a session back from the cold file and comparing it with the store, before its rows are deleted there.
 
 use std::ops::ControlFlow;
 
@@ -22,14 +22,14 @@ pub(super) struct Proof<'a> {
     segment: Segment,
     ledger: Option<&'a Ledger>,
     pub(super) tables: Vec<Table>,
-    /// Sorted, as these rows have no order of their own.
+    /// The table index and digest of each row that is not a message. Sorted, as these rows have no defined order.
     head: Vec<(usize, Digest)>,
     /// Each message's id and digest, in order.
     pub(super) rows: Vec<(i64, Digest)>,
     pub(super) departure: Departure,
 }
 
-/// What it takes to remove a session whose frozen copy has been proved.
+/// What is needed to remove a session from the store once its frozen copy has been verified.
 pub(super) struct Departure {
     pub(super) id: String,
     pub(super) frozen_at: f64,
@@ -57,7 +57,7 @@ impl<'a> Proof<'a> {
                 let table = &frozen.tables()[at];
                 match (at, table.get(&cells, "id")) {
                     (MESSAGES, &Cell::Integer(id)) => proof.rows.push((id, digest(&cells))),
-                    // The files stay where they are, so there is nothing to compare.
+                    // Spilled results are files, which a freeze does not delete, so they need no comparing.
                     _ if table.name == spilled::TABLE => {}
                     _ => proof.head.push((at, digest(&cells))),
                 }
@@ -71,7 +71,8 @@ impl<'a> Proof<'a> {
         Ok(proof)
     }
 
-    /// Whether the session is idle, and all but its messages are as they were frozen, and no message has been added.
+    /// Whether the session's rows other than messages still match the frozen copy, no message has been added, and no
+    /// agent holds a lease or lock on it.
     pub(super) fn head_matches(&self, store: &Db) -> Result<bool> {
         let names =
             |table: &Table| (table.name.clone(), table.columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
@@ -91,7 +92,7 @@ impl<'a> Proof<'a> {
             && leases::read(store, Some(&[chain_root, id]))?.holders(chain_root, id).is_empty())
     }
 
-    /// Whether the store has these messages as they were frozen.
+    /// Whether these messages in the store still match their frozen digests.
     pub(super) fn rows_match(&self, conn: &Connection, rows: &[(i64, Digest)]) -> Result<bool> {
         let ids = serde_json::json!(Vec::from_iter(rows.iter().map(|(id, _)| id))).to_string();
         let (mut expected, mut all_equal) = (rows.iter(), true);
@@ -103,7 +104,7 @@ impl<'a> Proof<'a> {
         Ok(all_equal && expected.next().is_none())
     }
 
-    /// Whether the store has the session as it was frozen, and nothing more of it.
+    /// Whether the session in the store matches the frozen copy exactly, with no extra rows.
     pub(super) fn matches(&self, store: &Db) -> Result<bool> {
         Ok(self.head_matches(store)?
             && rows_in_store(&store.conn, &self.segment.id)? == self.rows.len()

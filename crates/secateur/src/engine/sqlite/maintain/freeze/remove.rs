@@ -1,4 +1,4 @@
-//! Taking frozen sessions out of the store: by rewriting it, or in short transactions beside a running Hermes.
+//! Removing frozen sessions from the store, either by rewriting it or in short transactions while Hermes runs.
 
 use std::path::Path;
 
@@ -25,7 +25,8 @@ use crate::hermes::session::no_such_session;
 use crate::progress::step;
 use crate::remedy::Remedy;
 
-/// A rewrite fires no triggers, so it is for stores whose delete triggers are all known to need no firing.
+/// Whether `sessions` or `messages` has a delete trigger that we do not know. A rewrite fires no triggers, so such a
+/// store needs ordinary deletes.
 pub(super) fn has_unknown_delete_triggers(store: &Db) -> Result<bool> {
     let mut unknown = store.conn.prepare(
         "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND lower(tbl_name) IN ('sessions', 'messages')
@@ -74,8 +75,9 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// The store less the leaving text would still count that text's share of the indexes, so their share of the rows
-    /// caps the estimate. If that proves too low, the rewrite fails before it touches the store.
+    /// Estimates the store's size without these sessions. Subtracting their text alone would leave their index entries
+    /// counted, so the result is capped at 1.5 times the remaining rows' share of the store. If the estimate is too low
+    /// and the disk fills, the rewrite fails without changing the store.
     fn bytes_staying(&self, store: &Db, leaving: &[String]) -> Result<u64> {
         let sessions = leaving.iter().filter_map(|id| self.cold.get(id)).map(|entry| &entry.session);
         let (rows, bytes) =
@@ -104,7 +106,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Makes whole each session that has left the store in part or in full.
+    /// Restores from the cold file every session of this conversation that has been partly or fully removed.
     fn put_back(&self, store: &mut DbWriter, steps: &mut Steps<'_>, conversation: &Conversation) -> Result<()> {
         let mut thawed = Thawed::new();
         for entry in conversation.ids().filter_map(|id| self.cold.get(id)) {
@@ -121,7 +123,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Fails with the reason if the session must stay, maybe after some of its rows have gone.
+/// Deletes a session in batches, checking each against the frozen copy. Fails with the reason if the session must stay.
+/// Earlier batches may be gone by then, and the caller must put them back.
 fn remove_session(
     store: &mut DbWriter,
     steps: &mut Steps<'_>,
@@ -159,7 +162,7 @@ fn remove_session(
     }
 }
 
-/// The rows that are left must stay as they were frozen, so Hermes's trigger may not renumber them.
+/// Deletes with Hermes's display trigger off. It would renumber the remaining rows, which must match the frozen copy.
 fn delete_rows(tx: &Tx<'_>, session_id: &str, ids: impl Iterator<Item = i64>) -> Result<()> {
     let ids = serde_json::json!(Vec::from_iter(ids)).to_string();
     let delete = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";

@@ -1,4 +1,4 @@
-//! Rebuilding what a store derives from its messages. No message is ever changed.
+//! Repairing a store's schema, indexes, counters and display order. No message's content is ever changed.
 
 mod schema;
 
@@ -26,11 +26,11 @@ use crate::error::{InFile, Result};
 use crate::progress::{Progress, step};
 use crate::setters::setters;
 
-/// How [`repair`] goes about it.
+/// Options for [`repair`].
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct RepairOptions {
-    /// Mend the schema without copying the store first.
+    /// Skip the backup that is normally made before the schema is repaired.
     pub no_backup: bool,
 }
 
@@ -42,9 +42,9 @@ setters!(RepairOptions {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct RepairReport {
-    /// What was wrong and no longer is.
+    /// The faults that were repaired.
     pub repaired: Vec<Finding>,
-    /// What a check still finds.
+    /// The faults that remain.
     pub findings: Vec<Finding>,
     /// The copy of the store that was taken before its schema was touched.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
@@ -58,7 +58,7 @@ pub struct RepairReport {
 pub fn repair(path: impl AsRef<Path>, options: &RepairOptions, progress: &dyn Progress) -> Result<RepairReport> {
     let path = path.as_ref();
     let mut report = RepairReport { findings: check(path, progress)?.findings, ..RepairReport::default() };
-    // A fault in an index can hide those of the sessions until it is repaired.
+    // Two rounds, because the sessions are not checked until a faulty table index has been repaired.
     for _ in 0..2 {
         if !can_be_repaired(&report.findings) {
             break;
@@ -76,13 +76,14 @@ fn can_be_repaired(found: &[Finding]) -> bool {
     found.iter().any(|finding| finding.repairable) && !found.iter().any(is_beyond_us)
 }
 
-/// Returns the backup, if one was taken.
+/// Repairs the faults in `found`. Returns the path of the backup, if one was made.
 fn mend(path: &Path, found: &[Finding], options: &RepairOptions, progress: &dyn Progress) -> Result<Option<PathBuf>> {
     if found.iter().any(|finding| finding.repairable && finding.session_id.is_none()) {
         require_no_holders(path)?;
     }
     let has = |kind| found.iter().any(|finding| finding.kind == kind);
-    // Our first write puts our own SQLite's version in the header.
+    // Infer how the trigram index treats NUL from the last writer's SQLite version. Do it now, since our first write
+    // replaces that version in the file's header.
     let last_writers_way = trigram::foreign_writers_way(&connect(path, Access::Read).in_file(path)?);
     let mut backup = None;
     if has(FindingKind::Schema) {
@@ -92,7 +93,7 @@ fn mend(path: &Path, found: &[Finding], options: &RepairOptions, progress: &dyn 
     let mut store = open_paired(path)?;
     rebuild_indexes(&mut store, found, last_writers_way, progress).in_file(path)?;
     rederive_sessions(&mut store, found, progress).in_file(path)?;
-    // Leaked pages may be all that is left of some table, so they go only when a backup has them.
+    // Leaked pages may be all that is left of a lost table, so vacuum them away only if there is a backup.
     if backup.is_some() && has(FindingKind::LeakedPages) {
         space::require_room(folder_of(path), 2 * space::bytes_in_use(&store)?)?;
         store.conn.execute_batch("VACUUM").in_file(path)?;
@@ -149,7 +150,7 @@ fn rederive_sessions(store: &mut DbWriter, found: &[Finding], progress: &dyn Pro
     Ok(())
 }
 
-/// One row without display columns makes Hermes work them out again for the whole session.
+/// Clears the display columns of the misplaced row, which makes Hermes recompute them for the whole session.
 fn forget_display(tx: &Tx<'_>, session_id: &str) -> Result<()> {
     let forget = "UPDATE messages SET display_identity = NULL, display_order = NULL WHERE id = ?1";
     Ok(tx.conn.execute(forget, [misplaced_row(tx, session_id)?]).map(drop)?)

@@ -1,4 +1,4 @@
-//! Changes to the schema itself, and the backup that comes before them.
+//! Repairs to `sqlite_schema` itself, and the backup that is made before them.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,8 @@ use crate::progress::{Progress, step};
 
 const PAGES_PER_STEP: i32 = 4096;
 
-/// Copies the store page for page, which needs no readable schema. Hermes names its own such copies alike.
+/// Copies the store page by page, which works even if its schema is unreadable. The copy is named like Hermes's own
+/// backups of a malformed store.
 pub(super) fn back_up(path: &Path, progress: &dyn Progress) -> Result<PathBuf> {
     let draft = Draft::beside(&beside(path, ".malformed-backup"))?;
     space::require_room(folder_of(path), space::bytes_on_disk(path)?)?;
@@ -43,7 +44,7 @@ fn copy_pages(store: &Connection, mut copy: Connection, progress: &dyn Progress)
     }
 }
 
-/// Keeps the first entry of each object, the one that SQLite has loaded when it stumbles over the next.
+/// Deletes duplicate entries from `sqlite_schema`. It keeps the first of each, which is the one that SQLite loads.
 pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
     let mut conn = connect(path, Access::Write)?;
     conn.execute_batch("PRAGMA writable_schema = ON")?;
@@ -60,7 +61,8 @@ pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
 /// Builds an index anew in the store's own layout. Each definition that the schema still has is kept word for word.
 pub(super) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> Result<()> {
     let stored = tx.schema()?.tables.get(index).cloned();
-    // A damaged index cannot be opened, and so not dropped either. Without its entry, its tables are ordinary ones.
+    // `DROP TABLE` fails on an FTS5 index that is too damaged to open. Deleting its schema entry turns its shadow
+    // tables into ordinary tables, which can be dropped.
     tx.conn.execute_batch(&format!(
         "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE type = 'table' AND name = '{index}';
          PRAGMA writable_schema = RESET"

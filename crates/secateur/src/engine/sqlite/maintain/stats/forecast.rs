@@ -1,4 +1,4 @@
-//! The file's size in each future, with its search indexes as they are or in the current layout.
+//! Predicting the file's size after optimize, dedupe or freeze, with or without upgrading the search indexes.
 
 use std::collections::HashMap;
 
@@ -12,16 +12,16 @@ use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::error::{ErrorKind, Result};
 use crate::progress::Progress;
 
-/// How full the pages of an index are that was built in one go.
+/// How full the pages of a freshly built b-tree index are.
 const INDEX_FILL: f64 = 0.992;
-/// What the two search indexes take for each byte of typical transcripts.
+/// The typical size of the word index and of the trigram index, for each byte of indexed text.
 const TYPICAL_DENSITY: [f64; 2] = [0.4, 1.6];
 const BYTES_PER_DOCSIZE: u64 = 12;
 
-/// The new size of each table that has to be read to tell, by name.
+/// The predicted size in each scenario, by table name, of the tables that were scanned.
 pub(super) type Repacked = HashMap<String, Futures<u64>>;
 
-/// Sizes every table but the two that the census reads.
+/// Predicts the size of each rowid table except `sqlite_schema`, and `messages` and `sessions`, which [`Census`] scans.
 pub(super) fn repack_others(
     store: &Db,
     trees: &[Tree],
@@ -70,7 +70,8 @@ impl Forecast<'_> {
         (bytes + self.census.rows[future] * BYTES_PER_DOCSIZE + 8 * self.page_size).saturating_sub(repeats)
     }
 
-    /// An index of layout 0 has read all of the text, and so shows how this store's text indexes.
+    /// Index bytes for each byte of text, for the word and trigram indexes. A layout 0 index covers all the text, so
+    /// its ratio can be measured. Otherwise typical values are used.
     fn densities(&self) -> [f64; 2] {
         let measured = |index: &str| {
             let merged =
@@ -94,7 +95,8 @@ impl Forecast<'_> {
         bytes.next_multiple_of(self.page_size).max(self.page_size)
     }
 
-    /// An ordinary index shrinks with its table, and the directory of a search index with its leaves.
+    /// The fraction of a b-tree that remains. An index on `messages` shrinks with the row count, and a search index's
+    /// `_idx` table with its `_data` table.
     fn share_kept(&self, tree: &Tree, future: usize) -> f64 {
         let leaves =
             tree.in_search_index().filter(|(_, part)| *part == "idx").map(|(index, _)| format!("{index}_data"));

@@ -1,4 +1,4 @@
-//! What current Hermes's gateway keeps in `state_meta` about each turn.
+//! Measuring the space taken by current Hermes's ledger, the gateway's record of each request and its result.
 
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::schema::columns_of;
@@ -11,11 +11,11 @@ const TOMBSTONE_KEYS: [&str; 2] = ["gateway.terminal_", "gateway.retired_session
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    /// Each turn's result, which holds its assistant and tool messages a second time.
+    /// The bytes of the stored turn results, which duplicate each turn's assistant and tool messages.
     pub(super) results: u64,
-    /// What remains of the ledger rows of deleted sessions.
+    /// The bytes of the tombstones that deleted sessions leave.
     pub(super) tombstones: u64,
-    /// The results and inputs that would leave with the sessions that can be frozen.
+    /// The bytes of results and requests that freezing every eligible session would remove.
     pub(super) freezable: u64,
 }
 

@@ -38,7 +38,7 @@ const NOTICE_DAYS: f64 = 7.0;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct StatsOptions {
-    /// Read no message: give the counts, the free pages and what retention deletes.
+    /// Skip the scan of the messages. Report only the counts, the free pages and what retention would delete.
     pub quick: bool,
     /// `sessions.retention_days`, or `None` if `sessions.auto_prune` is off.
     pub retention_days: Option<u64>,
@@ -58,7 +58,7 @@ impl Default for StatsOptions {
     }
 }
 
-/// Counts a store and, unless `options.quick` is set, reads all of it on two threads. It changes nothing.
+/// Gathers a store's statistics. Unless `options.quick` is set, it scans the whole store on two threads. Read-only.
 pub(crate) fn stats(store: &Db, options: &StatsOptions, progress: &dyn Progress) -> Result<Stats> {
     let mut stats = Stats::default();
     let family = store.read(|| {
@@ -90,13 +90,13 @@ fn count(store: &Db, stats: &mut Stats) -> Result<()> {
     let rows = |clauses: &str| {
         store.conn.query_row(&format!("SELECT count(*) FROM messages {clauses}"), [], |row| row.get::<_, u64>(0))
     };
-    // Hermes 0.22 keeps an index of just the live rows, which the planner overlooks.
+    // Hermes 0.22 has a partial index of the live rows, which SQLite's query planner does not choose by itself.
     let live = rows("INDEXED BY idx_messages_session_uid WHERE active = 1").or_else(|_| rows("WHERE active = 1"))?;
     (stats.rows, stats.live_rows) = (rows("")?, live + rows("WHERE active IS NULL")?);
     Ok(())
 }
 
-/// A cold file that cannot be read does not keep the store from being explained.
+/// An unreadable cold file is only a warning, so that the rest is still reported.
 fn count_frozen(store: &Db, stats: &mut Stats) {
     let frozen = inspect::frozen_sessions(store).inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
     (stats.frozen_sessions, stats.frozen_rows) = (frozen.len() as u64, frozen.iter().map(|session| session.rows).sum());

@@ -1,4 +1,4 @@
-//! How many pages a table takes once it is written afresh, by the rules of SQLite's file format.
+//! Predicting a table's size after a rewrite, by simulating how SQLite packs rows into pages.
 
 use rusqlite::types::ValueRef;
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::progress::{Progress, step};
 
 const LEAF_HEADER: u64 = 8;
-/// A child's page number, its key and their pointer.
+/// The approximate size of an interior page's cell: a child page number, a key and a cell pointer.
 const INTERIOR_CELL: u64 = 9;
 const ROWS_PER_STEP: u64 = 1024;
 
@@ -17,7 +17,7 @@ pub(super) fn varint_bytes(number: u64) -> u64 {
     u64::from((number | 1).ilog2() / 7 + 1).min(9)
 }
 
-/// What a value takes in a record's body.
+/// The size of a value in the body of an SQLite record.
 pub(super) fn value_bytes(value: ValueRef<'_>) -> u64 {
     match value {
         ValueRef::Null | ValueRef::Integer(0 | 1) => 0,
@@ -37,7 +37,7 @@ pub(super) struct Record<'a> {
     pub(super) bytes: u64,
 }
 
-/// Reads a table in order, and returns the bytes of its pages in each future. `visit` gives each row's fate.
+/// Scans a table and returns its size after a rewrite, in each scenario. `visit` says which scenarios remove a row.
 pub(super) fn repack(
     store: &Db,
     table: &str,
@@ -55,7 +55,7 @@ pub(super) fn repack(
         for at in 1..=columns.len() {
             values.push(row.get_ref(at)?);
         }
-        // A key column is stored as the rowid, and not again.
+        // An `INTEGER PRIMARY KEY` is stored only as the rowid, so it takes no space in the record's body.
         let key_bytes =
             values.first().filter(|&&key| key == ValueRef::Integer(rowid)).map_or(0, |&key| value_bytes(key));
         let with_type = |&value| value_bytes(value) + varint_bytes(2 * value_bytes(value) + 13);

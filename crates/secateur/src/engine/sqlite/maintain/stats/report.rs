@@ -1,4 +1,4 @@
-//! What [`stats`](super::stats) tells.
+//! The report that [`stats`](super::stats) returns.
 
 use std::collections::BTreeMap;
 
@@ -14,46 +14,46 @@ pub struct Stats {
     pub sessions: u64,
     /// The same, by source.
     pub sources: BTreeMap<String, u64>,
-    /// The other sessions.
+    /// The number of archived sessions.
     pub archived_sessions: u64,
     /// Rows of `messages`, in any state.
     pub rows: u64,
-    /// The rows that go to the model.
+    /// The live rows, which are sent to the model.
     pub live_rows: u64,
-    /// The rows that a dedupe would remove; `None` without the scan.
+    /// The rows that a dedupe would remove. `None` in quick mode.
     pub redundant_rows: Option<u64>,
-    /// The file's size, once what the WAL holds has been folded into it.
+    /// The file's size, including the pages that a checkpoint of the WAL would add.
     pub file_bytes: u64,
-    /// What takes those bytes, the largest first. They add up to `file_bytes`.
+    /// A breakdown of `file_bytes`, the largest part first. The parts add up to it.
     pub parts: Vec<Part>,
-    /// What deduping and optimizing would free together. Without the scan, only the free pages and the WAL.
+    /// What deduping and optimizing would free together. In quick mode, only the free pages and the WAL.
     pub reclaimable_bytes: u64,
-    /// The file and its WAL as they stand on disk.
+    /// The current size on disk of the file plus its WAL.
     pub disk_bytes: u64,
-    /// The WAL alone.
+    /// The size of the WAL.
     pub wal_bytes: u64,
     /// The sessions in the cold file, which no other count includes.
     pub frozen_sessions: u64,
-    /// Their rows.
+    /// The number of rows in the frozen sessions.
     pub frozen_rows: u64,
     /// The cold file's size.
     pub cold_bytes: u64,
-    /// Backups and rescue copies beside the store, the largest first. Nothing here ever deletes one.
+    /// Backups and rescue copies beside the store, the largest first. They are only measured, never deleted.
     pub side_files: Vec<SideFile>,
     /// Whether the search indexes are of an old layout, or incomplete.
     pub needs_storage_upgrade: bool,
-    /// Whether the store is at Hermes 0.22, the only release that deletes old sessions unless told not to.
+    /// Whether the store's schema is that of Hermes 0.22, the only release that deletes old sessions by default.
     pub deletes_by_default: bool,
     /// The sessions that retention deletes when it next runs, the longest idle first.
     pub past_retention: Vec<String>,
-    /// The further ones that it deletes within a week.
+    /// The other sessions that retention will delete within a week.
     pub near_retention: Vec<String>,
-    /// What only the scan finds.
+    /// The results of the full scan. `None` in quick mode.
     #[serde(flatten)]
     pub survey: Option<Survey>,
 }
 
-/// What reading every row tells.
+/// The statistics that need a scan of every row.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Survey {
@@ -61,23 +61,23 @@ pub struct Survey {
     pub gains: Gains,
     /// Copies with fresh timestamps and uids, which a dedupe removes only on request.
     pub restamped: Tally,
-    /// Copies among the live rows, likewise.
+    /// Live rows that repeat earlier live rows, which a dedupe also removes only on request.
     pub live_copies: Tally,
-    /// The bytes of each column of `messages` that holds any, copies included, the largest first.
+    /// The size of each non-empty column of `messages`, copies included, the largest first.
     pub columns: Vec<Part>,
     /// The largest sessions.
     pub heaviest: Vec<SessionSize>,
-    /// The conversations that Hermes refuses to resume.
+    /// The conversations that Hermes refuses to resume, as they have more rows than `sessions.max_resume_messages`.
     pub over_resume_cap: Vec<OverCap>,
     /// Rows whose session does not exist.
     pub orphan_rows: u64,
-    /// Their size.
+    /// The size of those rows.
     pub orphan_bytes: u64,
     /// Long prompts that several sessions each store, the largest in total first.
     pub repeated_prompts: Vec<RepeatedText>,
 }
 
-/// Bytes that the store's file and its WAL would shrink by. They overlap, so they do not add up.
+/// How many bytes each operation would free from the store's file and WAL. The figures overlap, so do not add them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Gains {
@@ -91,7 +91,7 @@ pub struct Gains {
     pub freeze: u64,
 }
 
-/// A share of the file.
+/// One item in a breakdown of the file's size.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Part {
@@ -105,13 +105,13 @@ pub struct Part {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SideFile {
-    /// Its name in the store's folder, with broken text replaced.
+    /// Its file name. Bytes that are not valid UTF-8 are replaced.
     pub name: String,
-    /// Its size, with all that it holds.
+    /// Its size. For a folder, the total size of its contents.
     pub bytes: u64,
 }
 
-/// What one session's rows take, without their share of the indexes.
+/// The size of one session's rows, not counting index entries.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SessionSize {
@@ -119,13 +119,13 @@ pub struct SessionSize {
     pub session_id: String,
     /// Its title.
     pub title: Option<String>,
-    /// All of its rows.
+    /// The number of its rows, in any state.
     pub rows: u64,
-    /// The live ones.
+    /// The number of live rows.
     pub live_rows: u64,
-    /// Those that a dedupe would remove.
+    /// The number of rows that a dedupe would remove.
     pub redundant_rows: u64,
-    /// The size of all.
+    /// The size of all its rows.
     pub bytes: u64,
 }
 
@@ -133,7 +133,7 @@ pub struct SessionSize {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OverCap {
-    /// Its last segment.
+    /// The id of its last segment.
     pub session_id: String,
     /// The live and archived rows of all its segments.
     pub rows: u64,
@@ -147,13 +147,13 @@ pub struct OverCap {
 pub struct RepeatedText {
     /// The first session that holds it.
     pub session_id: String,
-    /// How many do.
+    /// How many sessions hold it.
     pub sessions: u64,
     /// The size of one copy.
     pub bytes_each: u64,
 }
 
-/// The parts that have any bytes, those of one name together, the largest first.
+/// Adds up the sizes by name, drops those that are zero, and sorts the largest first.
 pub(super) fn parts(sizes: impl IntoIterator<Item = (impl Into<String>, u64)>) -> Vec<Part> {
     let mut by_name = BTreeMap::new();
     sizes.into_iter().for_each(|(name, bytes)| *by_name.entry(name.into()).or_default() += bytes);

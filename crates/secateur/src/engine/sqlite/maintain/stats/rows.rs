@@ -1,4 +1,4 @@
-//! One pass over the sessions and messages, putting each byte down to what it holds.
+//! One scan of `sessions` and `messages` that adds up their bytes by kind of content, by column and by session.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,36 +18,36 @@ use crate::progress::Progress;
 
 /// A shorter prompt is not worth reporting, however often it recurs.
 const LONG_PROMPT: usize = 4096;
-/// The word index of the current layout reads no further into a tool result.
 
-/// What one session's rows come to.
+/// The totals for one session's rows.
 #[derive(Clone, Default)]
 pub(super) struct Load {
     pub(super) size: SessionSize,
-    /// Live and archived rows.
+    /// The number of live and archived rows in each scenario.
     pub(super) visible: Futures<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Census {
-    /// The tables `messages` and `sessions`, written afresh.
+    /// The size of `messages` after a rewrite, in bytes. `session_pages` is the same for `sessions`.
     pub(super) message_pages: Futures<u64>,
     pub(super) session_pages: Futures<u64>,
     pub(super) rows: Futures<u64>,
-    /// Bodies and calls, without images, of the live, the archived and the withdrawn rows that are no copies.
-    /// A withdrawn original counts as archived.
+    /// The bytes of bodies and tool calls in live, archived and withdrawn rows, leaving out images and redundant
+    /// copies. A tool result that a compaction withdrew counts as archived.
     pub(super) text: [u64; 3],
     pub(super) images: u64,
-    /// Whole rows.
+    /// The bytes of the redundant rows, in all their columns.
     pub(super) redundant: u64,
-    /// By position: all bytes of each column, and those that no figure above counts.
+    /// For each column of `messages`: its total bytes, and those not already in `text`, `images` or `redundant`.
     pub(super) columns: Vec<(u64, u64)>,
     pub(super) inline_prompts: u64,
-    /// The text that an index of layout 0 reads, and that the two of layout 3 do.
+    /// The bytes of text that a layout 0 index covers. The next two are the same for layout 3's word and trigram
+    /// indexes.
     pub(super) all_text: u64,
     pub(super) word_text: Futures<u64>,
     pub(super) trigram_text: Futures<u64>,
-    /// By position in the family, then the rows of no session.
+    /// One entry for each session, in the order of `Family::sessions`, and a last one for orphaned rows.
     pub(super) loads: Vec<Load>,
     /// Each long prompt, with the last session that was counted for it and whether it is an inline system prompt.
     pub(super) prompts: HashMap<blake3::Hash, (RepeatedText, usize, bool)>,
@@ -137,7 +137,7 @@ impl Census {
     }
 }
 
-/// A column that the store lacks gets a place past the end, and so reads as NULL.
+/// The index of each named column. A missing column gets an index past the end, so that [`pick`] reads it as NULL.
 fn places_of<const N: usize>(columns: &[String], names: [&str; N]) -> [usize; N] {
     names.map(|name| columns.iter().position(|column| column == name).unwrap_or(usize::MAX))
 }
@@ -154,7 +154,7 @@ fn session_of(family: &Family, id: ValueRef<'_>) -> Option<usize> {
     family.position(str::from_utf8(text_of(id)).ok()?)
 }
 
-/// Such a body starts with a NUL, past which SQL's own functions see nothing.
+/// The bytes of inline images in a body. Not done in SQL, whose text functions stop at the NUL that starts such a body.
 fn image_bytes(body: &[u8]) -> u64 {
     if !body.starts_with(content::MARKER.as_bytes()) {
         return 0;

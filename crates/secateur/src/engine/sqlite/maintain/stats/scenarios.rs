@@ -1,19 +1,19 @@
-//! The futures that are sized side by side, and which rows each keeps.
+//! Which rows remain in each of three scenarios (after optimize, dedupe or freeze), for size estimates.
 
-/// A figure for each future.
+/// One value for each scenario, indexed by [`OPTIMIZED`], [`DEDUPED`] and [`FROZEN`].
 pub(super) type Futures<T> = [T; 3];
 
-/// Every row stays.
+/// After an optimize: every row remains.
 pub(super) const OPTIMIZED: usize = 0;
-/// The redundant rows go.
+/// After a dedupe: the redundant rows are gone.
 pub(super) const DEDUPED: usize = 1;
-/// The ended sessions go.
+/// After a freeze: the ended sessions are gone.
 pub(super) const FROZEN: usize = 2;
 
-/// Ids that lie further apart than this share a place, which can only blur an estimate.
+/// The most entries in [`Scenarios`]. If the ids span more, some share an entry, which only makes estimates less exact.
 const MOST_PLACES: u64 = 1 << 26;
 
-/// The futures that one row is missing from.
+/// A bit set of the scenarios in which a row is removed.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Fate(u8);
 
@@ -26,7 +26,7 @@ impl Fate {
         self.0 & 1 << future == 0
     }
 
-    /// Adds to the figure of each future that keeps the row.
+    /// Adds `amount` to the total of each scenario in which the row remains.
     pub(super) fn add(self, amount: u64, totals: &mut Futures<u64>) {
         for (future, total) in totals.iter_mut().enumerate() {
             *total += amount * u64::from(self.stays_in(future));
@@ -34,7 +34,7 @@ impl Fate {
     }
 }
 
-/// The fate of every message, in a plain table, since each entry of a search index is looked up in it.
+/// The [`Fate`] of every message, by id. It is a flat array for speed, since every search index posting is looked up.
 pub(super) struct Scenarios(Vec<Fate>);
 
 impl Scenarios {

@@ -1,7 +1,7 @@
-//! The size of a search index once its segments are merged, read off FTS5's documented format.
+//! Estimating a search index's size after its segments are merged, by parsing FTS5's documented format.
 //!
-//! A deletion adds to an index, as a marker in a newer segment, so only a walk through all of them tells what stays.
-//! The walk is several times quicker than a merge and writes nothing.
+//! FTS5 records a deletion as a marker in a newer segment, so all segments must be read to know what remains. Reading
+//! them is several times quicker than a real merge, and writes nothing.
 
 use std::collections::VecDeque;
 
@@ -16,13 +16,13 @@ use crate::progress::{Progress, step};
 const STRUCTURE_ROW: i64 = 10;
 const SEGMENT_SHIFT: u32 = 37;
 const LEAF_HEADER: usize = 4;
-/// What a leaf takes in the file for each byte of terms and postings, as measured on merged indexes.
+/// The bytes on disk for each byte of terms and postings, as measured on merged indexes.
 const PAGE_OVERHEAD: f64 = 1.0165;
 
-/// A row that holds a term, and the size of its list of positions. An empty list marks a deletion.
+/// The id of a row that contains a term, and the size in bytes of its position list. Size 0 marks a deletion.
 type Posting = (i64, u64);
 
-/// The bytes of the index's `_data` table in each future.
+/// The size of the index's `_data` table after a merge, in each scenario.
 pub(super) fn merged_bytes(
     conn: &Connection,
     index: &str,
@@ -46,7 +46,7 @@ pub(super) fn merged_bytes(
                 false => drop(segments.remove(at)),
             }
         }
-        // The newest segment comes first and has the last word on a row.
+        // Segments are read newest first and the sort is stable, so this keeps each row's newest posting.
         postings.sort_by_key(|(row, _)| *row);
         postings.dedup_by_key(|(row, _)| *row);
         let shared = term.iter().zip(&previous).take_while(|(one, other)| one == other).count();
@@ -68,7 +68,7 @@ fn add_term(totals: &mut Futures<u64>, suffix_bytes: u64, postings: &[Posting], 
         }
     }
     for (total, list) in totals.iter_mut().zip(lists).filter(|(_, list)| *list > 0) {
-        // The lengths of the shared start and of the rest, then the term's entry in its leaf's footer.
+        // Two length bytes (shared prefix and suffix), the suffix, the postings, and the term's offset in the footer.
         *total += 2 + suffix_bytes + list + varint_bytes(list + suffix_bytes).min(2);
     }
 }
@@ -103,7 +103,7 @@ impl Blocks<'_> {
     }
 }
 
-/// A cursor that stands on a term, before its postings.
+/// A cursor over one segment, positioned after a term and before that term's postings.
 #[derive(Default)]
 struct Segment {
     term: Vec<u8>,
@@ -113,7 +113,7 @@ struct Segment {
     end: usize,
     /// Where the leaf's remaining terms begin.
     terms: VecDeque<usize>,
-    /// The first term of a leaf is stored whole.
+    /// Whether the next term is the first of its leaf, which is stored without prefix compression.
     is_first_term: bool,
     next_leaf: i64,
     last_leaf: i64,
@@ -123,7 +123,7 @@ impl Segment {
     /// Collects the current term's postings and moves to the next term. False if there is none.
     fn advance(&mut self, blocks: &Blocks<'_>, postings: &mut Vec<Posting>) -> Result<bool> {
         loop {
-            // Row ids are differences, starting afresh with each term and each leaf.
+            // Row ids are delta-encoded, restarting at each term and each leaf.
             let (end, mut row) = (self.terms.front().copied().unwrap_or(self.end), 0i64);
             while self.at < end {
                 row = row.wrapping_add(varint(&self.leaf, &mut self.at)?.cast_signed());
@@ -151,7 +151,8 @@ impl Segment {
         Ok(())
     }
 
-    /// A leaf may begin with the end of a list of positions; its header says where the first row id is, if anywhere.
+    /// Moves to the next leaf. It may begin with the rest of the previous leaf's position list, so the offset of its
+    /// first row id is taken from the header (0 if there is none).
     fn turn_to(&mut self, leaf: Vec<u8>) -> Result<()> {
         let &[a, b, c, d] = leaf.first_chunk::<LEAF_HEADER>().ok_or_else(malformed)?;
         let [first_row, end] = [[a, b], [c, d]].map(|bytes| usize::from(u16::from_be_bytes(bytes)));

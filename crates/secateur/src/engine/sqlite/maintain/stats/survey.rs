@@ -1,4 +1,5 @@
-//! The full scan: running its passes two at a time, and making a report of their figures.
+//! The full scan that `stats` makes unless it is quick. Its passes run two at a time, and their figures fill the
+//! report.
 
 use std::cmp::Reverse;
 use std::{panic, thread};
@@ -19,9 +20,9 @@ use crate::hermes::lineage::{Family, Members, reach};
 use crate::progress::Progress;
 
 const LISTED: usize = 10;
-/// A column gets a part of its own from this share of the file on.
+/// A column is reported separately if it takes at least this fraction of the file.
 const HEAVY_COLUMN: f64 = 0.01;
-/// Short columns that every row has, however much they come to.
+/// Short columns that are never reported separately, whatever their total size.
 const BOOKKEEPING: [&str; 8] =
     ["id", "session_id", "role", "timestamp", "tool_call_id", "tool_name", "display_identity", "display_order"];
 
@@ -94,7 +95,7 @@ fn scenarios(store: &Db, family: &Family, plan: &DedupePlan, freezable: &Members
     Ok(scenarios)
 }
 
-/// Also sets what can be reclaimed. An operation that finds nothing to do leaves the file as it is.
+/// Estimates what each operation would free, and sets `stats.reclaimable_bytes`. One with nothing to do frees nothing.
 fn gains(forecast: &Forecast<'_>, ledger: &Ledger, stats: &mut Stats, can_freeze: bool) -> Gains {
     let gain = |applies: bool, after: u64| if applies { stats.disk_bytes.saturating_sub(after) } else { 0 };
     let gains = Gains {
@@ -108,7 +109,7 @@ fn gains(forecast: &Forecast<'_>, ledger: &Ledger, stats: &mut Stats, can_freeze
     gains
 }
 
-/// Each b-tree's pages are shared out among what it holds. What no tree has is free.
+/// Breaks the file's size down by what each b-tree holds. Space that is in no b-tree counts as free pages.
 fn parts(trees: &[Tree], census: &Census, ledger: &Ledger, columns: &[String], file_bytes: u64) -> Vec<Part> {
     let [live, archived, withdrawn] = census.text;
     let mut in_messages = vec![
@@ -132,7 +133,7 @@ fn parts(trees: &[Tree], census: &Census, ledger: &Ledger, columns: &[String], f
             "state_meta" => (&in_state_meta[..], tree.purpose()),
             _ => (&[][..], tree.purpose()),
         };
-        // Rows that a running Hermes added between the passes must not take more than the tree had.
+        // Cap the parts at the tree's size, since a running Hermes may have added rows after the tree was measured.
         let mut left = tree.bytes;
         for (name, bytes) in contents {
             sizes.push((name.clone(), left.min(*bytes)));

@@ -1,4 +1,4 @@
-//! The file's b-trees: what each takes now, and what it is for.
+//! The size and purpose of each b-tree (table or index) in the store, from SQLite's `dbstat`.
 
 use super::ledger::LEDGER;
 use crate::engine::sqlite::db::Db;
@@ -10,7 +10,7 @@ pub(super) struct Tree {
     pub(super) name: String,
     /// Its own name, or that of the table that it indexes.
     pub(super) table: String,
-    /// Keyed by rowid, unlike an index or a table without one.
+    /// False for an index or a `WITHOUT ROWID` table.
     pub(super) has_rowids: bool,
     pub(super) bytes: u64,
     pub(super) unused: u64,
@@ -39,7 +39,7 @@ pub(super) fn database_bytes(store: &Db) -> Result<u64> {
 }
 
 impl Tree {
-    /// The search index that this is a table of, and which of its tables.
+    /// If this belongs to a shadow table of a search index, the index's name and the table's suffix, such as `data`.
     pub(super) fn in_search_index(&self) -> Option<(&'static str, &str)> {
         let (index, part) = self.table.rsplit_once('_')?;
         Some(([WORD_INDEX, TRIGRAM_INDEX].into_iter().find(|name| *name == index)?, part))
