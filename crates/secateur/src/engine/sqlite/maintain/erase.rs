@@ -85,8 +85,7 @@ fn rewrite_in_place(store: &mut DbWriter, progress: &dyn Progress) -> Result<Res
     }
 }
 
-/// Checkpoints and truncates the WAL. Returns false if that fails, as when a reader is using it or the store is
-/// damaged.
+/// Checkpoints and truncates the WAL. Returns false if it cannot, as when a reader uses it or the store is damaged.
 fn empty_wal(store: &DbWriter) -> Result<bool> {
     if require_safe_to_fold_wal(store.path()).is_err() {
         return Ok(false);

@@ -167,8 +167,7 @@ impl<'a> PutBack<'a> {
                 ledger::put_back(&tx.conn, &table, row, &self.entry.session.id, name)?;
                 continue;
             }
-            // Inserting the session may have fired a trigger that added a row to this table. The frozen rows replace
-            // it.
+            // A trigger on `sessions` may have added a row to this table. The frozen rows replace it.
             if emptied.insert(&frozen_table.name) {
                 tx.conn.execute(
                     &format!("DELETE FROM {} WHERE {} = ?1", quoted(&table.name), quoted(&table.key)),

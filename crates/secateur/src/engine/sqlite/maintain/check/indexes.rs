@@ -36,8 +36,7 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
                 let message = format!("{part}, a part of the search index {index}, is missing from the schema");
                 add(report, Finding::new(FindingKind::Schema, message).about(index).repairable(true));
             }
-            // Layout 2 truncates long tool results only above a certain id, so no view returns the text that was
-            // indexed.
+            // Layout 2 truncates long tool results only above a certain id, so no view returns the indexed text.
             if design != Design::Inline && index == WORD_INDEX && has_meta(store, CUT_FROM_KEY)? {
                 report
                     .notes

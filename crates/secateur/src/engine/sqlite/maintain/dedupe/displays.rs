@@ -131,8 +131,7 @@ impl<'a> Rule<'a> {
         changed
     }
 
-    /// Keeps the rows that kept rows depend on. `relied_on` maps a row's id to the row that decides how it is
-    /// displayed.
+    /// Keeps the rows that kept rows depend on. `relied_on` maps a row's id to the row that decides its display.
     fn keep_rows_relied_on(&mut self, relied_on: &HashMap<i64, &'a Version>) -> bool {
         let needed: Vec<_> = self.survivors().filter_map(|row| relied_on.get(&row.id)).collect();
         needed.into_iter().fold(false, |changed, row| self.keep_row(row) | changed)

@@ -44,8 +44,7 @@ fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
     // both repeat indicate a copied transcript.
     let is_of_a_transcript =
         |first: usize| [-1, 1].iter().filter_map(|&step| neighbour(first, step)).any(|next| repeated.contains(&next));
-    // A copy that was edited no longer matches, so it stays. Keep the copies next to it too, or it would lose its
-    // context.
+    // An edited copy no longer matches, so it stays. Keep the copies next to it too, or it would lose its context.
     let is_changed = |other: Option<&Pair>, expected: Option<usize>| {
         other.zip(expected).is_some_and(|(&other, expected)| {
             !is_copy(other) && other.0 > expected && history.rows[other.0].moment == history.rows[expected].moment

@@ -180,8 +180,7 @@ fn rewrite(
     Ok(report)
 }
 
-/// Prepares all sessions in parallel. Returns each one's summary, with its id if it loses live rows and so must be
-/// recounted.
+/// Prepares all sessions in parallel. Returns each one's summary, with its id if its live rows must be recounted.
 fn prepare_all(
     rebuild: &Rebuild<'_>,
     preparation: &Preparation<'_>,

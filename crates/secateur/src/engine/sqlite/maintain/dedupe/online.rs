@@ -103,8 +103,7 @@ fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
             None => batches.push(rows.to_vec()),
         }
     }
-    // Never end with a batch of one row. If the run stopped before it, the next run would not recognise a lone live
-    // copy.
+    // Never end with a batch of one row: after an interruption, the next run would not recognise a lone live copy.
     if let [.., previous, last] = batches.as_mut_slice()
         && last.len() == 1
     {

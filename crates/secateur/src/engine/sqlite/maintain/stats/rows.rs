@@ -42,8 +42,7 @@ pub(super) struct Census {
     /// For each column of `messages`: its total bytes, and those not already in `text`, `images` or `redundant`.
     pub(super) columns: Vec<(u64, u64)>,
     pub(super) inline_prompts: u64,
-    /// The bytes of text that a layout 0 index covers. The next two are the same for layout 3's word and trigram
-    /// indexes.
+    /// The bytes of text that a layout 0 index covers. The next two fields are the same for layout 3's indexes.
     pub(super) all_text: u64,
     pub(super) word_text: Futures<u64>,
     pub(super) trigram_text: Futures<u64>,

@@ -1,5 +1,4 @@
-//! The full scan that `stats` makes unless it is quick. Its passes run two at a time, and their figures fill the
-//! report.
+//! The full scan that `stats` makes unless `quick` is set. Its passes run two at a time and fill in the report.
 
 use std::cmp::Reverse;
 use std::{panic, thread};

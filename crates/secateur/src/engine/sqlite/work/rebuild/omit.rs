@@ -19,8 +19,7 @@ pub(super) const KEPT_MESSAGE: &str = "keeps_message(id) AND keeps_session(sessi
 pub(crate) struct Omit {
     /// Ids of rows of `messages`.
     pub(crate) messages: BTreeSet<i64>,
-    /// Session ids, as bytes. Their rows in `messages` and `sessions` are left out. The caller must clean up the other
-    /// tables.
+    /// Session ids, as bytes. Their rows in `messages` and `sessions` are left out. The caller handles other tables.
     pub(crate) sessions: BTreeSet<Vec<u8>>,
 }
 
