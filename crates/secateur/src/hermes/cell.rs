@@ -1,4 +1,4 @@
-//! One stored value. Text is kept as bytes, so that NULs and broken UTF-8 pass through unchanged.
+//! The value of one column in one row. Text is kept as bytes, so that NULs and invalid UTF-8 pass through unchanged.
 
 use std::borrow::Cow;
 

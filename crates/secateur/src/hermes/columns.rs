@@ -1,4 +1,4 @@
-//! Which columns a store has. They differ between releases of Hermes, and they tell those releases apart.
+//! The columns of a store's tables, and the release of Hermes that they indicate.
 
 use crate::error::{Error, ErrorKind, Result};
 

@@ -1,4 +1,7 @@
-//! What Hermes displays of a session: one line for each group of rows, in the place of the group's first row.
+//! A model of how Hermes displays a session.
+//!
+//! Hermes groups the rows that hold the same message. It shows one *line* for each group, at the position of the
+//! group's first row.
 
 use foldhash::HashMap;
 
@@ -9,21 +12,21 @@ use crate::hermes::version::{Key, Version};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Line<'a> {
     pub(crate) group: Key,
-    /// The row that gives it its place.
+    /// The group's first row, which sets the line's position.
     pub(crate) first: &'a Version,
-    /// The row that stands for it: the live one, or else the newest.
+    /// The row that is shown: the live one, or else the newest.
     pub(crate) chosen: &'a Version,
-    /// Whether current Hermes leaves it out, taking it for an undone turn.
+    /// Whether current Hermes hides the line because it considers the turn undone.
     pub(crate) is_undone: bool,
 }
 
-/// Gives a row's slot, as it is stored or as Hermes would fill it in.
+/// Returns a row's slot (`display_order`), either as it is stored or as Hermes would fill it in.
 pub(crate) type Slots<'s> = dyn Fn(&Version) -> Option<i64> + 's;
 
-/// Some rows of a session, as Hermes's readers would meet them.
+/// The rows of one session from which a display is computed.
 pub(crate) struct Display<'a> {
     rows: Vec<&'a Version>,
-    /// Whether to read the live rows as withdrawn.
+    /// Whether to treat the live rows as withdrawn, which simulates a rewind.
     is_rewound: bool,
 }
 
@@ -56,13 +59,13 @@ impl<'a> Display<'a> {
         lines
     }
 
-    /// The lines of current Hermes's paged reader.
+    /// The lines that current Hermes shows when it reads the session page by page.
     pub(crate) fn paged(&self, slot: &Slots<'_>) -> Vec<Line<'a>> {
         let skipped = self.later_copies(slot);
         self.lines(|row| slot(row).filter(|_| !skipped.contains_key(&row.id)).map(i64::cast_unsigned))
     }
 
-    /// The lines of current Hermes when it resumes the session.
+    /// The lines that current Hermes shows when it resumes the session.
     pub(crate) fn resumed(&self, slot: &Slots<'_>) -> Vec<Line<'a>> {
         let skipped = self.later_copies(slot);
         let hosts = self.summary_hosts();
@@ -75,7 +78,8 @@ impl<'a> Display<'a> {
         lines
     }
 
-    /// The tool results that current Hermes skips, by id, each with the archived version that it shows instead.
+    /// The tool results that current Hermes skips as later copies. Maps the id of each to the archived row that is
+    /// shown instead.
     pub(crate) fn later_copies(&self, slot: &Slots<'_>) -> HashMap<i64, &'a Version> {
         let results = || {
             let results = self.displayable().filter(|row| row.is_result);
@@ -95,7 +99,8 @@ impl<'a> Display<'a> {
         results().filter_map(later_copy).collect()
     }
 
-    /// For each summary that was merged into a message, by id, the first row of that message. It joins that row's line.
+    /// Maps the id of each summary that was merged into a message to that message's first row. The two are displayed as
+    /// one line.
     pub(crate) fn summary_hosts(&self) -> HashMap<i64, &'a Version> {
         let mut first_rows = HashMap::default();
         let mut hosts = HashMap::default();
@@ -108,13 +113,14 @@ impl<'a> Display<'a> {
         hosts
     }
 
-    /// The newest row with each identity and uid. Current Hermes hides a line if one of its row's is withdrawn.
+    /// The newest row for each identity and each uid. Current Hermes hides a line if the newest row with the line's
+    /// identity, or with one of its uids, is withdrawn.
     pub(crate) fn newest_by_token(&self) -> HashMap<Key, &'a Version> {
         self.rows.iter().flat_map(|&row| tokens(row).map(move |token| (token, row))).collect()
     }
 }
 
-/// Whether this row rather than the other stands for a message that both hold.
+/// Whether `row` is preferred to `other` as the row to show for a message: a live row wins, and then the newer one.
 pub(crate) fn stands_before(row: &Version, other: &Version) -> bool {
     let rank = |row: &Version| (row.state == RowState::Live, row.id);
     rank(row) > rank(other)

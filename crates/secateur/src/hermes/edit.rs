@@ -8,10 +8,10 @@ use crate::hermes::row::{Changes, RowState, StoredRow};
 use crate::hermes::same_message::{same_body, says_the_same};
 use crate::message::{Message, MessageId};
 
-/// The columns that make a row the message it is. No edit changes them.
+/// The columns that identify a message. An edit never changes them.
 const FIXED_COLUMNS: [&str; 4] = ["role", "tool_call_id", "timestamp", "message_uid"];
 
-/// How to find the row of a message that the caller holds, by the most exact means that it offers.
+/// How to find the row of a caller's message. The variants go from the most exact to the least.
 pub(crate) enum Name<'a> {
     Row(MessageId),
     Uid(&'a str),
@@ -48,14 +48,16 @@ pub(crate) fn check_editable(original: &Message, replacement: &Message) -> Resul
     }
 }
 
-/// Whether a copy of the row can hold the message. One with another role or call id needs a row of its own.
+/// Whether the message can be stored as an edited copy of this row, which needs the same role and call id.
 pub(crate) fn is_version_of(stored: &Row, message: &Message) -> bool {
     stored.get("role").text().as_deref() == Some(message.role())
         && stored.get("tool_call_id").text().as_deref() == message.tool_call_id()
 }
 
-/// What to change in a copy of `stored` for a message that says the same but names no row. Its keys count, and the
-/// row's bookkeeping stays.
+/// The columns to change in a copy of `stored` so that it holds `copy`, a message that was matched to it by content.
+///
+/// The message's own keys are applied, and the row's bookkeeping columns are kept. So is its text, if the message has
+/// only trimmed it.
 pub(crate) fn changes_for_copy(stored: &StoredRow, copy: &Message, columns: &Columns) -> Changes {
     let original = stored.message();
     let copy_with_bookkeeping = Message { bookkeeping: original.bookkeeping.clone(), ..copy.clone() };
@@ -67,7 +69,7 @@ pub(crate) fn changes_for_copy(stored: &StoredRow, copy: &Message, columns: &Col
     changes
 }
 
-/// Whether the row says what the message said when it was read. Metadata may have changed.
+/// Whether the row is unchanged since the caller read `held` from it. Changes to metadata do not count.
 pub(crate) fn holds(stored: &StoredRow, held: &Message) -> bool {
     held.origin
         .version
@@ -82,7 +84,8 @@ pub(crate) fn verify(stored: &StoredRow, held: &Message) -> Result<(), Refusal> 
     }
 }
 
-/// The columns of `stored` to write so that it holds `replacement`: only those in which that differs from `original`.
+/// The column values that make `stored` hold `replacement`. Columns in which `replacement` equals `original` are left
+/// alone.
 pub(crate) fn changes(stored: &Row, original: &Message, replacement: &Message, columns: &Columns) -> Changes {
     let [old, mut new] = [original, replacement].map(|message| stored.encode_edit(message, columns, &FIXED_COLUMNS));
     let body_changed = old.get("content") != new.get("content");
@@ -100,7 +103,8 @@ pub(crate) fn changes(stored: &Row, original: &Message, replacement: &Message, c
     changes.filter(|(name, cell)| stored.get(name) != cell).collect()
 }
 
-/// Others may have written metadata meanwhile, so only the keys that the edit touches are carried over.
+/// Applies the difference between `old` and `new` to the stored `display_metadata`. Other keys are kept, because
+/// another process may have written them in the meantime.
 fn merged_metadata(stored: &Row, old: &Row, new: &Row) -> Cell {
     let (mut merged, old, new) = (stored.metadata(), old.metadata(), new.metadata());
     old.members().filter(|(key, _)| new.get(key).is_none()).for_each(|(key, _)| merged.remove(key));
@@ -110,7 +114,7 @@ fn merged_metadata(stored: &Row, old: &Row, new: &Row) -> Cell {
     merged.to_stored().into()
 }
 
-/// The error for a refusal, naming the message as well as its holder can.
+/// The error for a refused edit. It names the message by its row id, or else by its call id or role.
 pub(crate) fn refuse(refusal: Refusal, held: &Message) -> Error {
     let subject = match (held.id(), held.tool_call_id()) {
         (Some(id), _) => format!("message {id}"),

@@ -1,4 +1,4 @@
-//! Which sessions a bulk operation is about.
+//! Filters that select the sessions for a bulk operation, such as a delete or an export.
 
 use serde::Deserialize;
 
@@ -7,9 +7,10 @@ use crate::hermes::columns::HermesRelease;
 use crate::hermes::session_entry::SessionEntry;
 use crate::setters::setters;
 
-/// Conditions that a session must all meet. The default takes every ended session that is neither archived nor pinned.
+/// Conditions that a session must all meet. The default selects every ended session that is not archived or pinned.
 ///
-/// Times are Unix seconds. A session whose time is nonsense meets no condition on it. Empty text is no condition.
+/// Times are Unix seconds. A session with a missing or implausible time fails every condition on that time. An empty
+/// string is treated as no condition.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -42,27 +43,27 @@ pub struct Filter {
     pub chat_type: Option<String>,
     /// The Git branch contains this, in any letter case.
     pub branch: Option<String>,
-    /// At least so many live messages.
+    /// At least this many live messages.
     pub min_messages: Option<u64>,
-    /// At most so many live messages.
+    /// At most this many live messages.
     pub max_messages: Option<u64>,
-    /// At least so many input and output tokens.
+    /// At least this many tokens, input and output combined.
     pub min_tokens: Option<u64>,
-    /// At most so many input and output tokens.
+    /// At most this many tokens, input and output combined.
     pub max_tokens: Option<u64>,
-    /// At least so many dollars, billed or else estimated.
+    /// Cost at least this many dollars. The estimated cost is used if the billed cost is unknown.
     pub min_cost: Option<f64>,
-    /// At most so many dollars.
+    /// Cost at most this many dollars.
     pub max_cost: Option<f64>,
-    /// At least so many tool calls.
+    /// At least this many tool calls.
     pub min_tool_calls: Option<u64>,
-    /// At most so many tool calls.
+    /// At most this many tool calls.
     pub max_tool_calls: Option<u64>,
-    /// Also take sessions that have not ended.
+    /// Also select sessions that have not ended.
     pub include_open: bool,
-    /// Also take archived sessions.
+    /// Also select archived sessions.
     pub include_archived: bool,
-    /// Also take pinned sessions and their continuations.
+    /// Also select pinned sessions and their continuations.
     pub include_pinned: bool,
 }
 
@@ -116,12 +117,12 @@ impl Filter {
         matches
     }
 
-    /// The same for a clean-up. Freezing is a decision to keep, so it never selects a frozen session.
+    /// Applies the filter for a clean-up. Frozen sessions are skipped, because the user chose to keep them.
     pub(crate) fn apply_to_stored(&self, family: &Family, release: HermesRelease) -> Matches {
         self.apply(family, release, |session| !session.frozen)
     }
 
-    /// Whether the session meets the conditions, be it open or pinned.
+    /// Whether the session meets the conditions. The caller checks whether it is open or pinned.
     fn describes(&self, session: &SessionEntry, release: HermesRelease) -> bool {
         let tracks_activity = release != HermesRelease::Early;
         (self.include_archived || !session.archived)
@@ -185,21 +186,21 @@ fn is_under(path: &str, folder: &str) -> bool {
     path == folder || path.split_at_checked(folder.len()).is_some_and(starts_alike)
 }
 
-/// The sessions that a filter takes, and those that it describes but must leave.
+/// The sessions that a filter selects, and how many more matched but were skipped as open or pinned.
 pub(crate) struct Matches {
     pub(crate) taken: Members,
     pub(crate) open: u64,
     pub(crate) pinned: u64,
 }
 
-/// The sessions that a transfer is about.
+/// Which sessions to transfer.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Selection {
-    /// Every one.
+    /// All sessions.
     All,
-    /// These, each named by its id or a unique start of it.
+    /// These sessions, each given by its id or by a unique prefix of it.
     Ids(Vec<String>),
-    /// Those that the filter takes.
+    /// The sessions that match the filter.
     Matching(Box<Filter>),
 }

@@ -1,4 +1,4 @@
-//! A session's history for people: Hermes's display with each message once, and with the originals of its stubs.
+//! A session's history as we show it: Hermes's display without duplicates, and with the originals of Hermes's stubs.
 
 use foldhash::HashMap;
 
@@ -10,7 +10,7 @@ use crate::hermes::version::{Key, Version};
 /// One message of the history.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Entry<'a> {
-    /// The row that stands for it: the live one, or else the newest.
+    /// The message's current row: the live one, or else the newest.
     pub(crate) latest: &'a Version,
     /// The row whose text is shown.
     pub(crate) shown: &'a Version,
@@ -29,18 +29,20 @@ pub(crate) fn of(rows: &[Version], release: HermesRelease) -> Vec<Entry<'_>> {
     for row in rows.iter().filter(|row| standings.is_twin(row) || standings.is_withdrawn_original(row)) {
         originals.entry(standings.message(row)).or_default().push(row);
     }
-    // A stub of ours stays, as its handle leads to the original.
+    // Our own stubs stay in the history, because the reader can recall the original by its handle.
     for entry in entries.iter_mut().filter(|entry| !entry.shown.has_handle) {
         let own = originals.get(&standings.message(entry.latest)).into_iter().flatten().copied();
-        // Unless it was replaced by a stub, the text in a twin of ours was edited away on purpose.
+        // Use one of our twins only in place of a stub. Otherwise it holds text that was edited out on purpose.
         let usable = own.filter(|row| !row.is_hidden && (!row.is_model_only || entry.shown.is_stub));
         entry.shown = usable.fold(entry.shown, fuller);
     }
     entries
 }
 
-/// Joins the lines of one message that Hermes tells apart by their timestamps. A stub joins the result that it
-/// replaced, except where Hermes 0.22 means to show both: when they have the same timestamp.
+/// Merges the rows of one message that Hermes displays separately because their timestamps differ.
+///
+/// A stub is also merged with the result that it replaced. The exception is a stub with the result's own timestamp in a
+/// store older than 0.23, where Hermes shows both on purpose.
 fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: HermesRelease) -> Vec<Entry<'a>> {
     let mut entries: Vec<Entry<'a>> = Vec::new();
     let mut places = HashMap::default();
@@ -68,7 +70,8 @@ fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: Hermes
     entries
 }
 
-/// A body rather than a stub, then the longer text, then the first, whose timestamp is the true one.
+/// Picks the row to show. It prefers a full body to a stub, then a stub with a handle, then the longer text. A tie goes
+/// to `first`, which has the original timestamp.
 fn fuller<'a>(first: &'a Version, other: &'a Version) -> &'a Version {
     let fullness = |row: &Version| (!row.is_stub, row.has_handle, row.size);
     if fullness(other) > fullness(first) { other } else { first }

@@ -1,4 +1,4 @@
-//! Who is working on a session. Hermes records that, and any other writer must wait until it is done.
+//! The leases and locks by which a Hermes agent claims a session. Other writers must wait until they are released.
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::lineage::{Family, Members};
@@ -12,7 +12,7 @@ pub(crate) enum LeaseKind {
     Turn,
     /// Held while one session is compacted.
     Compaction,
-    /// A request or a worker that current Hermes's ledger has not settled. It names either of those sessions.
+    /// An unfinished request or worker in current Hermes's ledger. It names the session, or the first of its chain.
     TurnInFlight,
 }
 
@@ -46,14 +46,16 @@ impl Leases {
         lock?.holder.as_deref()
     }
 
-    /// Fails unless every holder is the caller. Each of `own_names` is a holder in full, or its leading fields.
+    /// Fails if anyone but the caller holds a lease on the session.
+    ///
+    /// A holder is the caller if it equals one of `own_names`, or starts with one that is followed by `:`.
     pub(crate) fn require_only(&self, own_names: &[&str], chain_root: &str, session_id: &str) -> Result<()> {
         let is_ours = |holder: &str| {
             let rest_after = |name| holder.strip_prefix(name);
             own_names.iter().copied().filter_map(rest_after).any(|rest| rest.is_empty() || rest.starts_with(':'))
         };
         let holders = self.holders(chain_root, session_id);
-        // A turn in flight belongs to whoever holds the lease.
+        // A turn in flight has no recorded holder. If the caller holds a lease, the turn is the caller's too.
         let is_our_turn = holders.iter().any(|holder| is_ours(holder));
         match holders.into_iter().find(|&holder| !(is_ours(holder) || is_our_turn && holder == TURN_IN_FLIGHT)) {
             None => Ok(()),

@@ -1,4 +1,4 @@
-//! How the runtime ledger of current Hermes ties sessions together, beyond their links to their parents.
+//! The links between sessions that current Hermes records in its ledger, in addition to their parent ids.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -11,7 +11,7 @@ struct Conversation {
     is_derived: bool,
 }
 
-/// The default is for a store without a ledger, which ties nothing.
+/// What the ledger records about sessions. The default is empty, for a store without a ledger.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Ties {
     has_ledger: bool,
@@ -35,12 +35,13 @@ impl Ties {
         self.conversation_of.get(session_id).map(|&at| &self.conversations[at])
     }
 
-    /// The sessions that the ledger lists as one conversation with this one. They leave together or not at all.
+    /// The sessions that the ledger lists in the same conversation as this one. They may only be removed together.
     pub(crate) fn listed_with(&self, session_id: &str) -> impl Iterator<Item = &str> {
         self.conversation(session_id).into_iter().flat_map(|listed| &listed.members).map(String::as_str)
     }
 
-    /// Whether Hermes computes this id from a chat's address. Once it is retired, the chat moves on to the next id.
+    /// Whether Hermes derives this session's id from a chat's address. If such an id is retired, Hermes moves the chat
+    /// to the next id.
     pub(crate) fn is_derived(&self, session: &SessionEntry) -> bool {
         let is_digest =
             |hex: &str| hex.len() == 16 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
@@ -54,6 +55,6 @@ impl Ties {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Marker {
     Permanent,
-    /// Hermes drops it after a week, as it does those of its own retention.
+    /// Hermes drops the marker after a week, as it does for sessions that its own retention deleted.
     Expiring,
 }

@@ -1,4 +1,4 @@
-//! Who descends from whom: all of a store's sessions in memory, with the links between them.
+//! The parent and child links between all sessions of a store, held in memory.
 //!
 //! When Hermes ends a session in a compaction, the conversation goes on in a child. Such sessions form a *chain*, and
 //! each is a *segment* of it. Any other child is a branch or a subagent.
@@ -7,11 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::hermes::session_entry::SessionEntry;
 
-/// Positions in [`Family::sessions`], so in the order of last activity.
+/// A set of indexes into [`Family::sessions`]. It iterates from the least recently active session.
 pub(crate) type Members = BTreeSet<usize>;
 
 pub(crate) struct Family {
-    /// The longest idle first.
+    /// Sorted by last activity, oldest first.
     pub(crate) sessions: Vec<SessionEntry>,
     positions: HashMap<String, usize>,
     children: Vec<Vec<usize>>,
@@ -52,7 +52,7 @@ impl Family {
         self.children[parent].iter().copied()
     }
 
-    /// The segment whose conversation this one carries on.
+    /// The previous segment of this session's chain, if there is one.
     pub(crate) fn predecessor(&self, at: usize) -> Option<usize> {
         self.parent(at).filter(|&parent| self.sessions[at].continues(&self.sessions[parent]))
     }
@@ -88,7 +88,7 @@ impl Family {
         chains
     }
 
-    /// These sessions, each before its parent. Those that are their own ancestors come last.
+    /// Orders these sessions so that each comes before its parent. Those in or below a cycle of parent links come last.
     pub(crate) fn children_first(&self, members: &Members) -> Vec<usize> {
         let mut order: Vec<_> = members
             .iter()
@@ -110,7 +110,7 @@ impl Family {
         reach(self.those(|session| session.pinned), |at| self.continuations(at))
     }
 
-    /// These sessions and, at any depth, the subagents that served them.
+    /// These sessions and their subagent sessions, recursively.
     pub(crate) fn with_delegates(&self, start: Members) -> Members {
         let mut served_by = vec![Vec::new(); self.sessions.len()];
         for (at, session) in self.sessions.iter().enumerate() {
@@ -120,7 +120,8 @@ impl Family {
         reach(start, |at| served_by[at].iter().copied())
     }
 
-    /// The sessions that Hermes archives along with these: their compacted ancestors, and all below a compacted one.
+    /// The sessions that Hermes archives together with these. It follows parent links in both directions wherever the
+    /// parent ended in a compaction.
     pub(crate) fn archived_with(&self, start: &Members) -> Members {
         let compacted = |at: usize| self.sessions[at].ended_in_compaction();
         let up = reach(start.clone(), |at| self.parent(at).filter(|&parent| compacted(parent)));
@@ -128,7 +129,7 @@ impl Family {
     }
 }
 
-/// The sessions in `start`, and all that can be reached from them by repeating `step`. Cycles do no harm.
+/// The sessions in `start`, and all that can be reached from them by repeating `step`. Cycles are allowed.
 pub(crate) fn reach<I: IntoIterator<Item = usize>>(start: Members, step: impl Fn(usize) -> I) -> Members {
     let (mut pending, mut reached) = (Vec::from_iter(start.iter().copied()), start);
     while let Some(at) = pending.pop() {

@@ -1,4 +1,4 @@
-//! What we know of Hermes: how it stores a message, and its rules about rows and sessions.
+//! Hermes's data model: how it stores a message, and its rules about rows and sessions.
 //!
 //! Nothing here reads or writes a store, so the same rules serve every engine and the cold file.
 

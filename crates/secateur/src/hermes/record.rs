@@ -1,4 +1,4 @@
-//! Rows with every column that they have, known to us or not. Sessions move between stores and files in this form.
+//! Whole rows, including columns that we do not know. Sessions are copied between stores and files in this form.
 
 use std::collections::BTreeMap;
 
@@ -73,7 +73,8 @@ impl Record {
         self.0.iter().position(|(name, _)| name == column).map_or(Cell::Null, |at| self.0.remove(at).1)
     }
 
-    /// The columns that have a value here but no place in a table. Hermes fills in the display columns by itself.
+    /// The names of the non-NULL columns that the target table lacks. The display columns are left out, because Hermes
+    /// recomputes them.
     pub(crate) fn columns_without_place(&self, table_has: impl Fn(&str) -> bool) -> impl Iterator<Item = &str> {
         let filled = self.0.iter().filter(|(_, cell)| !cell.is_null()).map(|(name, _)| name.as_str());
         filled.filter(move |name| !table_has(name) && !DISPLAY_COLUMNS.contains(name))
@@ -93,7 +94,7 @@ pub(crate) struct SessionRecord {
     pub(crate) row: Record,
     /// Its rows in other tables, such as its prompt and its usage, each with the table's name.
     pub(crate) dependants: Vec<(String, Record)>,
-    /// The columns that its store has beyond those of a new one, by table.
+    /// The columns that its store has and a newly created store lacks, by table.
     pub(crate) extra_columns: BTreeMap<String, Vec<ExtraColumn>>,
 }
 
@@ -119,7 +120,7 @@ pub(crate) struct ExtraColumn {
 pub(crate) const BATCH_ROWS: usize = 250;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// The rows to insert at once.
+/// Rows that are collected to be inserted together, up to a limit on their number and size.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(crate) rows: Vec<Record>,

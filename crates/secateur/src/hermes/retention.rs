@@ -1,4 +1,4 @@
-//! Which sessions a deletion takes and which it spares, Hermes's automatic retention among them.
+//! Chooses which sessions a deletion removes and which it spares. Also predicts Hermes's automatic retention.
 
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ pub struct Spared {
     pub pinned: u64,
     /// An agent holds their turn lease or compaction lock.
     pub leased: u64,
-    /// A later segment of their conversation stays.
+    /// A later segment of their conversation is kept.
     pub continued: u64,
 }
 
@@ -33,11 +33,11 @@ pub struct Spared {
 pub(crate) struct Choice {
     pub(crate) taken: Members,
     pub(crate) spared: Spared,
-    /// They stay because current Hermes's ledger lists them as one conversation with a session that stays.
+    /// Sessions that are kept because the ledger lists them in one conversation with a session that is kept.
     pub(crate) listed_with_others: Members,
 }
 
-/// What was asked for, so that it can be worked out again inside the transaction.
+/// Which sessions the user asked to delete. It is kept so that the choice can be repeated inside the transaction.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Request {
     Named(Vec<String>),
@@ -45,7 +45,7 @@ pub(crate) enum Request {
     NeverActive(Box<Filter>),
 }
 
-/// Chooses sessions to delete by the rules of the store's own Hermes.
+/// Chooses sessions to delete, by the rules of the Hermes release that the store belongs to.
 pub(crate) struct Retention {
     pub(crate) release: HermesRelease,
     pub(crate) leases: Leases,
@@ -53,13 +53,13 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// The sessions that Hermes's automatic retention takes if it is set to so many days.
+    /// The sessions that Hermes's retention would delete if it were set to `days`.
     pub(crate) fn idle_for(&self, family: &Family, days: f64) -> Members {
         let filter = Filter { active_before: Some(now() - days * DAY), include_archived: true, ..Filter::default() };
         self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
     }
 
-    /// The sessions that it would take at any age.
+    /// The sessions that Hermes's retention would delete once they are old enough.
     pub(crate) fn finished(&self, family: &Family) -> Members {
         let filter = Filter { include_archived: true, ..Filter::default() };
         self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
@@ -77,7 +77,8 @@ impl Retention {
         })
     }
 
-    /// A session stays if it is in use, if its continuation stays, or if the ledger lists it with one that stays.
+    /// Spares a matching session if it is leased, if a later segment of it is kept, or if the ledger lists it in one
+    /// conversation with a session that is kept.
     fn choose_among(&self, family: &Family, matches: Matches) -> Choice {
         let leased = self.leases.among(family, &matches.taken);
         let candidates = &matches.taken - &leased;

@@ -1,4 +1,4 @@
-//! Turning a message into the columns of a row and back, so that it returns as it was given.
+//! Lossless conversion between a message and the columns of its row.
 
 use serde_json::{Map, Value};
 
@@ -60,10 +60,12 @@ const COLUMNS: [(&str, Kind, Use); 24] = [
     ("display_metadata", Kind::Metadata, Use::Bookkeeping),
 ];
 
-/// A change to one of the first so many columns is an edit of the message. Hermes updates the others routinely.
+/// How many of the leading `COLUMNS` go into a row's version hash. A change to one of them is an edit of the message,
+/// whereas Hermes updates the others routinely.
 const VERSIONED: usize = 10;
 
-/// What the columns alone cannot say about how a message was given. Most rows need none.
+/// What is needed, besides the columns, to rebuild a message exactly. It is stored in `display_metadata`, and most rows
+/// have none.
 #[derive(Default)]
 struct Note {
     /// Keys that have no column, or whose value their column cannot hold, each with its JSON text.
@@ -200,7 +202,8 @@ impl Row {
         Origin { stored: true, id: Some(id), version: Some(self.version()), absorbed: Vec::new() }
     }
 
-    /// The columns for a message's own keys. Those that this store lacks are left to the note.
+    /// Encodes a message's own keys, without its bookkeeping. A key that has no column in this store goes into the
+    /// note.
     pub(crate) fn encode(message: &Message, columns: &Columns) -> Self {
         Self::encode_where(message, columns, |_, _| true)
     }
@@ -251,8 +254,8 @@ impl Row {
         Self::encode(message, columns).with_bookkeeping_of(message, columns)
     }
 
-    /// As [`Row::encode_whole`], for an edit of this row. The `fixed` columns will not be written, so a value that
-    /// differs from theirs goes to the note.
+    /// As [`Row::encode_whole`], for an edit of this row. The `fixed` columns cannot be written, so a new value for one
+    /// of them goes into the note.
     pub(crate) fn encode_edit(&self, message: &Message, columns: &Columns, fixed: &[&str]) -> Self {
         let fits = |name: &str, cell: &Cell| {
             let stored = self.get(name);
@@ -281,7 +284,7 @@ impl Row {
         self.get("display_metadata").text().and_then(|text| RawObject::parse(&text)).unwrap_or_default()
     }
 
-    /// `display_metadata` with the note of another row of the same message.
+    /// This row's `display_metadata`, with its note replaced by that of `other`.
     pub(crate) fn metadata_with_note_of(&self, other: &Self) -> Cell {
         let mut metadata = self.metadata();
         match other.metadata().get(NOTE_KEY) {
@@ -331,7 +334,7 @@ impl Row {
     }
 }
 
-/// The column's value for a key's, if it would read back the same.
+/// Converts a message's value to a column value. `None` if the column cannot hold it without loss.
 fn to_cell(name: &str, kind: Kind, value: &Value) -> Option<Cell> {
     match (kind, value) {
         (Kind::Body, _) => Some(content::encode(value).map_or(Cell::Null, |bytes| Cell::Text(bytes.into_owned()))),
@@ -360,12 +363,12 @@ fn to_value(kind: Kind, cell: &Cell) -> Option<Value> {
     }
 }
 
-/// Whether writing the value again would give these very bytes.
+/// Whether `value` preserves the stored `bytes`. If not, the message must keep a copy of them.
 fn reads_back(name: &str, kind: Kind, bytes: &[u8], value: &Value) -> bool {
     match (kind, value) {
         (Kind::Text, Value::String(text)) => text.as_bytes() == bytes,
         (Kind::Body, _) => content::encode(value).as_deref() == Some(bytes),
-        // Other spellings of the same JSON need no copy: only changed columns are ever written back.
+        // JSON that differs only in formatting needs no copy, because only changed columns are written back.
         _ => to_cell(name, kind, value).is_none() || str::from_utf8(bytes).is_ok(),
     }
 }

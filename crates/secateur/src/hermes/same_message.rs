@@ -26,7 +26,7 @@ pub(crate) fn says_the_same(one: &Message, other: &Message) -> bool {
         && same_body(one, other)
 }
 
-/// Hermes trims what users and assistants wrote when it loads it, so that is no edit.
+/// Compares two bodies. Space around user and assistant text is ignored, because Hermes trims it on loading.
 pub(crate) fn same_body(one: &Message, other: &Message) -> bool {
     match (one.content(), other.content()) {
         (Value::String(a), Value::String(b)) if matches!(one.role(), "user" | "assistant") => a.trim() == b.trim(),
@@ -34,7 +34,7 @@ pub(crate) fn same_body(one: &Message, other: &Message) -> bool {
     }
 }
 
-/// Equal for rows that are the same message, however their JSON is spelled.
+/// A hash of a row's role, call id, content, calls and timestamp. JSON key order and formatting do not affect it.
 pub(crate) fn message_digest(row: &Record) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     for (name, marker) in [("role", None), ("tool_call_id", None), ("content", Some(MARKER)), ("tool_calls", Some(""))]
@@ -49,13 +49,13 @@ pub(crate) fn message_digest(row: &Record) -> blake3::Hash {
     hasher.update(&row.get("timestamp").number().unwrap_or(f64::NAN).to_le_bytes()).finalize()
 }
 
-/// One spelling for all JSON texts with this value.
+/// Canonical JSON: compact, with sorted keys.
 pub(crate) fn in_key_order(mut value: serde_json::Value) -> String {
     value.sort_all_objects();
     value.to_string()
 }
 
-/// Equal for rows with the same bytes in all of these columns, whatever their ids and display positions.
+/// A hash of the exact values in these columns, except for `id`, `session_id` and the display columns.
 pub(crate) fn row_digest<'a>(row: &Record, columns: impl Iterator<Item = &'a str>) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     for name in columns.filter(|name| !["id", "session_id"].contains(name) && !DISPLAY_COLUMNS.contains(name)) {

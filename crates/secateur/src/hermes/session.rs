@@ -1,4 +1,4 @@
-//! A session's own row: its counters, its title, its system prompt and its `model_config`.
+//! A session's row in `sessions`: its counters, its title, its system prompt and its `model_config`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -15,9 +15,9 @@ use crate::setters::setters;
 
 /// The `end_reason` of a session whose conversation goes on under another id.
 pub(crate) const ENDED_IN_COMPACTION: &str = "compression";
-/// The key in `model_config` that names the session which a subagent serves.
+/// The key in a subagent's `model_config` that names the session which started it.
 pub(crate) const DELEGATE_KEY: &str = "_delegate_from";
-/// The key in `model_config` of the re-arm mark: the size that the transcript must reach before the next prune.
+/// The key in `model_config` of the re-arm mark: how many tokens the transcript must reach before the next prune.
 pub(crate) const REARM_KEY: &str = "_proactive_prune_rearm_tokens";
 
 /// Changes to a session's `model_config`: each key is set, null deletes one, and unnamed keys stay.
@@ -40,7 +40,7 @@ pub struct NewSession {
     pub system_prompt: Option<String>,
     /// The session that this one continues or branches from. Its handles can be recalled from this one.
     pub parent_id: Option<String>,
-    /// The first keys of `model_config`.
+    /// The initial contents of `model_config`.
     pub model_config: ConfigPatch,
 }
 
@@ -54,7 +54,7 @@ setters!(NewSession {
     with_model_config => model_config: ConfigPatch,
 });
 
-/// A session's own row.
+/// A session's row in `sessions`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SessionInfo {
@@ -68,15 +68,15 @@ pub struct SessionInfo {
     pub title: Option<String>,
     /// The session that it continues or branches from.
     pub parent_id: Option<String>,
-    /// Unix seconds; `None` if the stored value is no number.
+    /// Unix seconds; `None` if the stored value is not a number.
     pub started_at: Option<f64>,
     /// Unix seconds; `None` while the session is open.
     pub ended_at: Option<f64>,
     /// Why it ended.
     pub end_reason: Option<String>,
-    /// Live messages.
+    /// The number of live messages.
     pub message_count: u64,
-    /// Calls made by the live messages.
+    /// The number of tool calls in the live messages.
     pub tool_call_count: u64,
     /// Empty where the stored value is missing or broken.
     pub model_config: Map<String, Value>,
@@ -121,7 +121,7 @@ pub(crate) fn no_such_session(session_id: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no session {session_id:?}")).with_remedy(Remedy::ListSessions)
 }
 
-/// An id of the shape that Hermes makes.
+/// A new session id in Hermes's format: the local time and six random hex digits.
 pub(crate) fn new_session_id() -> String {
     format!("{}_{}", jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S"), &random_hex()[..6])
 }
@@ -131,7 +131,7 @@ pub(crate) fn rearm_patch(tokens: Option<u64>) -> ConfigPatch {
     Map::from_iter([(REARM_KEY.to_owned(), tokens.into())])
 }
 
-/// The hash under which Hermes keeps a system prompt, and its ledger a file or a request.
+/// SHA-256 in hex. Hermes uses it as the key of a system prompt, and of a file or request in its ledger.
 pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -147,7 +147,7 @@ pub(crate) fn count_calls(tool_calls: CellRef<'_>) -> u64 {
     calls.map_or(0, |calls: Vec<serde::de::IgnoredAny>| calls.len() as u64)
 }
 
-/// A title for a session whose own is taken.
+/// Adds a number to a title that another session already has, as in `Title (2)`.
 ///
 /// Hermes reads `#2` as a later segment of the same conversation, so the number goes in brackets.
 pub(crate) fn numbered_title(title: &str, number: u64) -> String {
@@ -155,7 +155,7 @@ pub(crate) fn numbered_title(title: &str, number: u64) -> String {
     title.chars().take(MAX_TITLE_CHARS - suffix.len()).collect::<String>() + &suffix
 }
 
-/// Whether a stored title is this one, or what it became because another session had it.
+/// Whether `stored` is `title`, with or without a number from [`numbered_title`].
 pub(crate) fn is_title_for(stored: &str, title: &str) -> bool {
     let number = stored.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
     stored == title || number.is_some_and(|number| numbered_title(title, number) == stored)

@@ -1,4 +1,4 @@
-//! A session as lists and filters see it.
+//! The summary of a session that lists and filters work with.
 
 use std::collections::BTreeSet;
 
@@ -19,26 +19,27 @@ pub struct SessionEntry {
     pub source: String,
     /// Its title.
     pub title: Option<String>,
-    /// The start of the user's first message. A list has it, and so has a plan to delete or freeze an untitled session.
+    /// The start of the user's first message. It is filled in for lists, and for untitled sessions in a delete or
+    /// freeze plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
     /// The model's name.
     pub model: Option<String>,
-    /// The session that it continues, serves or branches from.
+    /// The session that it continues, branches from or is a subagent of.
     pub parent_id: Option<String>,
     /// The root of its Git repository, or else its working folder.
     pub workspace: Option<String>,
     /// When it began.
     pub started_at: Option<f64>,
-    /// Its latest message or activity stamp, or else its start.
+    /// The time of its latest message or recorded activity, or else its start time.
     pub last_active: Option<f64>,
-    /// Whether it has ended, at whatever time.
+    /// Whether it has ended. This can be true even if `ended_at` is `None`.
     pub ended: bool,
     /// When it ended.
     pub ended_at: Option<f64>,
     /// Why it ended.
     pub end_reason: Option<String>,
-    /// Live messages.
+    /// The number of live messages.
     pub message_count: u64,
     /// Hidden from lists.
     pub archived: bool,
@@ -51,10 +52,10 @@ pub struct SessionEntry {
     pub(crate) details: Details,
 }
 
-/// What only the filters and the rules of lineage read.
+/// The fields that are not part of the public API. Filters and the rules about related sessions read them.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Details {
-    /// Whether the id is valid text. A session with any other id cannot be named, only exported.
+    /// Whether the id is valid UTF-8 text. If not, the session can be exported but not looked up by id.
     pub(crate) nameable: bool,
     pub(crate) hidden: bool,
     pub(crate) tool_calls: u64,
@@ -67,18 +68,19 @@ pub(crate) struct Details {
     pub(crate) chat_id: Option<String>,
     pub(crate) chat_type: Option<String>,
     pub(crate) session_key: Option<String>,
-    /// Something has happened in it: a row, a request or an activity stamp.
+    /// Whether it shows any sign of use: a message row, a counter above zero or a time of last activity.
     pub(crate) used: bool,
     pub(crate) branched_from: Option<String>,
     pub(crate) delegate_from: Option<String>,
     pub(crate) reset_from: Option<String>,
     /// For a frozen session, the id that it had in the store.
     pub(crate) frozen_as: Option<String>,
-    /// For a frozen session, the tag that it shares with those that Hermes's ledger tied to it.
+    /// For a frozen session, a tag shared by all sessions that Hermes's ledger listed in the same conversation.
     pub(crate) frozen_conversation: Option<String>,
     /// For a frozen session, whether a killed freeze or thaw has left some of its rows in the store.
     pub(crate) is_partly_stored: bool,
-    /// For a session in the store, the id of a frozen version of it. That is its own id if the version is redundant.
+    /// For a session in the store that also has a frozen version, the id by which that version is listed. It equals
+    /// this session's id if the frozen version is redundant.
     pub(crate) frozen_version: Option<String>,
 }
 
@@ -123,27 +125,30 @@ impl SessionEntry {
         !matches!(self.source.as_str(), "cron" | "subagent") && self.details.delegate_from.is_none()
     }
 
-    /// Whether this session carries on its parent's conversation. A fork key counts only if it names that parent.
+    /// Whether this session is the next segment of its parent's chain.
+    ///
+    /// A branch, subagent or reset key in `model_config` rules that out only if it names this parent, because such keys
+    /// can be inherited.
     pub(crate) fn continues(&self, parent: &Self) -> bool {
         let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
         let forked = [branched_from, delegate_from, reset_from].iter().any(|from| from.as_ref() == Some(&parent.id));
         parent.ended_in_compaction() && !forked && self.source != "tool"
     }
 
-    /// The ids by which this session names its parent and the sessions that it forked from or serves.
+    /// The ids of the sessions that this one refers to: its parent, and those in its branch, subagent and reset keys.
     pub(crate) fn linked_ids(&self) -> BTreeSet<String> {
         let Details { branched_from, delegate_from, reset_from, .. } = &self.details;
         [&self.parent_id, branched_from, delegate_from, reset_from].into_iter().flatten().cloned().collect()
     }
 
-    /// Points the links to `stored_id` at the id that this session goes by now, or at nothing if it is gone.
+    /// Replaces this session's references to `stored_id` with `name`, or clears them if `name` is `None`.
     pub(crate) fn relink(&mut self, stored_id: &str, name: Option<String>) {
         if self.parent_id.as_deref() == Some(stored_id) {
             self.parent_id.clone_from(&name);
         }
         let Details { branched_from, delegate_from, reset_from, .. } = &mut self.details;
         for mark in [branched_from, delegate_from, reset_from].into_iter().flatten().filter(|mark| *mark == stored_id) {
-            // The mark stays, as it also says what kind of session this is.
+            // A cleared key becomes an empty string, because its presence tells what kind of session this is.
             *mark = name.clone().unwrap_or_default();
         }
     }

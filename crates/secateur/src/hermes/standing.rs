@@ -1,11 +1,13 @@
-//! What the flags cannot tell: which rows are twins, and whether a withdrawn row was undone or only replaced.
+//! Works out which rows are twins, and whether a withdrawn row was undone by the user or replaced by a newer row.
+//!
+//! The `active` and `compacted` flags do not record either, so it is inferred from the session's other rows.
 
 use foldhash::HashMap;
 
 use crate::hermes::row::RowState;
 use crate::hermes::version::{Key, Version};
 
-/// How the rows of one session stand to their messages.
+/// The twins and the undone messages of one session.
 #[derive(Debug, Default)]
 pub(crate) struct Standings {
     /// Whether each message's newest row, not counting twins, is withdrawn.
@@ -19,7 +21,7 @@ impl Standings {
     pub(crate) fn of<'a>(rows: impl IntoIterator<Item = &'a Version>) -> Self {
         let mut standings = Self::default();
         let mut newest: HashMap<Key, &Version> = HashMap::default();
-        // A twin that was made before the store had uids got a uid of its own later.
+        // Also match by role, time and call id: a twin made before the store had uids was later given a different uid.
         let mut newest_at: HashMap<Key, &Version> = HashMap::default();
         for row in rows {
             let by_moment = || newest_at.get(&row.moment).filter(|_| row.is_model_only);
@@ -37,7 +39,7 @@ impl Standings {
         standings
     }
 
-    /// Equal for all rows of one message: its copies, stubs and twins.
+    /// A key that is equal for all rows of one message: its copies, stubs and twins.
     pub(crate) fn message(&self, row: &Version) -> Key {
         self.twins.get(&row.id).copied().unwrap_or(own_message(row))
     }
@@ -47,7 +49,7 @@ impl Standings {
         self.twins.contains_key(&row.id)
     }
 
-    /// Whether the user has taken the row's message back.
+    /// Whether the user has undone the row's message.
     pub(crate) fn is_undone(&self, row: &Version) -> bool {
         self.is_undone.get(&self.message(row)) == Some(&true)
     }
@@ -57,7 +59,7 @@ impl Standings {
         row.is_result && !row.is_visible() && row.uid.is_some() && !self.is_undone(row)
     }
 
-    /// Whether a search may find the row. A twin leaves with the turn that it belongs to.
+    /// Whether a search may return the row. A twin is hidden once its turn has been undone.
     pub(crate) fn is_searchable(&self, row: &Version) -> bool {
         match row.is_visible() {
             true => !(self.is_twin(row) && self.is_undone(row)),
@@ -70,9 +72,12 @@ fn own_message(row: &Version) -> Key {
     row.uid.unwrap_or(row.moment)
 }
 
-/// Our twins are marked as model-only. Hermes's own share the time and slot of the row that it has shortened.
+/// Whether `row` is a twin of `edited`.
+///
+/// Our twins are flagged `model_only`. Hermes's twins are larger than the edited row, and have its timestamp and
+/// `display_order`.
 fn is_twin(row: &Version, edited: &Version) -> bool {
-    // Hermes also marks a row into which it has merged others.
+    // Hermes also sets `model_only` on a row into which it has merged others, so compare the merged uids too.
     let is_ours = row.is_model_only && !edited.is_model_only && row.absorbed == edited.absorbed;
     let shares_place =
         row.uid.is_some() && row.moment == edited.moment && row.slot.is_some() && row.slot == edited.slot;

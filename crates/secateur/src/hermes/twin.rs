@@ -1,4 +1,4 @@
-//! Twins: the archived copies that keep the text of rows which are edited in place.
+//! Twins: archived copies that keep a row's earlier text when the row is edited in place.
 
 use crate::json::RawObject;
 
@@ -7,12 +7,12 @@ pub(crate) const MODEL_ONLY: &str = "model_only";
 /// Hermes's key in `display_metadata` for the user's emoji reactions.
 pub(crate) const REACTIONS: &str = "reactions";
 
-/// The columns whose values a twin shares with its stub, by which the two are known to be one message.
+/// The columns in which a twin and its stub have equal values. They identify the two rows as one message.
 pub(crate) const SHARED_WITH_STUB: [&str; 3] = ["timestamp", "message_uid", "tool_call_uid"];
 
 /// The `display_metadata` for the twin of a row that has this metadata.
 pub(crate) fn twin_metadata(mut metadata: RawObject) -> Option<String> {
-    // Without the mark, Hermes would show the full body after the last message.
+    // Without this flag, Hermes would display the twin as an extra message at the end of the session.
     metadata.set(MODEL_ONLY, "true".into());
     // The live row keeps its reactions; a second copy would be delivered to the agent again.
     metadata.remove(REACTIONS);

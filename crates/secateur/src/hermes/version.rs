@@ -1,4 +1,4 @@
-//! A small summary of one row, which is all that the display rules need. Its size does not depend on the text's.
+//! A digest of one message row: the hashes and flags that the display rules need, without the text.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
@@ -12,10 +12,11 @@ use crate::hermes::twin::MODEL_ONLY;
 use crate::message::Handle;
 use crate::{json, prune};
 
-/// A short hash for grouping rows, valid within this process. Before a row is removed, its bytes are compared too.
+/// A short hash for grouping rows, valid only in this process. It can collide, so compare the bytes before deleting a
+/// row.
 pub(crate) type Key = u64;
 
-/// One row, as a version of a message.
+/// The hashes and flags of one row. A message can have several rows, which are its versions.
 #[derive(Debug, Clone)]
 pub(crate) struct Version {
     pub(crate) id: i64,
@@ -24,22 +25,23 @@ pub(crate) struct Version {
     pub(crate) uid: Option<Key>,
     /// The uids of the messages that were merged into this one.
     pub(crate) absorbed: Vec<Key>,
-    /// Its place in Hermes's paged display.
+    /// `display_order`: its position in Hermes's paged display.
     pub(crate) slot: Option<i64>,
-    /// Its role, timestamp and call id, which an edit leaves as they are.
+    /// A hash of its role, timestamp and call id. An edit changes none of them.
     pub(crate) moment: Key,
-    /// What it says. A turn with calls is known by their ids, as a prune shortens their arguments.
+    /// A hash of its role, call id, tool name and content. For a turn with tool calls, the call ids are hashed instead
+    /// of the content, because a prune shortens the arguments.
     pub(crate) saying: Key,
-    /// The bytes of its body and calls.
+    /// The size of `content` and `tool_calls`, in bytes.
     pub(crate) size: u64,
     pub(crate) is_result: bool,
     pub(crate) is_stub: bool,
-    /// Whether it is a stub of ours, which names its original.
+    /// Whether it is a stub that Secateur wrote, which ends in a handle.
     pub(crate) has_handle: bool,
     /// Whether it holds a compaction's summary.
     pub(crate) is_summary: bool,
     pub(crate) is_model_only: bool,
-    /// Whether Hermes keeps it from people, in the display and in search.
+    /// Whether Hermes hides it from the display and from search.
     pub(crate) is_hidden: bool,
 }
 
@@ -91,7 +93,7 @@ impl Version {
         }
     }
 
-    /// An empty uid is none.
+    /// The hash of a `message_uid` value, or `None` if that is NULL or empty.
     pub(crate) fn uid_in<'a>(value: impl Into<CellRef<'a>>) -> Option<Key> {
         bytes_of(value).filter(|uid| !uid.is_empty()).map(key_of)
     }
@@ -100,13 +102,13 @@ impl Version {
         self.state != RowState::Withdrawn
     }
 
-    /// Equal for the rows of which Hermes displays one.
+    /// The key by which Hermes deduplicates its display: rows with the same identity are shown as one message.
     pub(crate) fn identity(&self) -> Key {
         self.moment ^ self.saying
     }
 }
 
-/// The ids of a turn's calls as Hermes compares them, if each call has one.
+/// A hash of a turn's call ids, normalized as in Hermes. `None` if there are no calls, or if one has no id.
 fn call_ids(calls: &Value) -> Option<Key> {
     fn id_of(call: &Value) -> Option<&str> {
         let mut given = ["call_id", "id"].into_iter().filter_map(|key| Some(call.get(key)?.as_str()?.trim()));
@@ -121,14 +123,16 @@ fn is_truthy(value: &Value) -> bool {
     !(value.is_null() || value == false || value == 0 || value == "")
 }
 
-/// The strings in a JSON list of uids, or in a map from call ids to uids. A uid needs no escapes.
+/// The hashes of the uids in a JSON list, or in the values of a JSON map from call ids to uids.
+///
+/// Splitting at the quotes is enough, because a uid never contains an escape.
 pub(crate) fn strings_in<'a>(json: impl Into<CellRef<'a>>) -> Vec<Key> {
     let pieces: Vec<_> = bytes_of(json).into_iter().flat_map(|json| json.split(|&byte| byte == b'"')).collect();
     let strings = pieces.get(1..).unwrap_or_default().chunks_exact(2);
     strings.filter(|pair| !pair[1].trim_ascii_start().starts_with(b":")).map(|pair| key_of(pair[0])).collect()
 }
 
-/// The seed is random, so that no text can be made to collide with another.
+/// Hashes a value. The seed is random for each process, so that collisions cannot be crafted.
 pub(crate) fn key_of(value: impl Hash) -> Key {
     static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     SEED.hash_one(value)
