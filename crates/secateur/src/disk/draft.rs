@@ -1,4 +1,4 @@
-//! Writing a file under another name and publishing it whole.
+//! Atomic file output: a file is written in a temporary folder and then renamed into place.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
@@ -9,7 +9,9 @@ use crate::disk::owner::inherit_owner;
 use crate::disk::{folder_of, sync_folder};
 use crate::error::{Error, ErrorKind, InFile, Result};
 
-/// A private folder beside the target, removed when dropped. Its name is fixed, so a rerun clears what a kill left.
+/// A private temporary folder beside the target, removed when dropped.
+///
+/// Its name is derived from the target's, so the next run can remove a folder that a killed process left behind.
 #[derive(Debug)]
 pub(crate) struct Draft {
     folder: PathBuf,
@@ -22,13 +24,13 @@ impl Draft {
         let create = || -> Result<File> {
             clear(&folder)?;
             DirBuilder::new().mode(0o700).create(&folder)?;
-            // So that the owner can clear it after a run under sudo was killed.
+            // Under sudo, give the folder to the user, who could otherwise not remove it if this process is killed.
             lock(&folder).inspect(|handle| inherit_owner(handle, &folder))
         };
         Ok(Self { _lock: create().in_file(target)?, folder })
     }
 
-    /// Removes what a killed writer of this target left, if it can.
+    /// Removes the draft folder that a killed process left for this target. A failure is only logged.
     pub(crate) fn clear_beside(target: &Path) {
         if let Err(error) = clear(&folder_for(target)) {
             tracing::info!("a draft of {} stays: {error}", target.display());
@@ -48,7 +50,8 @@ impl Draft {
         Ok(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path(name))?)
     }
 
-    /// Syncs a file of the draft and moves it to its place. Under sudo it goes to the owner of that folder.
+    /// Syncs the file `name` and renames it to `target`. Under sudo, the owner of the target's folder becomes its
+    /// owner.
     pub(crate) fn publish(&self, name: &str, target: &Path, overwrite: bool) -> Result<()> {
         let publish = || {
             let written = File::open(self.path(name))?;

@@ -1,4 +1,4 @@
-//! Files beside the store: naming them, and publishing them whole.
+//! File system helpers: the names of side files, atomic output, file ownership and mount types.
 
 mod draft;
 pub(crate) mod mount;

@@ -1,4 +1,4 @@
-//! Whether a folder is on a file system that is shared with another machine.
+//! Detects network and virtual machine file systems, on which a WAL is unsafe.
 
 use std::path::Path;
 

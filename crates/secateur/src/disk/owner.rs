@@ -1,4 +1,4 @@
-//! Under sudo, giving new files to the owner of their folder. Hermes could not open a file that only root may.
+//! Under sudo, gives new files to the owner of their folder. Hermes could not open them if they belonged to root.
 //!
 //! SQLite gives its `-wal`, `-shm` and `-journal` files the owner of the database by itself.
 
@@ -11,7 +11,7 @@ use crate::disk::folder_of;
 
 /// When running as root, gives a new file the user and group of the folder that `path`, its final name, is in.
 ///
-/// A file system that has no owners, or that does not trust root, refuses this. That is logged and is no failure.
+/// This fails on a file system that has no owners or does not trust root. The error is only logged.
 pub fn inherit_owner(file: &File, path: &Path) {
     let give = || {
         let folder = fs::metadata(folder_of(path))?;

@@ -1,4 +1,4 @@
-//! Paths in reports. Serde's own serializer fails on a path that is not UTF-8.
+//! Serializes the paths in reports as lossy strings. Serde's own serializer fails on a path that is not UTF-8.
 
 use std::path::PathBuf;
 

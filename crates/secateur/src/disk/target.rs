@@ -1,4 +1,4 @@
-//! Whether an output may be written where the user asked for it.
+//! Checks that an output path is free to be written.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::remedy::Remedy;
 
-/// Refuses an output that is no regular file, and one that exists unless `overwrite`.
+/// Fails if the target exists, unless it is a regular file and `overwrite` is set.
 pub(crate) fn require_free(target: &Path, overwrite: bool) -> Result<()> {
     match fs::metadata(target) {
         Ok(found) if !found.is_file() => {

@@ -18,14 +18,14 @@ pub(crate) fn encode(content: &Value) -> Option<Cow<'_, [u8]>> {
     }
 }
 
-/// The body that stored bytes stand for, with broken text replaced.
+/// Decodes the bytes of the `content` column. Invalid UTF-8 is replaced.
 pub(crate) fn decode(stored: &[u8]) -> Value {
     let text = String::from_utf8_lossy(stored);
     let structured = text.strip_prefix(MARKER).and_then(|rest| json::parse(rest).ok());
     structured.unwrap_or_else(|| text.into_owned().into())
 }
 
-/// The parts of a body that is a list of them, or an envelope around such a list.
+/// The parts of a body that is a list, or an object with a `content` list. Any other body has none.
 pub(crate) fn parts(content: &Value) -> &[Value] {
     content.as_array().or_else(|| content.get("content")?.as_array()).map_or(&[], Vec::as_slice)
 }
@@ -38,7 +38,7 @@ pub(crate) fn count_images(content: &Value) -> usize {
     parts(content).iter().filter(|part| is_image(part)).count()
 }
 
-/// What a body says, without its images. A part that is neither text nor image reads as its JSON.
+/// The text of a body, without its images. A part that is neither text nor an image is rendered as JSON.
 pub(crate) fn text(content: &Value) -> Cow<'_, str> {
     fn of_part(part: &Value) -> Cow<'_, str> {
         let text = part.as_str().or_else(|| part.get("text")?.as_str());

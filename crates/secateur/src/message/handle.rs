@@ -1,4 +1,4 @@
-//! The name that a stub gives to the body it replaced.
+//! Handles: the content hashes by which a stub refers to its original.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,10 +12,10 @@ use crate::error::{Error, Result};
 const PREFIX: &str = "recall:";
 const DIGITS: usize = 16;
 
-/// A stub has fewer characters than this, which is below every size floor that Hermes accepts.
+/// A stub has fewer characters than this. Hermes accepts no lower size threshold for pruning.
 pub(crate) const STUB_CHARS: usize = 200;
 
-/// Names a body by its bytes, so it outlives row ids, compaction, dedupe and export.
+/// Identifies a body by a hash of its bytes, so it stays valid after a compaction, dedupe or export changes row ids.
 ///
 /// It is written `recall:` and the first 16 hex digits of the BLAKE3 hash of the stored `content` value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,4 +1,4 @@
-//! Messages in the OpenAI chat shape, and what is known about where each is stored.
+//! Messages in the OpenAI chat format, each with a reference to its row if it is stored.
 
 pub(crate) mod content;
 pub(crate) mod handle;
@@ -41,23 +41,23 @@ impl fmt::Display for MessageId {
     }
 }
 
-/// A digest of what a row said when it was read.
+/// A hash of a row's content when it was read, for detecting later edits.
 pub(crate) type RowVersion = [u8; 16];
 
-/// What the holder of a message knows about its row.
+/// Whether a message is stored, and in which row.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Origin {
     pub(crate) stored: bool,
     pub(crate) id: Option<MessageId>,
     pub(crate) version: Option<RowVersion>,
-    /// Further rows that the holder merged into this message.
+    /// Other rows that the caller has merged into this message.
     pub(crate) absorbed: Vec<MessageId>,
 }
 
 /// One message: a JSON object with a `role`. Any other keys are kept and come back as they were given.
 ///
 /// Four keys, named as in Hermes, describe the row instead and are never stored: `_row_id`, `_db_persisted`,
-/// `_absorbed_row_ids` and `_db_row_snapshot`. Two messages are equal if they say the same, wherever they are stored.
+/// `_absorbed_row_ids` and `_db_row_snapshot`. Equality compares the messages' own keys, and ignores their rows.
 ///
 /// A `serde_json::Value` rounds a number to 64 bits. [`Message::from_json`] and [`Message::to_json`] keep every digit.
 #[derive(Debug, Clone)]
@@ -65,7 +65,7 @@ pub struct Message {
     pub(crate) fields: Map<String, Value>,
     /// Columns that the store or Hermes filled in, such as the timestamp.
     pub(crate) bookkeeping: Map<String, Value>,
-    /// The column's bytes for each field that would be written back as other bytes, such as broken UTF-8.
+    /// The stored bytes of each field that would not survive decoding and encoding, such as invalid UTF-8.
     pub(crate) exact: Vec<(String, Vec<u8>)>,
     /// The JSON text of each field that a `Value` cannot hold as it was given: long numbers, lone surrogates.
     pub(crate) verbatim: BTreeMap<String, String>,
@@ -152,7 +152,7 @@ impl Message {
         format!("{{{}}}", self.fields.iter().map(member).collect::<Vec<_>>().join(","))
     }
 
-    /// Sets one key. The message goes on naming the same row, so it can serve as that row's replacement.
+    /// Sets one key. The message keeps its row id, so it can be passed as that row's replacement.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.exact.retain(|(name, _)| name != key);
@@ -176,7 +176,7 @@ impl Message {
         self.fields.get("content").unwrap_or(&Value::Null)
     }
 
-    /// What the body says, without its images.
+    /// The text of the body, without its images.
     pub fn text(&self) -> Cow<'_, str> {
         content::text(self.content())
     }
@@ -196,7 +196,7 @@ impl Message {
         self.origin.id
     }
 
-    /// Whether some row holds the message.
+    /// Whether the message has been stored. This can be true even if its row id is unknown.
     pub fn is_stored(&self) -> bool {
         self.origin.stored
     }
@@ -206,7 +206,7 @@ impl Message {
         Handle::in_content(self.content()).filter(|_| self.is_tool_result())
     }
 
-    /// The handle that recalls this message's own body, which its stub would hold.
+    /// The handle of this message's own body, which its stub would contain if it were pruned.
     pub fn body_handle(&self) -> Handle {
         Handle::of(&self.stored_body().unwrap_or_default())
     }
@@ -247,7 +247,7 @@ impl Message {
         }
     }
 
-    /// The numbers that `fields` holds rounded, as they were given.
+    /// The original text of each number that `fields` can only hold rounded.
     pub(crate) fn rounded_numbers(&self) -> impl Iterator<Item = &str> {
         self.verbatim.values().flat_map(|json| json::rounded_numbers(json))
     }
@@ -259,7 +259,7 @@ impl Message {
         Ok(())
     }
 
-    /// Remembers the text from which a field was parsed, if the field alone would not give it back.
+    /// Keeps the JSON text of a field if parsing it loses something, such as digits of a long number.
     pub(crate) fn keep_verbatim(&mut self, key: &str, text: &str) {
         if self.fields.contains_key(key) && json::changes_when_parsed(text) {
             self.verbatim.insert(key.to_owned(), json::respell(text));
@@ -268,7 +268,7 @@ impl Message {
         }
     }
 
-    /// This message with another body. `api_content` goes, as it would be sent in the body's place.
+    /// This message with another body. `api_content` is dropped, because Hermes would send it instead of the new body.
     pub(crate) fn with_body(&self, body: Value) -> Self {
         let kept = |key: &str| key != "content" && key != "api_content";
         let without_body = |keys: &Map<String, Value>| {

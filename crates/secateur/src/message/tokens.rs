@@ -1,4 +1,4 @@
-//! The token estimate. It follows Hermes's, so that the same settings mean the same thing.
+//! Estimates a message's tokens the way Hermes does, so that token thresholds mean the same in both.
 
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ fn is_dense(c: char) -> bool {
         | '\u{ac00}'..='\u{d7af}' | '\u{f900}'..='\u{faff}' | '\u{ff00}'..='\u{ffef}')
 }
 
-/// Hermes measures a call as Python prints it: its strings, plus quotes, separators and escapes.
+/// Hermes counts the Python `repr` of a call: its strings, plus quotes, separators and escapes.
 fn of_call(call: &Value) -> u64 {
     fn add_string(text: &str, strings: &mut String) -> usize {
         strings.push_str(text);
