@@ -1,4 +1,4 @@
-//! Everyday changes, built on the few that an engine makes.
+//! Convenience writes for any engine, built on the methods of `Writer`.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,7 @@ pub(crate) trait Edits: Writer {
         self.update_session(session_id, &amounts.map(sum).into())
     }
 
-    /// Sets both counters from the live rows, and returns the number of those.
+    /// Recomputes `message_count` and `tool_call_count` from the live rows. Returns the message count.
     fn recount(&self, session_id: &str) -> Result<u64> {
         let (messages, calls) = self.count_live(session_id)?;
         let counters = [("message_count", messages), ("tool_call_count", calls)];
@@ -72,7 +72,8 @@ pub(crate) trait Edits: Writer {
         Ok(messages)
     }
 
-    /// Makes current Hermes reload the session. Its own triggers miss rows that are added back, withdrawn or removed.
+    /// Makes current Hermes reload the session, by incrementing `transcript_revision`. Hermes's own triggers do not do
+    /// that when rows are put back, withdrawn or removed.
     fn make_hermes_reload(&self, session_id: &str) -> Result<()> {
         self.add_to_counters(session_id, [("transcript_revision", 1)])
     }
@@ -89,7 +90,7 @@ pub(crate) trait Edits: Writer {
         for (key, value) in patch {
             if value.is_null() { config.remove(key) } else { config.set(key, json::spell(value)) }
         }
-        // Hermes's trigram index leaves delegates out, and no trigger would bring it up to date.
+        // Hermes's trigram index excludes subagent sessions, and no trigger reindexes the rows when this key changes.
         if was_delegate != is_delegate(&config) && self.has_rows(session_id)? {
             return Err(Error::invalid("_delegate_from cannot be added or removed once a session has messages")
                 .with_hint("give it when the session is created"));

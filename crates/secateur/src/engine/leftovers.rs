@@ -1,10 +1,10 @@
-//! What a session has outside the tables, and where its text may remain after it is deleted.
+//! The files that belong to a session, and the places where its text may remain after it is deleted.
 
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-/// A transcript or a request dump.
+/// A transcript or a request dump in Hermes's `sessions` folder.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SessionFile {
@@ -40,7 +40,7 @@ pub struct Trace {
     /// The file or folder.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub path: PathBuf,
-    /// What is there and until when, in one line.
+    /// One line that says what remains there, and for how long.
     pub message: String,
 }
 
@@ -51,7 +51,7 @@ pub struct Trace {
 pub enum TraceKind {
     /// The search indexes keep the words until they are merged, and pages that Hermes freed earlier keep their text.
     SearchIndexes,
-    /// The write-ahead log, and the pages that it has yet to overwrite.
+    /// The write-ahead log, and the old pages of the store that a checkpoint has not overwritten yet.
     Wal,
     /// An undo file with rows of the session.
     UndoFile,

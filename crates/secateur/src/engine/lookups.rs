@@ -1,4 +1,4 @@
-//! Everyday questions, built on the few that an engine answers.
+//! Convenience queries for any engine, built on the methods of `Reader`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -17,7 +17,7 @@ use crate::hermes::standing::Standings;
 use crate::hermes::version::Version;
 use crate::message::{Message, MessageId};
 
-/// So many of the sessions that share the start of an id are named in the error.
+/// How many matching ids the error for an ambiguous prefix lists.
 const AMBIGUOUS_IDS_SHOWN: usize = 4;
 
 pub(crate) trait Lookups: Reader {
@@ -54,7 +54,7 @@ pub(crate) trait Lookups: Reader {
         if self.has_session(session_id)? { Ok(()) } else { Err(self.not_found(session_id)) }
     }
 
-    /// The error for a session that is not there. If it was frozen and has gone missing, the error says so.
+    /// The error for an unknown session. If the session was frozen but is missing from the cold file, it says so.
     fn not_found(&self, session_id: &str) -> Error {
         let faults = self.frozen_faults().unwrap_or_default();
         let is_missing = faults.missing_ids.iter().any(|id| id == session_id);
@@ -101,13 +101,14 @@ pub(crate) trait Lookups: Reader {
         Ok(())
     }
 
-    /// Visits the tool results of a session and then of its ancestors, each session's newest first, in any state.
-    /// A result has its `id`, `content` and `tool_call_id`, and comes with the id of its session.
+    /// Visits the tool results of a session and then of its ancestors, in any state, newest first within each session.
+    ///
+    /// `visit` gets the session's id, and a row with the columns `id`, `content` and `tool_call_id`.
     fn each_result_in_line(&self, session_id: &str, mut visit: impl FnMut(&str, RowRef<'_>) -> Flow) -> Result<()> {
         self.each_in_line(session_id, |id| self.each_result(id, |result| visit(id, result)))
     }
 
-    /// The same for one session. Returns whether `visit` wants more.
+    /// Visits the tool results of one session, newest first. Returns `Break` if `visit` stopped early.
     fn each_result<'a>(&self, session_id: impl Into<CellRef<'a>>, mut visit: impl FnMut(RowRef<'_>) -> Flow) -> Flow {
         let results = RowQuery::of(session_id).results().in_order(Order::NewestFirst);
         let mut wants_more = true;
@@ -118,7 +119,7 @@ pub(crate) trait Lookups: Reader {
         more_if(wants_more)
     }
 
-    /// The first segment of the session's chain. Hermes takes turn leases in its name.
+    /// The id of the first segment of the session's chain. Hermes records turn leases under that id.
     fn chain_root(&self, session_id: &str) -> Result<String> {
         let Some(mut root) = self.entry(session_id)? else { return Ok(session_id.to_owned()) };
         let mut seen = HashSet::from([root.id.clone()]);
@@ -130,7 +131,9 @@ pub(crate) trait Lookups: Reader {
         Ok(root.id)
     }
 
-    /// Call this before editing, withdrawing or deleting rows. `own_names` are the caller's names as a lease holder.
+    /// Fails if another agent holds a lease on the session. Call it before editing, withdrawing or deleting rows.
+    ///
+    /// `own_names` are the names under which the caller itself may hold leases.
     fn require_unleased(&self, session_id: &str, own_names: &[&str]) -> Result<()> {
         let root = self.chain_root(session_id)?;
         self.leases(Some(&[&root, session_id]))?.require_only(own_names, &root, session_id)
@@ -193,7 +196,7 @@ pub(crate) trait Lookups: Reader {
         Ok(has_any)
     }
 
-    /// What `message_count` and `tool_call_count` should be.
+    /// Counts the live rows and their tool calls: the correct values of `message_count` and `tool_call_count`.
     fn count_live(&self, session_id: &str) -> Result<(u64, u64)> {
         let live = RowQuery::of(session_id).live();
         let calls =
@@ -201,7 +204,7 @@ pub(crate) trait Lookups: Reader {
         Ok((calls.len() as u64, calls.iter().sum()))
     }
 
-    /// The twins made from this very row, oldest first. Those of an earlier copy of it have lower ids than it has.
+    /// The twins of this row, oldest first. Twins of an earlier copy of the message have lower ids, and are left out.
     fn twins_of(&self, session_id: &str, of: &StoredRow) -> Result<Vec<StoredRow>> {
         let session = RowQuery::of(session_id);
         let next_id = MessageId(of.id.0.saturating_add(1));

@@ -1,6 +1,6 @@
-//! The boundary between the rules and the storage. An engine stores rows and answers queries, which are plain data.
+//! The storage interface. An engine stores rows and answers queries, which are plain data. It applies no rules.
 //!
-//! Most callers use [`Lookups`](lookups::Lookups) and [`Edits`](edits::Edits), which build on these three traits.
+//! Most callers use [`Lookups`](lookups::Lookups) and [`Edits`](edits::Edits), which build on `Reader` and `Writer`.
 
 pub(crate) mod edits;
 pub(crate) mod leftovers;

@@ -1,4 +1,4 @@
-//! What the rules ask of an engine and what it answers, as plain data.
+//! The query and result types of the engine traits.
 
 use std::ops::ControlFlow;
 
@@ -10,7 +10,7 @@ use crate::hermes::session_entry::SessionEntry;
 use crate::message::MessageId;
 use crate::terms::Terms;
 
-/// Whether a visitor wants more.
+/// What a visitor returns: continue, stop early, or an error.
 pub(crate) type Flow = Result<ControlFlow<()>>;
 pub(crate) const MORE: Flow = Ok(ControlFlow::Continue(()));
 
@@ -25,9 +25,10 @@ pub(crate) type VisitCandidate<'v> = dyn FnMut(Candidate<'_>) -> Flow + 'v;
 /// Which sessions a read sees.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
-    /// Those that Hermes sees.
+    /// Only the sessions in the store, which are those that Hermes sees.
     Stored,
-    /// The frozen ones too. The first question that concerns one waits for any freeze or thaw, and renews the snapshot.
+    /// The frozen sessions too. The first query that needs the cold file waits for any running freeze or thaw, and then
+    /// starts a new snapshot.
     WithFrozen,
 }
 
@@ -37,7 +38,7 @@ pub(crate) enum Scope<'a> {
     Session(#[expect(dead_code, reason = "SQLite locks the whole file for any write")] &'a str),
     /// Every session in the store.
     Stored,
-    /// Every session, frozen or not. Changes to frozen ones take effect right after the others.
+    /// Every session, frozen or not. Changes to frozen ones are committed separately, after the store's transaction.
     WithFrozen,
 }
 
@@ -45,11 +46,11 @@ pub(crate) enum Scope<'a> {
 pub(crate) enum SessionQuery<'a> {
     All,
     Named(&'a str),
-    /// Those whose id starts so. The ones in the store come first, in the order of their ids.
+    /// The sessions whose id has this prefix. Those in the store come first, in id order.
     StartingWith(&'a str),
     /// The children of this session that are in the store.
     ChildrenOf(&'a str),
-    /// Those in the store, the latest start first.
+    /// The sessions in the store, the most recently started first.
     NewestFirst(Sources<'a>),
 }
 
@@ -60,7 +61,7 @@ pub(crate) enum Sources<'a> {
     Except(&'a str),
 }
 
-/// Some rows of one session. Start from [`RowQuery::of`], which takes all of them, the oldest first.
+/// Selects rows of one session. Start from [`RowQuery::of`], which selects all of them, oldest first.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RowQuery<'a> {
     pub(crate) session_id: CellRef<'a>,
@@ -70,7 +71,8 @@ pub(crate) struct RowQuery<'a> {
     pub(crate) timestamp: Option<CellRef<'a>>,
     pub(crate) body_contains: Option<&'a str>,
     pub(crate) order: Order,
-    /// Fail if damage may be hiding rows. It costs a little, and is for rows that are shown as the whole session.
+    /// Fail if a damaged index may be hiding rows. This takes extra queries, so set it only when the result is
+    /// presented as the whole session.
     pub(crate) must_be_complete: bool,
 }
 
@@ -165,14 +167,14 @@ pub(crate) struct CandidateQuery<'a> {
 /// Where a search looks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Among {
-    /// The stored text that an index covers.
+    /// Only the text that a search index covers.
     Indexed,
-    /// That first, then the rest of the stored text.
+    /// The indexed text first, then a scan of the rest of the store.
     Stored,
     Frozen,
 }
 
-/// A row that may answer a search.
+/// A row that may match a search.
 pub(crate) struct Candidate<'a> {
     pub(crate) session_id: CellRef<'a>,
     /// Its [`Version::COLUMNS`](crate::hermes::version::Version::COLUMNS).
@@ -181,12 +183,12 @@ pub(crate) struct Candidate<'a> {
     pub(crate) matched_by_index: bool,
 }
 
-/// Ids that no [`SessionQuery`] returns, and that only an export of everything needs.
+/// Session ids that cannot be looked up in the usual way. Only a full export needs them.
 #[derive(Debug, Default)]
 pub(crate) struct StrayIds {
-    /// Of sessions whose id is not valid text.
+    /// The ids that are not valid UTF-8 text.
     pub(crate) unnameable: Vec<Cell>,
-    /// Of messages whose session has no row.
+    /// The ids that have messages but no row in `sessions`.
     pub(crate) orphaned: Vec<Cell>,
 }
 
@@ -194,36 +196,36 @@ pub(crate) struct StrayIds {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Revision(pub(crate) Vec<Cell>);
 
-/// Changes with any write to the store, whichever session it concerns.
+/// A value that changes with every write to the store, in any session.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct StoreVersion {
-    /// The other two counts mean something only within one connection.
+    /// Identifies the connection. The two counters can only be compared within one connection.
     pub(crate) connection: u64,
     pub(crate) foreign_commits: i64,
     pub(crate) own_commits: u64,
 }
 
 impl StoreVersion {
-    /// What it will be once the current write has committed.
+    /// The version that the store will have once the current write has committed.
     pub(crate) fn after_commit(self) -> Self {
         Self { own_commits: self.own_commits + 1, ..self }
     }
 }
 
-/// Why an answer about frozen sessions may be incomplete.
+/// Problems with the cold file, which can make results about frozen sessions incomplete.
 #[derive(Debug, Default)]
 pub(crate) struct FrozenFaults {
-    /// The place where they are kept is damaged.
+    /// The cold file is damaged.
     pub(crate) damage: Option<Error>,
-    /// Some sessions that were frozen are not there.
+    /// Some sessions that were frozen are missing from the cold file.
     pub(crate) missing: Option<Error>,
     pub(crate) missing_ids: Vec<String>,
-    /// The place is older than the store, or belongs to another.
+    /// The cold file is older than the store, or belongs to another store.
     pub(crate) mismatch: Option<Error>,
 }
 
 impl FrozenFaults {
-    /// The faults that keep sessions out of reach.
+    /// The faults that make sessions unreadable.
     pub(crate) fn losses(&self) -> impl Iterator<Item = Failure> {
         self.damage.iter().chain(&self.missing).map(Failure::general)
     }
@@ -237,14 +239,14 @@ impl FrozenFaults {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Arrival {
     New,
-    /// Its parent may arrive later, and its children may have arrived already. Either way they are linked.
+    /// Copied from elsewhere. It is linked to its parent and children whichever of them is imported first.
     Imported,
 }
 
-/// What had to differ from the session that was given.
+/// What had to be changed or left out to insert a session.
 #[derive(Debug, Default)]
 pub(crate) struct Inserted {
-    /// Set if its own title was taken.
+    /// The title that it got instead, if another session already had its own.
     pub(crate) new_title: Option<String>,
     /// The values that the store has no column for, each with its table and column.
     pub(crate) skipped_values: Vec<(String, String, Cell)>,
@@ -258,7 +260,7 @@ pub(crate) struct Deletion<'a> {
     /// Those in the store, each with how long its id stays retired.
     pub(crate) stored: Vec<(&'a str, Marker)>,
     pub(crate) frozen: Vec<&'a SessionEntry>,
-    /// Frozen sessions that stay, and whose parent goes.
+    /// Frozen sessions that are kept, but whose parent is being deleted.
     pub(crate) frozen_orphans: Vec<&'a SessionEntry>,
     /// Also drop the gateway's routes to the sessions.
     pub(crate) drops_routes: bool,

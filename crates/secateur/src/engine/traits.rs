@@ -1,4 +1,4 @@
-//! What an engine must provide.
+//! The traits that a storage engine implements.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -25,7 +25,7 @@ use crate::progress::Progress;
 
 /// A connection to one store.
 pub(crate) trait Engine: Any + Debug + Send {
-    /// Where the store is, as it was named.
+    /// The store's path, as the caller gave it.
     fn location(&self) -> &Path;
 
     fn set_busy_timeout(&self, timeout: Duration) -> Result<()>;
@@ -40,7 +40,7 @@ pub(crate) trait Engine: Any + Debug + Send {
     /// The engine may roll `work` back and run it again.
     fn write(&mut self, scope: Scope<'_>, work: &mut dyn FnMut(&dyn Writer) -> Result<()>) -> Result<()>;
 
-    /// Removes what deleted sessions had outside the tables. With `erase`, also clears the traces of their text.
+    /// Removes the files of deleted sessions. With `erase`, also clears the traces of their text.
     fn clean_up(&mut self, belongings: &Belongings, erase: bool, progress: &dyn Progress) -> Result<Leftovers>;
 }
 
@@ -64,23 +64,23 @@ fn never_ran() -> Error {
     Error::new(ErrorKind::Io, "the storage engine reported success without doing the work")
 }
 
-/// Answers questions about one snapshot. Whether it sees frozen sessions depends on its [`Reach`] or [`Scope`].
+/// Runs queries on one snapshot. Whether it sees frozen sessions depends on its [`Reach`] or [`Scope`].
 pub(crate) trait Reader {
     fn columns(&self) -> Result<Arc<Columns>>;
 
     fn sessions(&self, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()>;
 
-    /// Some columns of a session's own row. One that the store lacks is NULL.
+    /// These columns of a session's row in `sessions`. A column that the store lacks reads as NULL.
     fn session_row(&self, session_id: &str, columns: &[&str]) -> Result<Option<Record>>;
 
-    /// All of a session but its messages. The id may be one of the [`StrayIds`].
+    /// Everything stored about a session except its messages. The id may be one of the [`StrayIds`].
     fn session_record(&self, session_id: CellRef<'_>) -> Result<Option<SessionRecord>>;
 
     fn stray_ids(&self) -> Result<StrayIds>;
 
     fn rows(&self, query: &RowQuery<'_>, select: Select<'_>, visit: &mut VisitRow<'_>) -> Result<()>;
 
-    /// Visits the rows that may answer a search, the most promising first. The caller decides which really do.
+    /// Visits the rows that may match a search, the most relevant first. The caller must check each one.
     fn candidates(&self, query: &CandidateQuery<'_>, visit: &mut VisitCandidate<'_>) -> Result<()>;
 
     /// `None` if there is no such session.
@@ -94,20 +94,20 @@ pub(crate) trait Reader {
 
     fn ties(&self) -> Result<Ties>;
 
-    /// What these sessions have outside the tables.
+    /// The files that belong to these sessions or contain their rows.
     fn belongings(&self, family: &Family, sessions: &Members) -> Result<Belongings>;
 
     fn frozen_faults(&self) -> Result<FrozenFaults>;
 }
 
-/// Changes rows inside one transaction. It applies no rules: guards and counters are the caller's job.
+/// Changes rows inside one transaction. The caller must check leases and update the session's counters.
 pub(crate) trait Writer: Reader {
     fn insert_session(&self, session: &SessionRecord, arrival: Arrival) -> Result<Inserted>;
 
     /// A column that the store lacks is skipped.
     fn update_session(&self, session_id: &str, changes: &Changes) -> Result<()>;
 
-    /// Returns the number of messages that they had. Their children lose the link to them.
+    /// Deletes sessions and returns how many message rows they had. Their children are left without a parent.
     fn delete_sessions(&self, deletion: &Deletion<'_>, progress: &dyn Progress) -> Result<u64>;
 
     /// Adds a row at the end of the session.
