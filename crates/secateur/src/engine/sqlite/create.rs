@@ -15,7 +15,7 @@ use crate::engine::sqlite::meta::set_meta;
 use crate::error::Result;
 use crate::ids::random_hex;
 
-/// Builds the store under another name and publishes it whole, since Hermes sets an empty `state.db` aside as damaged.
+/// Builds the store in a temporary file and then renames it. Hermes would move an empty `state.db` aside as damaged.
 pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
     require_no_stranded_wal(path)?;
     let prefix = format!(
@@ -26,7 +26,7 @@ pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
         Err(_) if path.exists() => return Err(io::Error::from(io::ErrorKind::AlreadyExists).into()),
         outcome => outcome?,
     }
-    // Any other draft is that of a creator who was killed, or who has just lost the race and may remove it first.
+    // Remove other processes' temporary files. They were killed, or they lost the race and may remove their own first.
     let files = fs::read_dir(folder_of(path))?.flatten();
     files
         .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix))

@@ -63,7 +63,7 @@ impl Db {
         Ok(Self { conn, path: path.to_owned(), schema: RefCell::default(), trigram, serial, commits: 0 })
     }
 
-    /// The file, as it was named.
+    /// The store's path, as the caller gave it.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
@@ -72,7 +72,7 @@ impl Db {
         Ok(self.conn.busy_timeout(timeout.min(Duration::from_millis(i32::MAX as u64)))?)
     }
 
-    /// The size that the file has once its WAL is folded in.
+    /// The size that the file will have after a checkpoint.
     pub(super) fn size_bytes(&self) -> Result<u64> {
         let mut size =
             self.conn.prepare_cached("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")?;
@@ -84,7 +84,7 @@ impl Db {
         Ok(StoreVersion { connection: self.serial, foreign_commits, own_commits: self.commits })
     }
 
-    /// The file's objects as they are now; Hermes may upgrade a store while we have it open.
+    /// The current schema. It is read again after a change, because Hermes may upgrade a store while we have it open.
     pub(super) fn schema(&self) -> Result<Arc<Schema>> {
         let cookie = self.conn.prepare_cached("PRAGMA schema_version")?.query_row([], |row| row.get(0))?;
         let mut cached = self.schema.borrow_mut();
@@ -121,7 +121,8 @@ impl Db {
         Ok(way)
     }
 
-    /// The same for a trigram index that is about to be built anew, which must suit the Hermes that runs now.
+    /// Chooses the NUL behaviour for a trigram index that is about to be rebuilt, to match the Hermes that now uses the
+    /// store.
     pub(crate) fn settle_new_trigram(&self) -> Result<AtNul> {
         let way = trigram::choose_for_new_index(&self.conn, &*self.schema()?)?;
         self.use_trigram(way);
@@ -140,12 +141,13 @@ impl DbWriter {
         Ok(Self { db, found_wal: wal_bytes(path).is_some_and(|bytes| bytes > 0), real_path })
     }
 
-    /// Lets closing fold in a WAL that an earlier writer left, although this connection has written nothing.
+    /// Allows this connection to checkpoint and remove an earlier writer's WAL on closing, even if it has written
+    /// nothing.
     pub(crate) fn take_over_wal(&mut self) {
         self.found_wal = false;
     }
 
-    /// Copies the WAL into the file and empties it. False if a reader was still in the way after `patience`.
+    /// Checkpoints and truncates the WAL. Returns false if another connection still blocks that after `patience`.
     pub(crate) fn try_to_empty_wal(&self, patience: Duration) -> Result<bool> {
         let usual = Duration::from_millis(self.conn.pragma_query_value(None, "busy_timeout", |row| row.get(0))?);
         self.set_busy_timeout(patience.min(usual))?;
@@ -154,8 +156,10 @@ impl DbWriter {
         Ok(!is_blocked?)
     }
 
-    /// Runs `work` in a write transaction. If a search index turns out to need preparing, `work` is rolled back and run
-    /// again.
+    /// Runs `work` in a write transaction.
+    ///
+    /// `work` is rolled back and run again if the trigram tokenizer's NUL behaviour must be detected first, or if the
+    /// CJK index must be detached.
     pub(crate) fn write<T>(&mut self, mut work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
         let mut detach_cjk = false;
         loop {
@@ -197,7 +201,8 @@ impl DbWriter {
     }
 }
 
-/// Stops feeding the CJK index, whose tokenizer only Hermes can load. Hermes does the same when it cannot load it.
+/// Drops the CJK index's triggers and marks it stale, because only Hermes can load its tokenizer. Hermes does the same
+/// when it cannot load it.
 pub(crate) fn detach_cjk_index(conn: &Connection, schema: &Schema) -> Result<()> {
     for trigger in schema.cjk_triggers() {
         conn.execute_batch(&format!("DROP TRIGGER {}", quoted(trigger)))?;
@@ -239,7 +244,8 @@ impl<'a> Tx<'a> {
         Self(copy)
     }
 
-    /// The one change that we make to an existing schema. Hermes 0.19 ignores the column, and 0.22 has it.
+    /// Adds the column `display_metadata` if the store lacks it. Hermes 0.19 ignores the column, and 0.22 has it
+    /// already.
     pub(super) fn ensure_display_metadata(&self) -> Result<()> {
         if !self.schema()?.has_message_column("display_metadata") {
             self.conn.execute_batch("ALTER TABLE messages ADD COLUMN display_metadata TEXT")?;

@@ -1,4 +1,5 @@
-//! The derived objects that a store's schema should hold, once each, and their definitions.
+//! The schema objects that can be rebuilt from the rows: search indexes, their views and triggers, and ordinary
+//! indexes. This module gives their definitions, and finds the missing and duplicated ones.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +9,7 @@ use super::db::Db;
 use super::indexes::{self, TRIGRAM_INDEX, WORD_INDEX};
 use crate::error::Result;
 
-/// The tables in which FTS5 keeps any index.
+/// The suffixes of the shadow tables that FTS5 creates for every index.
 pub(crate) const INDEX_TABLES: [&str; 4] = ["data", "idx", "docsize", "config"];
 const EVENTS: [&str; 3] = ["insert", "delete", "update"];
 
@@ -20,12 +21,12 @@ const TABLE_INDEXES: [(&str, &str); 4] = [
     ("idx_sessions_started", "sessions (started_at DESC)"),
 ];
 
-/// How a store's search indexes are built, as far as their surviving parts tell.
+/// The layout of a store's search indexes, inferred from the parts that still exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Design {
-    /// Layout 0: each keeps a copy of the text.
+    /// Layout 0: each index stores its own copy of the text.
     Inline,
-    /// Layouts 1 and 2, which are replaced rather than mended.
+    /// Layouts 1 and 2. A repair replaces these indexes instead of fixing them.
     Interim,
     /// Layout 3.
     Current,
@@ -46,7 +47,7 @@ impl Design {
         })
     }
 
-    /// The objects that make up an index, FTS5's own tables aside, each with a statement that creates it.
+    /// The name and CREATE statement of an index's view, virtual table and triggers. FTS5's shadow tables are left out.
     pub(crate) fn definitions(self, index: &str) -> Vec<(String, String)> {
         let script = match self {
             Self::Inline => inline_script(index),
@@ -68,7 +69,7 @@ impl Design {
     }
 }
 
-/// What an index of layout 0 holds for a row.
+/// The SQL expression for the text that an index of layout 0 stores for a row.
 pub(crate) fn inline_text(row: &str, content: &str) -> String {
     format!("ifnull({content}, '') || ' ' || ifnull({row}.tool_name, '') || ' ' || ifnull({row}.tool_calls, '')")
 }
@@ -90,7 +91,7 @@ fn object_names(conn: &Connection) -> Result<BTreeSet<String>> {
     Ok(conn.prepare("SELECT name FROM sqlite_schema")?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
-/// The names of an index's parts that the schema has, and of those that it lacks.
+/// The names of the schema objects that make up an index, split into those that exist and those that are missing.
 pub(crate) fn roll_call(conn: &Connection, design: Design, index: &str) -> Result<(Vec<String>, Vec<String>)> {
     let objects = object_names(conn)?;
     let defined = design.definitions(index).into_iter().map(|(name, _)| name);
@@ -111,7 +112,8 @@ pub(crate) struct Duplicate {
     pub(crate) name: String,
     /// The row of `sqlite_schema` that SQLite reads first.
     pub(crate) first_entry: i64,
-    /// False for two tables of one name on different pages, since either may be the one with the user's rows.
+    /// Whether the extra entries can be dropped. False for two tables with different root pages, since either may hold
+    /// the user's rows.
     pub(crate) is_mendable: bool,
 }
 

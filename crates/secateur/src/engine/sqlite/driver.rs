@@ -1,4 +1,4 @@
-//! Converting the driver's values and errors to ours, and back.
+//! Conversions between `rusqlite`'s values and errors and our own.
 
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{ErrorCode, ffi};

@@ -12,21 +12,21 @@ use crate::error::{Error, ErrorKind, Result};
 
 type OnToken = Option<unsafe extern "C" fn(*mut c_void, c_int, *const c_char, c_int, c_int, c_int) -> c_int>;
 
-/// Lives from registration until the connection closes.
+/// The data that our tokenizer is registered with. It lives until the connection closes.
 struct Registration {
     built_in: fts5_tokenizer,
     built_in_data: *mut c_void,
     trigram: Trigram,
 }
 
-/// Lives from `create` to `delete`.
+/// One instance of our tokenizer, wrapping a built-in one. It lives from `create` to `delete`.
 struct Instance {
     methods: fts5_tokenizer,
     built_in: *mut Fts5Tokenizer,
     trigram: Trigram,
 }
 
-/// Shadows the built-in `trigram` tokenizer on this connection with one that follows `trigram` at a NUL.
+/// Replaces this connection's `trigram` tokenizer with a wrapper that stops at NUL or not, as the given setting says.
 pub(crate) fn wrap_trigram_tokenizer(conn: &Connection, trigram: Trigram) -> Result<()> {
     let api = fts5_api_of(conn)?;
     let built_in = fts5_tokenizer { xCreate: None, xDelete: None, xTokenize: None };

@@ -63,7 +63,7 @@ impl Sqlite {
         }
     }
 
-    /// A temporary store that holds this session alone, if it is frozen. Also gives the session's full id.
+    /// Returns the session's full id and, if it is frozen, a temporary store that holds only this session.
     pub(crate) fn unpack_if_frozen(&self, id_or_prefix: &str) -> Result<(String, Option<Self>)> {
         let reader = SqliteReader::with_frozen(self.db(), Directory::of(self.db()));
         let id = reader.resolve(id_or_prefix)?;

@@ -39,13 +39,13 @@ impl fmt::Display for Holder {
 
 /// The other processes that have this store open.
 ///
-/// One that shows only by its lock is listed with the process id 0. So is a failure to list the processes, since any of
-/// them may then have the store open.
+/// A process that is detected only by its lock has the process id 0. If the processes cannot be listed, the result also
+/// has an entry with id 0, since any of them may have the store open.
 pub fn holders(store: impl AsRef<Path>) -> Result<Vec<Holder>> {
     let store = store.as_ref();
     store.metadata().in_file(store)?;
     let mut found = look(store);
-    // A child has its parent's files open for a moment, between its fork and its exec.
+    // Look twice, because a child process briefly has its parent's files open between fork and exec.
     if !found.is_empty() {
         std::thread::sleep(SECOND_LOOK);
         let is_lasting = |holder: &Holder| found.iter().any(|earlier| earlier.pid == holder.pid || earlier.pid == 0);
@@ -86,7 +86,7 @@ fn scan(store: &Path) -> io::Result<Vec<Holder>> {
     use std::fs;
 
     let wanted = identity(store)?;
-    // Where `/proc` is not mounted it is an empty folder, which must not pass for a list without holders.
+    // This fails if `/proc` is not mounted. The empty folder would otherwise look as if there were no holders.
     let ourselves = fs::read_link("/proc/self")?;
     let holder = |process: fs::DirEntry| {
         let pid = process.file_name().to_str().filter(|&pid| Path::new(pid) != ourselves)?.parse().ok()?;
@@ -98,7 +98,7 @@ fn scan(store: &Path) -> io::Result<Vec<Holder>> {
     Ok(fs::read_dir("/proc")?.flatten().filter_map(holder).collect())
 }
 
-/// A descriptor that this process has on the file.
+/// A descriptor that the process has open on the file. `process` is its folder in `/proc`.
 #[cfg(target_os = "linux")]
 fn descriptor_in(process: &Path, file: (u64, u64)) -> Option<i32> {
     let mut open_files = std::fs::read_dir(process.join("fd")).ok()?.flatten();
@@ -106,10 +106,11 @@ fn descriptor_in(process: &Path, file: (u64, u64)) -> Option<i32> {
     found.file_name().to_str()?.parse().ok()
 }
 
-/// Whether another process has a lock on the file, as every connection in WAL mode has. Locks cross containers.
+/// Whether another process has a lock on the file, as every connection in WAL mode has. This also detects processes in
+/// other containers.
 #[cfg(target_os = "linux")]
 fn is_locked(store: &Path) -> bool {
-    // Closing a descriptor of our own would drop this process's locks, so the question goes through one of SQLite's.
+    // Closing a descriptor of our own would drop this process's locks, so query the lock through one of SQLite's.
     let _keeps_it_open = crate::engine::sqlite::open::open_unread(store);
     let descriptor = identity(store).ok().and_then(|file| descriptor_in(Path::new("/proc/self"), file));
     descriptor.is_some_and(super::ffi::is_locked_by_another_process)

@@ -1,4 +1,4 @@
-//! How far a store's search indexes are from the current layout, and whether they match its text.
+//! The migration state of a store's search indexes, and a check that they match the stored text.
 
 use rusqlite::Connection;
 
@@ -7,12 +7,12 @@ use super::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::meta::meta;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Hermes's marks for a backfill: the ids above the second and up to the first are not indexed yet.
+/// The `state_meta` keys of a backfill. Ids above the progress mark and up to the high-water mark are not indexed yet.
 pub(crate) const HIGH_WATER_KEY: &str = "fts_rebuild_high_water";
 pub(crate) const PROGRESS_KEY: &str = "fts_rebuild_progress";
-/// Set in layout 2, which cuts long tool results above this id and not below it.
+/// Set in layout 2, which indexes only the start of a long tool result if its row id is above this value.
 pub(crate) const CUT_FROM_KEY: &str = "fts_tool_full_content_high_water";
-/// Hermes's migration renames the old indexes' tables so, and drops them last.
+/// Hermes's migration adds this prefix to the tables of the old indexes, and drops them in its last step.
 pub(crate) const TRASH_PREFIX: &str = "fts_v22_trash_";
 
 pub(crate) fn has_meta(store: &Db, key: &str) -> Result<bool> {
@@ -25,7 +25,7 @@ pub(crate) fn backfill_marks(store: &Db) -> Result<Option<(i64, i64)>> {
     has_meta(store, HIGH_WATER_KEY)?.then(|| Ok((mark(HIGH_WATER_KEY)?, mark(PROGRESS_KEY)?))).transpose()
 }
 
-/// How a store's search indexes stand.
+/// How far a store's search indexes have been migrated to layout 3.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MigrationState {
     /// Layout 3, complete.
@@ -63,7 +63,7 @@ pub(crate) fn is_part(object: &str) -> bool {
     is_part_of(WORD_INDEX) || is_part_of(TRIGRAM_INDEX) || object.starts_with(TRASH_PREFIX)
 }
 
-/// Whether an index holds exactly the terms of its text. This takes the write lock, but changes nothing.
+/// Runs FTS5's integrity check of an index against its text. This takes the write lock, but changes nothing.
 pub(crate) fn strict_check(conn: &Connection, index: &str) -> Result<bool> {
     match conn
         .execute_batch(&format!("INSERT INTO {index} ({index}, rank) VALUES ('integrity-check', 1)"))
@@ -74,7 +74,7 @@ pub(crate) fn strict_check(conn: &Connection, index: &str) -> Result<bool> {
     }
 }
 
-/// The table or view that an index reads its text from, if this option of its definition names one.
+/// Parses an FTS5 option of the form `content=NAME`, which names the table or view that has the index's text.
 pub(crate) fn content_table(option: &str) -> Option<&str> {
     let (key, value) = option.split_once('=')?;
     key.trim().eq_ignore_ascii_case("content").then(|| value.trim().trim_matches(['\'', '"']))

@@ -1,4 +1,4 @@
-//! The two search indexes in layout 3, and the triggers that feed them.
+//! The SQL that creates the word and trigram indexes in layout 3, and the triggers that keep them up to date.
 
 use crate::hermes::limits::INDEXED_RESULT_CHARS;
 
@@ -10,7 +10,7 @@ pub(crate) fn create_all() -> String {
     format!(include_str!("sql/search_indexes.sql"), indexed_chars = INDEXED_RESULT_CHARS) + &create_triggers()
 }
 
-/// Creates the six triggers. Hermes knows them by name; each must feed exactly what its index's view gives.
+/// The SQL for the six triggers. Hermes looks them up by name. Each must index exactly what its index's view returns.
 fn create_triggers() -> String {
     let word_values = |row: &str| {
         format!(
@@ -45,7 +45,8 @@ fn triggers_of(index: &str, columns: &[&str], values: impl Fn(&str) -> String) -
     )
 }
 
-/// While Hermes refills an index, it has yet to reach the ids above its progress mark and up to its high-water mark.
+/// An SQL condition: the row is not waiting for a backfill. While Hermes refills an index, the ids above its progress
+/// mark and up to its high-water mark are not indexed yet, so the triggers must skip them.
 fn outside_backfill(row: &str) -> String {
     let mark = |key: &str| format!("ifnull((SELECT value + 0 FROM state_meta WHERE key = 'fts_rebuild_{key}'), -1)");
     format!("{row}.id NOT BETWEEN {} + 1 AND {}", mark("progress"), mark("high_water"))

@@ -1,8 +1,9 @@
 //! A store's journal mode, and when its WAL may be removed.
 //!
-//! The last connection to close folds the WAL into the database and removes it, and SQLite tells that it is the last by
-//! the locks. A process that has lost its locks would go on writing to the removed file, and beside a damaged database
-//! the WAL may be the only good copy. So our connections leave the WAL alone unless they are told otherwise here.
+//! By default, the last connection to close checkpoints the WAL and deletes it. SQLite decides from the file locks
+//! whether a connection is the last, so a process that has lost its locks would go on writing to the deleted file. And
+//! if the database is damaged, the WAL may hold the only good copy of some pages. Our connections therefore keep the
+//! WAL unless `remove_wal_on_close` says otherwise.
 
 use std::fmt;
 use std::path::Path;
@@ -47,11 +48,12 @@ pub(crate) fn wal_bytes(store: &Path) -> Option<u64> {
     beside(&store, "-wal").metadata().ok().map(|wal| wal.len())
 }
 
-/// SQLite deletes a WAL that it finds beside an empty database, and replays one into a new database.
+/// Fails if the database is empty or missing but its WAL has data. SQLite would delete that WAL, or replay it into a
+/// new database.
 pub(crate) fn require_no_stranded_wal(store: &Path) -> Result<()> {
     let Some(bytes) = wal_bytes(store).filter(|&bytes| bytes > 0) else { return Ok(()) };
     let state = match store.metadata() {
-        // SQLite takes a file of one byte for an empty one.
+        // SQLite treats a one-byte file as empty.
         Ok(found) if found.len() > 1 => return Ok(()),
         Ok(_) => "empty",
         Err(_) => "missing",

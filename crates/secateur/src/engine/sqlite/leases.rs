@@ -49,7 +49,8 @@ pub(super) fn read(store: &Db, session_ids: Option<&[&str]>) -> Result<Leases> {
     Ok(Leases(leases))
 }
 
-/// Whether a holder names a process that no longer exists. A pid means nothing outside its own namespace.
+/// Whether the lease holder's process no longer exists. False if its pid is from another pid namespace, since we cannot
+/// check it.
 fn is_gone(holder: &str) -> bool {
     let field = |name: &str| holder.split(':').find_map(|field| field.strip_prefix(name)?.parse::<u64>().ok());
     let our_namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino()).ok();

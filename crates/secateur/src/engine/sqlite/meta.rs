@@ -1,4 +1,4 @@
-//! The table `state_meta`, in which Hermes and we keep small facts by key.
+//! Access to `state_meta`, the key-value table that Hermes and Secateur share.
 
 use rusqlite::{Connection, OptionalExtension};
 

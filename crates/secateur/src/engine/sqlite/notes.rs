@@ -1,4 +1,4 @@
-//! What the store notes in `state_meta` about sessions that are not in it, or only in part.
+//! Our entries in `state_meta` about frozen or partly moved sessions, and about parents that are not in the store.
 
 use rusqlite::Connection;
 
@@ -10,7 +10,7 @@ use crate::hermes::cell::Cell;
 /// A kind of note. Its key is a prefix and a session's id.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Note {
-    /// The id of the session's parent, while that parent is not in the store and the column must be NULL.
+    /// The id of the session's parent, while that parent is not in the store and `parent_session_id` must be NULL.
     Parent,
     /// Only some of the session's rows are in the store, and the cold file has them all.
     Partial,
@@ -60,7 +60,7 @@ impl Note {
     }
 }
 
-/// When the store last saw this session frozen.
+/// When this session was frozen, according to the store's note.
 pub(crate) fn frozen_at(store: &Db, session_id: &str) -> Result<Option<f64>> {
     Ok(Note::Frozen.get(store, session_id)?.and_then(|time| time.parse().ok()))
 }

@@ -12,7 +12,7 @@ pub(crate) enum AtNul {
 const UNASKED: u8 = 0;
 const ASKED: u8 = 1;
 
-/// The setting that a connection's tokenizer follows.
+/// The NUL setting that a connection shares with its tokenizer. It starts out unknown.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Trigram(Arc<AtomicU8>);
 
@@ -21,7 +21,7 @@ impl Trigram {
         self.0.store(way as u8, Ordering::Relaxed);
     }
 
-    /// The way, if it is known. Otherwise notes that somebody needs it.
+    /// The setting, if it is known. Otherwise records that it is needed, which `is_awaited` then reports.
     pub(crate) fn ask(&self) -> Option<AtNul> {
         match self.0.compare_exchange(UNASKED, ASKED, Ordering::Relaxed, Ordering::Relaxed) {
             Err(known) if known == AtNul::Stop as u8 => Some(AtNul::Stop),

@@ -1,4 +1,4 @@
-//! Connecting to a file, and saying why when that fails.
+//! Opens a connection to a store's file, with a specific error for each way in which that can fail.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::disk::folder_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::remedy::Remedy;
 
-/// As long as Hermes waits to write a message.
+/// The same timeout that Hermes uses when it writes a message.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,8 @@ pub(crate) enum Access {
     Write,
 }
 
-/// A connection that has read the file once. Until [`finish_opening`], closing it leaves no new side files behind.
+/// Connects and reads the file once. Until [`finish_opening`] is called, closing the connection removes any `-wal` and
+/// `-shm` files that it created.
 pub(crate) fn open_file(path: &Path, access: Access) -> Result<Connection> {
     match std::fs::metadata(path) {
         Ok(found) if found.is_file() => {}
@@ -31,25 +32,26 @@ pub(crate) fn open_file(path: &Path, access: Access) -> Result<Connection> {
         Err(error) => return Err(error.into()),
     }
     let conn = connect(path, access)?;
-    // If the file is refused, closing it removes only side files that this connection made.
+    // If the file turns out not to be a store, leave no WAL of ours behind, but keep one that was already there.
     remove_wal_on_close(&conn, wal_bytes(path).is_none())?;
     first_read(&conn, path)?;
     Ok(conn)
 }
 
-/// Call this once the file is known to be a store.
+/// Applies the settings for normal use. Call this once the file is known to be a store.
 pub(crate) fn finish_opening(conn: &Connection, access: Access) -> Result<()> {
     remove_wal_on_close(conn, false)?;
     if access == Access::Write {
         // EXTRA is FULL in WAL mode. In rollback mode it also syncs the journal's removal, which is the commit.
         conn.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")?;
-        // Text that a prune, dedupe or freeze left in a free page would outlive the deletion of its session.
+        // Zero freed pages. Otherwise text removed by a prune, dedupe or freeze would survive its session's deletion.
         conn.execute_batch("PRAGMA secure_delete = ON")?;
     }
     Ok(())
 }
 
-/// A connection to an existing file that waits out other writers. It has read nothing yet, and removes no WAL.
+/// Connects to an existing file without reading it. The connection has a busy timeout, and keeps the WAL when it
+/// closes.
 pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
     require_no_stranded_wal(path)?;
     let flags = match access {
@@ -67,7 +69,7 @@ pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
     Ok(conn)
 }
 
-/// Has SQLite open any regular file, without locking it or looking at its side files.
+/// Opens any regular file through SQLite, without locking it or touching its side files.
 pub(crate) fn open_unread(path: &Path) -> Option<Connection> {
     let path = path.canonicalize().ok().filter(|path| path.is_file())?;
     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok()
@@ -100,12 +102,13 @@ fn first_read(conn: &Connection, path: &Path) -> Result<()> {
     }
 }
 
-/// SQLite refuses a file that lacks whole pages, but reads zeros for the missing part of the last one.
+/// Fails if the file is truncated within its last page. SQLite detects missing pages itself, but reads zeros for the
+/// missing part of a page.
 pub(crate) fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<()> {
     let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, u64>(0));
     let page_size = pragma("page_size")?;
     let whole = pragma("page_count")? * page_size;
-    // A checkpoint that is under way, or that met a full disk, may leave part of a page that the log still has.
+    // A running checkpoint, or one that hit a full disk, can leave a partial page. The WAL still has all of it.
     let has_log = wal_bytes(path).is_some_and(|bytes| bytes > 0);
     let length = path.metadata()?.len();
     if has_log || length >= whole || length.is_multiple_of(page_size) {

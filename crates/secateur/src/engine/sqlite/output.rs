@@ -1,4 +1,4 @@
-//! Keeping an output from replacing a file of a store or of a backup.
+//! Checks that writing an output file will not overwrite part of a store or of a backup.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
@@ -14,10 +14,10 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::SessionQuery;
 use crate::error::{Error, ErrorKind, InFile, Result};
 
-/// What is added to a database's name for the files that belong to it.
+/// The suffixes of a database's side files.
 const COMPANIONS: [&str; 4] = ["-wal", "-shm", "-journal", ".cold"];
 const DATABASE: &[u8] = b"SQLite format 3\0";
-/// How each kind of companion file begins.
+/// The magic bytes of each kind of side file, with a description for the error.
 const SIGNATURES: [(&[u8], &str); 6] = [
     (b"\x37\x7f\x06\x82", "the WAL of a database"),
     (b"\x37\x7f\x06\x83", "the WAL of a database"),
@@ -26,7 +26,7 @@ const SIGNATURES: [(&[u8], &str); 6] = [
     (b"secateur cold\n", "the cold file of a store or backup"),
     (b"secateur-undo ", "an undo file"),
 ];
-/// As many links in a row as Linux follows.
+/// Linux's limit on the length of a chain of symbolic links.
 const MOST_LINKS: usize = 40;
 
 /// Refuses an output path that is, or would be taken for, a file of any store or backup: the database, its `-wal`,
@@ -101,14 +101,15 @@ fn names_of(path: &Path) -> impl Iterator<Item = PathBuf> {
     std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS)
 }
 
-/// A database that was emptied, overwritten or removed is still known by its name or by the files beside it.
+/// Whether the path is a database. One that was emptied, overwritten or removed is recognized by its name or its side
+/// files.
 fn is_database(path: &Path) -> bool {
     file_header(path).is_some_and(|header| header.starts_with(DATABASE))
         || path.ends_with("state.db") && path.exists()
         || COMPANIONS.iter().any(|suffix| beside(path, suffix).exists())
 }
 
-/// The database whose companion would have this name. Case is ignored, as it is on macOS.
+/// The database that this path would be a side file of. Letter case is ignored, as it is on macOS.
 fn database_of(path: &Path) -> Option<PathBuf> {
     let name = path.as_os_str().as_bytes();
     let suffix = COMPANIONS.iter().find(|suffix| name.to_ascii_lowercase().ends_with(suffix.as_bytes()))?;

@@ -1,4 +1,4 @@
-//! Taking a whole session's rows from a store, and putting them into one exactly as they were.
+//! Reads and inserts whole sessions with their values unchanged, for export, import, freeze and thaw.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -20,7 +20,7 @@ use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::record::{PROMPTS, Record, SessionRecord};
 use crate::hermes::session::numbered_title;
 
-/// In one statement of SQLite.
+/// SQLite's limit on the bound parameters of one statement.
 const MAX_VARIABLES: usize = 32_766;
 
 /// How a session that enters the store is linked to its parent.
@@ -53,7 +53,8 @@ pub(crate) fn session_row(store: &Db, sessions: &Table, id: CellRef<'_>) -> Resu
     Ok(Some(row))
 }
 
-/// If the id has messages but no session, the record's own row is empty.
+/// Reads everything about a session except its messages. If the id has messages but no row in `sessions`, the record's
+/// `row` is empty.
 pub(crate) fn session_record(store: &Db, id: CellRef<'_>) -> Result<Option<SessionRecord>> {
     let tables = layout(store)?;
     let row = session_row(store, &tables[SESSIONS], id)?;
@@ -95,7 +96,7 @@ pub(crate) fn insert_session(tx: &Tx<'_>, session: &SessionRecord, arrival: Arri
         parent => parent.map_or(Parent::None, Parent::Awaited),
     };
     inserted.new_title = insert_linked(tx, &sessions, row, &parent)?;
-    // If a frozen session has this id too, the children that wait for the id are that session's.
+    // If a frozen session has the same id, the children that are waiting for this parent id belong to that session.
     if Note::Frozen.get(tx, &id)?.is_none() {
         adopt_children(tx, &id, &id)?;
     }
@@ -103,7 +104,7 @@ pub(crate) fn insert_session(tx: &Tx<'_>, session: &SessionRecord, arrival: Arri
     Ok(inserted)
 }
 
-/// A store that has no sessions yet takes on the columns that the session's own store had beyond ours.
+/// Adds the session's extra columns to the store's tables, but only if the store has no sessions yet.
 fn adopt_extra_columns(tx: &Tx<'_>, session: &SessionRecord) -> Result<()> {
     if session.extra_columns.is_empty() || tx.conn.prepare_cached("SELECT 1 FROM sessions")?.exists([])? {
         return Ok(());
@@ -119,7 +120,8 @@ fn adopt_extra_columns(tx: &Tx<'_>, session: &SessionRecord) -> Result<()> {
     Ok(())
 }
 
-/// Stores the session's prompts in their table if this store has one, and else in the row that is returned.
+/// Returns the row to insert into `sessions`. The system prompt is written to the prompt table if this store has one,
+/// and is otherwise put in that row.
 fn row_with_prompt_placed(tx: &Tx<'_>, session: &SessionRecord) -> Result<Record> {
     let mut row = session.row.clone();
     let hash = row.take("system_prompt_hash");
@@ -136,7 +138,8 @@ fn row_with_prompt_placed(tx: &Tx<'_>, session: &SessionRecord) -> Result<Record
     Ok(row)
 }
 
-/// An imported file can name any table, so only those whose rows belong to a session are written.
+/// Inserts the session's rows of other tables. An imported file can name any table, so only the known per-session
+/// tables are written.
 fn insert_dependants(tx: &Tx<'_>, id: &str, session: &SessionRecord, inserted: &mut Inserted) -> Result<()> {
     let tables = layout(tx)?;
     for (name, row) in session.dependants.iter().filter(|(table, _)| table != PROMPTS) {
@@ -157,7 +160,7 @@ fn note_skipped_values(inserted: &mut Inserted, table: &Table, row: &Record) {
     inserted.skipped_values.extend(skipped);
 }
 
-/// Inserts a session's own row. Returns its new title if its own is taken.
+/// Inserts a session's row and links it to its parent. If its title is taken, it gets a new one, which is returned.
 pub(crate) fn insert_linked(
     store: &Tx<'_>,
     sessions: &Table,
@@ -202,7 +205,7 @@ fn other_title(conn: &Connection, title: &Cell) -> Result<Option<String>> {
 pub(crate) fn adopt_children(store: &Tx<'_>, awaited: &str, id: &str) -> Result<()> {
     let children = Note::Parent.with_value(&store.conn, awaited)?;
     for child in children {
-        // Two imported files can each name the other's session as the parent, and a link must not close that circle.
+        // Two imported sessions can each name the other as their parent. Skip a link that would create a cycle.
         let mut is_ancestor = store.conn.prepare_cached(
             "WITH RECURSIVE line (id) AS (SELECT ?2 UNION SELECT parent_session_id FROM sessions JOIN line USING (id))
              SELECT 1 FROM line WHERE id = ?1",
@@ -216,7 +219,7 @@ pub(crate) fn adopt_children(store: &Tx<'_>, awaited: &str, id: &str) -> Result<
     Ok(())
 }
 
-/// Adds rows to a session, and leaves its own row as it was. Any ids that they have must rise.
+/// Adds message rows to a session without changing its row in `sessions`. If the rows have ids, these must ascend.
 pub(crate) fn add_messages(tx: &Tx<'_>, session_id: &str, rows: &[Record]) -> Result<()> {
     if rows.iter().any(|row| !row.get("display_metadata").is_null()) {
         tx.ensure_display_metadata()?;
@@ -226,7 +229,7 @@ pub(crate) fn add_messages(tx: &Tx<'_>, session_id: &str, rows: &[Record]) -> Re
     keeping_session_row(tx, &sessions, session_id, || insert_messages(&tx.conn, &messages, rows))
 }
 
-/// One statement takes many rows, because each statement adds a segment to the search index.
+/// Inserts many rows per statement, because each statement adds an FTS5 segment to the search indexes.
 ///
 /// Hermes's triggers would fill in a NULL display position, which is slow in a long session, and a NULL uid, which
 /// would change the row. So both are inserted as 0 and set to NULL afterwards.

@@ -1,4 +1,4 @@
-//! Answering the engine's queries, from the store or from an unpacked frozen session.
+//! The SQLite implementation of `Reader`. A frozen session is unpacked into a temporary store and read from there.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -25,13 +25,13 @@ use crate::hermes::lineage::{Family, Members};
 use crate::hermes::record::{Record, SessionRecord};
 use crate::hermes::session_entry::SessionEntry;
 
-/// So many frozen sessions stay unpacked, which is enough to go back and forth between a session and its ancestors.
+/// How many unpacked frozen sessions are cached. This is enough for a session and its ancestors.
 const KEPT_UNPACKED: usize = 8;
 
-/// A view of one snapshot. `Access` is `()` for a reader, and holds a writer's own state.
+/// One snapshot of a store. `Access` is `()` for a reader, and the transaction's state for a writer.
 pub(crate) struct View<'a, Access> {
     pub(super) store: &'a Db,
-    /// Set if frozen sessions are in reach.
+    /// `None` if this view ignores frozen sessions.
     pub(super) directory: Option<Directory<'a>>,
     unpacked: RefCell<HashMap<String, Rc<Db>>>,
     pub(super) access: Access,

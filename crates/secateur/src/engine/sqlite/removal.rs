@@ -1,4 +1,4 @@
-//! Taking a session out of the store, whether it is deleted or frozen.
+//! Removes a session's rows from the store, for a delete or a freeze.
 
 use rusqlite::{Connection, ErrorCode};
 
@@ -14,14 +14,14 @@ use crate::hermes::cell::Cell;
 use crate::hermes::ledger::Marker;
 use crate::hermes::record::PROMPTS;
 
-/// Hermes keeps a session's standing goal and its loop under these prefixes. Both hold the user's words.
+/// The prefixes of the `state_meta` keys for a session's standing goal and its loop. Both values contain user text.
 const HERMES_NOTES: [&str; 2] = ["goal:", "loop:"];
 
-/// Where a session goes.
+/// Why a session is being removed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Fate {
     Deleted(Marker),
-    /// The cold file has it, frozen at this time.
+    /// It was written to the cold file at this time.
     Frozen(f64),
 }
 
@@ -47,7 +47,7 @@ impl<'a> Removal<'a> {
 
     /// Removes whatever the store still has of a session, and returns the number of its messages.
     ///
-    /// Fails with [`ErrorKind::Unsupported`] if a trigger or a foreign key that we do not know holds on to it.
+    /// Fails with [`ErrorKind::Unsupported`] if an unknown trigger or foreign key prevents the delete.
     pub(crate) fn remove(&self, id: &str, prompts: &[Cell], fate: Fate) -> Result<u64> {
         let conn = &self.store.conn;
         let run = |sql: &str| conn.prepare_cached(sql)?.execute([id]).map_err(|error| vetoed(error, id));
@@ -60,7 +60,8 @@ impl<'a> Removal<'a> {
             (None, _) => {}
         }
         self.update_notes(id, fate)?;
-        // Messages go first, because the trigram index's trigger reads their session. In id order the indexes write least.
+        // Delete the messages first, because the trigram index's trigger reads their session's row. Deleting them in id
+        // order causes the fewest writes to the search indexes.
         let rows = match rows::exist(self.store, id)? {
             true => run("DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE session_id = ?1)")?,
             false => 0,
@@ -70,7 +71,7 @@ impl<'a> Removal<'a> {
         if sessions::exists(self.store, id)? {
             return Err(forbidden(id, "a trigger keeps it"));
         }
-        // Foreign keys cascade only while they are on, which they are not in a rewrite.
+        // Do not rely on ON DELETE CASCADE: foreign keys are off while a store is being rewritten.
         for table in self.tables[MESSAGES + 1..].iter().filter(|table| table.name != PROMPTS) {
             run(&format!("DELETE FROM {} WHERE {} = ?1", quoted(&table.name), quoted(&table.key)))?;
         }
@@ -101,7 +102,8 @@ impl<'a> Removal<'a> {
     }
 }
 
-/// Drops what the store notes about a frozen session that no longer exists, so that no namesake inherits it.
+/// Deletes the `state_meta` entries of a frozen session that no longer exists, so that a later session with the same id
+/// does not inherit them.
 pub(crate) fn forget_frozen(conn: &Connection, id: &str) -> Result<()> {
     Note::Frozen.clear(conn, id)?;
     Note::Parent.with_value(conn, id)?.iter().try_for_each(|child| Note::Parent.clear(conn, child))?;

@@ -51,7 +51,8 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
     }
     let mut condition = match (query.ids, query.order) {
         (Ids::Only(_), _) => format!("+{indexed} AND id = ?"),
-        // The subquery reads only an index, and yields the ids in order. No row is then read in vain, or sorted.
+        // The subquery gets the ids from an index, in order. SQLite then needs no sort, and reads only the visited
+        // rows.
         (_, Order::OldestFirst | Order::NewestFirst) => format!("id IN (SELECT id FROM messages WHERE {indexed})"),
         (_, Order::ByTimestamp | Order::Any) => indexed,
     };
@@ -76,7 +77,7 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
     (format!("WHERE {condition} {order}"), values)
 }
 
-/// A damaged index would silently hide some of a session's rows. Comparing it with the other indexes reveals that.
+/// Fails if the indexes on `session_id` disagree about a session's rows. A damaged one would silently hide rows.
 fn require_agreeing_indexes(store: &Db, session_id: CellRef<'_>) -> Result<()> {
     let mut answers = Vec::new();
     for index in &store.schema()?.session_indexes {
@@ -112,7 +113,7 @@ pub(super) fn insert(tx: &Tx<'_>, session_id: &str, row: &Row, state: RowState) 
     Ok(MessageId(tx.conn.last_insert_rowid()))
 }
 
-/// One statement copies all of the rows, because each statement adds a segment to the search index.
+/// Copies the rows in one statement, because each statement adds an FTS5 segment to the search indexes.
 pub(super) fn copy(tx: &Tx<'_>, ids: &[MessageId], changes: &Changes) -> Result<MessageId> {
     add_column_for(tx, changes)?;
     let schema = tx.schema()?;
@@ -132,7 +133,7 @@ pub(super) fn copy(tx: &Tx<'_>, ids: &[MessageId], changes: &Changes) -> Result<
     Ok(MessageId(tx.conn.last_insert_rowid()))
 }
 
-/// The rows that only get a new plain text body share one statement, for the same reason.
+/// Applies the edits. Those that only set a plain text body share one statement, to add fewer FTS5 segments.
 pub(super) fn update(tx: &Tx<'_>, edits: &[(MessageId, &Changes)]) -> Result<()> {
     let mut bodies = Vec::new();
     for &(id, changes) in edits {
@@ -163,7 +164,7 @@ pub(super) fn delete(tx: &Tx<'_>, ids: &[MessageId]) -> Result<()> {
     run(tx, sql, json!(ids).to_string().into(), &Changes::new())
 }
 
-/// Sets aside so many ids above `floor`, for rows that are added to a frozen session. Returns the first.
+/// Reserves `count` row ids above `floor`, for rows that are added to a frozen session. Returns the first.
 pub(super) fn reserve_ids(tx: &Tx<'_>, count: i64, floor: i64) -> Result<i64> {
     let counter = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'messages'";
     let used = tx.conn.query_row(counter, [], |row| row.get::<_, i64>(0))?.max(newest_id(tx)?).max(floor);

@@ -1,4 +1,4 @@
-//! What this particular file contains. Everything is decided from its objects, never from its version number.
+//! A store's tables, columns and triggers. Features are detected from these, never from the schema version number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -21,7 +21,7 @@ pub(crate) struct Schema {
     /// Each table's definition, by name.
     pub(crate) tables: BTreeMap<String, String>,
     pub(crate) triggers: BTreeSet<String>,
-    /// The b-tree indexes that list every row of `messages` under its session.
+    /// The indexes on `messages` that start with `session_id` and cover every row.
     pub(crate) session_indexes: Vec<String>,
     id_is_the_key: bool,
     has_ledger: bool,

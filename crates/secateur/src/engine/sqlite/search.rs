@@ -1,4 +1,4 @@
-//! Naming the rows that may answer a search: first from an index, then by a scan of what the indexes cannot see.
+//! Finds the candidate rows for a search: first in a search index, then by a scan for text that is not indexed.
 
 use std::collections::BinaryHeap;
 
@@ -17,7 +17,7 @@ use crate::terms::{Term, Terms};
 /// `?1` is a JSON list of roles, or NULL for all.
 const OF_ROLES: &str = "(?1 IS NULL OR role IN (SELECT value FROM json_each(?1)))";
 
-/// Takes a row's id, and whether an index has matched it word for word.
+/// A callback that takes a candidate's row id, and whether the word index has already matched every term.
 type Offer<'a> = dyn FnMut(i64, bool) -> Flow + 'a;
 
 pub(super) fn candidates(store: &Db, query: &CandidateQuery<'_>, visit: &mut VisitCandidate<'_>) -> Result<()> {
@@ -40,7 +40,7 @@ pub(super) fn candidates(store: &Db, query: &CandidateQuery<'_>, visit: &mut Vis
     Ok(())
 }
 
-/// Offers the rows that an index names, the most relevant first.
+/// Passes the rows that match in a search index to `offer`, the most relevant first.
 fn look_up(store: &Db, query: &CandidateQuery<'_>, offer: &mut Offer<'_>) -> Flow {
     let terms = query.terms;
     let by_words = for_word_index(terms).map(|text| (WORD_INDEX, text, terms.is_plain_words()));
@@ -51,7 +51,7 @@ fn look_up(store: &Db, query: &CandidateQuery<'_>, offer: &mut Offer<'_>) -> Flo
     }
     let within = in_session("+rowid", query.session_id);
     let matching = format!("SELECT bm25({index}), rowid FROM {index} WHERE {index} MATCH ?1 AND {within}");
-    // A heap sorts only as many rows as are taken from it. Positive floats compare as their bits do.
+    // A heap avoids sorting rows that are never taken. Positive floats have the same order as their bit patterns.
     let scored = |row: &rusqlite::Row<'_>| Ok((row.get::<_, f64>(0)?.abs().to_bits(), row.get(1)?));
     let mut ranked: BinaryHeap<(u64, i64)> =
         store.conn.prepare_cached(&matching)?.query_map((text, query.session_id), scored)?.collect::<Result<_, _>>()?;
@@ -63,7 +63,7 @@ fn look_up(store: &Db, query: &CandidateQuery<'_>, offer: &mut Offer<'_>) -> Flo
     MORE
 }
 
-/// Offers the rows whose bytes could hold the terms, the newest first.
+/// Scans the messages, newest first, and passes those that may contain the terms to `offer`.
 fn scan(store: &Db, query: &CandidateQuery<'_>, roles: Option<&str>, offer: &mut Offer<'_>) -> Result<()> {
     let mut scan = store.conn.prepare_cached(&format!(
         "SELECT id, content, tool_calls, tool_name FROM messages WHERE {OF_ROLES} AND {} ORDER BY id DESC",
@@ -97,7 +97,7 @@ fn quoted_phrase(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
-/// `?2` is the session's id, or NULL for all.
+/// An SQL condition that limits `id` to one session's rows. `?2` is the session's id, or NULL for all.
 fn in_session(id: &str, session_id: Option<&str>) -> String {
     match session_id {
         Some(_) => format!("{id} IN (SELECT id FROM messages WHERE session_id = ?2)"),

@@ -7,11 +7,11 @@ use crate::disk::folder_of;
 use crate::engine::leftovers::SessionFile;
 use crate::hermes::lineage::{Family, Members};
 
-/// The files of the sessions that are `going`. One whose name also fits a session that stays is left.
+/// The files of the sessions in `going`. A file is left out if its name also matches a session that is being kept.
 ///
-/// Going by the folder's own entries keeps an id such as `../config` from naming a file elsewhere.
+/// Paths come from listing the folder, never from ids, so an id such as `../config` cannot reach outside it.
 pub(crate) fn of_sessions(store: &Path, family: &Family, going: &Members) -> Vec<SessionFile> {
-    // Any other store in that folder is a copy, and the files are not its own.
+    // The files belong to `state.db`. A store with another name in the same folder is a copy.
     if store.file_name().is_none_or(|name| name != "state.db") {
         return Vec::new();
     }
@@ -29,7 +29,7 @@ pub(crate) fn of_sessions(store: &Path, family: &Family, going: &Members) -> Vec
 
 fn possible_owners(file_name: &str) -> Vec<&str> {
     match file_name.rsplit_once('.') {
-        // The gateway's routing index is no transcript, even of a session named `sessions`.
+        // `sessions.json` is the gateway's routing index, even if a session has the id `sessions`.
         Some(("sessions", "json")) => Vec::new(),
         Some((stem, "jsonl")) => vec![stem],
         Some((stem, "json")) => {
@@ -40,7 +40,7 @@ fn possible_owners(file_name: &str) -> Vec<&str> {
     }
 }
 
-/// A dump's name ends in the date, the time and the microseconds, as in `_20261001_093000_123456`, or in one number.
+/// Strips the time from a request dump's name. It is either like `_20261001_093000_123456` or a single number.
 fn without_time(name: &str) -> Option<&str> {
     fn without_number(name: &str, digits: Option<usize>) -> Option<&str> {
         let (rest, number) = name.rsplit_once('_')?;
@@ -51,7 +51,7 @@ fn without_time(name: &str) -> Option<&str> {
     whole.or_else(|| without_number(name, None))
 }
 
-/// Returns those that are gone.
+/// Deletes the files and returns the paths that were deleted. A failure is only logged.
 pub(crate) fn remove(files: &[SessionFile]) -> Vec<PathBuf> {
     let is_removed = |path: &PathBuf| {
         fs::remove_file(path).inspect_err(|error| tracing::warn!("{} stays: {error}", path.display())).is_ok()

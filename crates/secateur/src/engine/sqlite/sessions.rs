@@ -16,7 +16,7 @@ use crate::hermes::row::Changes;
 use crate::hermes::session::SessionInfo;
 use crate::hermes::session_entry::SessionEntry;
 
-/// Counts restores in `state_meta`. They leave no other trace by which an open session could notice them.
+/// The key in `state_meta` of a counter of restores. A restore changes nothing else that is part of a `Revision`.
 const RESTORES_KEY: &str = "secateur.restores";
 
 pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
@@ -27,7 +27,7 @@ pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<
             ("WHERE id >= ?1 AND id < CAST(?1 || x'ff' AS TEXT) ORDER BY id", Some(start))
         }
         SessionQuery::ChildrenOf(id) => ("WHERE parent_session_id = ?1", Some(id)),
-        // The plus keeps SQLite on the index of start times, so that it reads no more rows than are visited.
+        // The `+` makes SQLite use the index on `started_at`, so it needs no sort and can stop early.
         SessionQuery::NewestFirst(Sources::Only(source)) => {
             ("WHERE +source = ?1 ORDER BY started_at DESC", Some(source))
         }
@@ -95,7 +95,7 @@ pub(super) fn revision(store: &Db, session_id: &str) -> Result<Option<Revision>>
     Ok(cells.optional()?.map(Revision))
 }
 
-/// This raises the revision of every session, as Hermes's table has no column for it.
+/// Changes the revision of every session. The counter is store-wide, because `sessions` has no column for it.
 pub(super) fn raise_revisions(tx: &Tx<'_>) -> Result<()> {
     let earlier = meta(&tx.conn, RESTORES_KEY)?.and_then(|count| count.parse::<u64>().ok());
     set_meta(&tx.conn, RESTORES_KEY, &earlier.unwrap_or(0).wrapping_add(1).to_string())

@@ -1,6 +1,6 @@
 //! Tool results that Hermes moved to files in `cache/spillover`, leaving their paths in the transcript.
 //!
-//! Hermes removes such a file once no row of the store names it, so a frozen session takes a copy along.
+//! Hermes removes such a file once no row of the store refers to it, so a freeze copies it into the cold file.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,7 +22,7 @@ use crate::hermes::record::Record;
 /// The table under which the cold file keeps the copies. No store has it.
 pub(crate) const TABLE: &str = "secateur_spilled_files";
 
-/// In JSON text, a Windows path has its backslashes doubled.
+/// Matches the path of a spilled file and captures its name. In JSON text, a Windows path has doubled backslashes.
 static PATH: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?-u)spillover(?:/|\\+)([\w.-]+)").ok());
 
 pub(crate) fn table() -> Table {
@@ -53,7 +53,7 @@ fn path_of(store: &Path, name: &str) -> Option<PathBuf> {
     is_plain.then(|| folder_of(store).join("cache/spillover").join(name))
 }
 
-/// The row for a file, if it exists. A link is not followed.
+/// Reads a spilled file into a row of `TABLE`. `None` if it is missing or is not a regular file, such as a link.
 pub(crate) fn read(store: &Path, name: &str) -> Result<Option<Vec<Cell>>> {
     match path_of(store, name).filter(|path| fs::symlink_metadata(path).is_ok_and(|file| file.is_file())) {
         Some(path) => Ok(Some(vec![name.to_owned().into(), Cell::Blob(fs::read(&path).in_file(&path)?)])),
@@ -61,7 +61,8 @@ pub(crate) fn read(store: &Path, name: &str) -> Result<Option<Vec<Cell>>> {
     }
 }
 
-/// Writes a frozen file again if Hermes has removed it. If another file has its name, it goes beside that one.
+/// Restores a spilled file from the cold file, unless it is still there. If its name now holds other contents,
+/// `.thawed` is added to the name.
 pub(crate) fn put_back(store: &Path, row: &Record) -> Result<()> {
     let Some(mut path) = row.text("name").and_then(|name| path_of(store, &name)) else { return Ok(()) };
     let content = row.get("content").bytes().unwrap_or_default();

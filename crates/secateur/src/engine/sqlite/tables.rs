@@ -1,4 +1,4 @@
-//! Everything that a store holds of one session, as tables of raw values, whatever columns the file has.
+//! Generic access to the tables that hold a session's rows, with whatever columns the file has.
 
 use rusqlite::types::ToSql;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
@@ -32,7 +32,7 @@ pub(crate) struct Column {
     default: Option<i64>,
     #[serde(skip)]
     pub(crate) not_null: bool,
-    /// The default as the store spells it. It is never read from a file of ours.
+    /// The default as an SQL expression. It only ever comes from the store's schema, never from a cold file or export.
     #[serde(skip)]
     pub(crate) default_sql: String,
 }
@@ -48,7 +48,8 @@ impl Column {
         }
     }
 
-    /// A definition with the same affinity and default. None of the declared text gets into it.
+    /// A column definition with the same affinity and integer default. The declared type may come from an untrusted
+    /// file, so it is never copied into the SQL.
     pub(crate) fn definition(&self) -> String {
         let declared = self.declared.to_uppercase();
         let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
@@ -89,7 +90,7 @@ impl Table {
         Ok(Self { name: name.to_owned(), key: key.to_owned(), columns: columns.collect::<Result<_, _>>()? })
     }
 
-    /// A table that exists only in files of ours.
+    /// Describes a table with untyped columns that exists only in the cold file.
     pub(crate) fn of_blobs(name: &str, columns: &[&str]) -> Self {
         Self {
             name: name.to_owned(),
@@ -98,7 +99,7 @@ impl Table {
         }
     }
 
-    /// Adds the columns for which the record has a value to this description of the table.
+    /// Adds the record's unknown, non-NULL columns to this description. The database is not changed.
     pub(crate) fn widen_in_memory(&mut self, record: &Record) {
         let missing: Vec<_> = self.lacks(record).map(Column::untyped).collect();
         self.columns.extend(missing);
@@ -175,7 +176,8 @@ impl Table {
         Ok(rows)
     }
 
-    /// The values that this table can take. A NULL where none is allowed leaves the column to its default.
+    /// The record's columns and values that can be inserted. A NULL for a NOT NULL column is left out, so that the
+    /// default applies.
     fn accepted<'a>(&self, record: &'a Record) -> (Vec<&'a String>, Vec<&'a Cell>) {
         let takes = |(name, cell): &&(String, Cell)| {
             self.position(name).is_some_and(|at| !(cell.is_null() && self.columns[at].not_null))
@@ -183,7 +185,7 @@ impl Table {
         record.0.iter().filter(takes).map(|(name, cell)| (name, cell)).unzip()
     }
 
-    /// The columns for which the record has a value and this table has no place.
+    /// The record's non-NULL columns that this table lacks.
     pub(crate) fn lacks<'a>(&self, record: &'a Record) -> impl Iterator<Item = &'a str> {
         record.columns_without_place(|name| self.has(name))
     }
@@ -197,7 +199,7 @@ impl Table {
             .with_hint("remove the trigger with the program that made it")
     }
 
-    /// Inserts a row of a table that we do not know. If its number has been used again since, it gets a new one.
+    /// Inserts a row. If its integer primary key is already taken, SQLite assigns a new one.
     pub(crate) fn insert_under_free_key(&self, conn: &Connection, mut record: Record) -> Result<()> {
         if self.insert_with("INSERT OR IGNORE", conn, &record)? {
             return Ok(());
@@ -227,7 +229,8 @@ pub(crate) fn has_prompt_table(schema: &Schema) -> bool {
     schema.has_table(PROMPTS) && schema.has_session_column("system_prompt_hash")
 }
 
-/// `sessions`, `messages`, the prompts if they have a table, and every table whose rows go when a session is deleted.
+/// The tables that hold a session's rows: `sessions`, `messages`, the prompt table if there is one, and then every
+/// table that a cascade or a trigger deletes from along with a session.
 pub(crate) fn layout(store: &Db) -> Result<Vec<Table>> {
     let mut keys = vec![("sessions".to_owned(), "id".to_owned()), ("messages".into(), "session_id".into())];
     let schema = store.schema()?;

@@ -1,9 +1,12 @@
-//! Keeping the trigram index the way the store's Hermes builds it.
+//! Makes our trigram tokenizer treat NUL the same way as the SQLite that the store's Hermes uses.
 //!
-//! Before 3.48, SQLite's trigram tokenizer stops at a NUL; since then it reads on, and every image message starts
-//! with one. Indexing or removing a row the other way damages the index. So our connections get a `trigram`
-//! tokenizer that can do either. Finding out which way costs a scan, so it is put off until a NUL turns up: the
-//! tokenizer then fails the statement, and the write is retried once the answer is known.
+//! Before SQLite 3.48, the trigram tokenizer stops at the first NUL. Later versions read past it. This matters because
+//! the stored content of every image message starts with a NUL, and adding or deleting a row with the wrong behaviour
+//! corrupts the index.
+//!
+//! Our connections therefore get a `trigram` tokenizer that can do either. Detecting the right behaviour takes a scan,
+//! so it is put off until the tokenizer meets a NUL. The tokenizer then fails the statement, and the write is retried
+//! after the detection.
 
 use rusqlite::Connection;
 
@@ -14,7 +17,7 @@ use crate::engine::sqlite::meta::{meta, set_meta};
 use crate::error::{Error, Result};
 use crate::hermes::cell::bytes_of;
 
-/// Set while the last foreign writer seen had a SQLite that stops at NUL.
+/// A key in `state_meta`. It is set if the last other SQLite that we saw write the store stops at NUL.
 const OLD_WRITER_KEY: &str = "secateur.trigram_stops_at_nul";
 const FIRST_TO_READ_ON: u32 = 3_048_000;
 
@@ -25,13 +28,14 @@ pub(crate) fn install(conn: &Connection) -> Result<Trigram> {
     Ok(trigram)
 }
 
-/// Follows the last SQLite other than ours to write the file. The old index counts only if that one is unknown.
+/// Chooses the NUL behaviour for an index that is about to be rebuilt: that of the last other SQLite to write the file.
+/// The existing index is examined only if that version is unknown.
 pub(crate) fn choose_for_new_index(conn: &Connection, schema: &Schema) -> Result<AtNul> {
     let has_meta = |key| Ok::<_, Error>(schema.has_table("state_meta") && meta(conn, key)?.is_some());
     match foreign_writers_way(conn) {
         Some(way) => Ok(way),
         None if has_meta(OLD_WRITER_KEY)? => Ok(AtNul::Stop),
-        // Hermes wrote when it detached the index, and an old SQLite would have left us that mark.
+        // Hermes set this key, so it has written the file. With an old SQLite, we would have set `OLD_WRITER_KEY`.
         None if has_meta("fts_stale")? => Ok(AtNul::ReadOn),
         None => detect(conn, schema),
     }
@@ -60,7 +64,8 @@ pub(crate) fn detect(conn: &Connection, schema: &Schema) -> Result<AtNul> {
     Ok(foreign_writers_way(conn).unwrap_or(remembered))
 }
 
-/// `sizes` begins with the number of trigrams that were indexed, as a varint.
+/// Infers the NUL behaviour from one row's text and its number of indexed trigrams, which is the first varint in
+/// `sizes`. `None` if both behaviours give the same number.
 fn way_shown_by(text: &[u8], sizes: &[u8]) -> Option<AtNul> {
     let (before, after) = text.split_at(memchr::memchr(0, text)?);
     let chars = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte != 0 && byte & 0xc0 != 0x80).count() as u64;
@@ -71,12 +76,12 @@ fn way_shown_by(text: &[u8], sizes: &[u8]) -> Option<AtNul> {
     (if_read_on > if_stopped).then_some(if indexed > if_stopped { AtNul::ReadOn } else { AtNul::Stop })
 }
 
-/// Our own write is about to put our version in the header, so this keeps what it says of Hermes's.
+/// Saves the NUL behaviour of the SQLite version in the file's header, before our commit overwrites that version.
 pub(crate) fn remember_foreign_writer(conn: &Connection) -> Result<()> {
     foreign_writers_way(conn).map_or(Ok(()), |way| remember_way(conn, way))
 }
 
-/// Records the way for as long as no indexed row shows it.
+/// Saves the NUL behaviour in `state_meta`, for use when no indexed row reveals it.
 pub(crate) fn remember_way(conn: &Connection, way: AtNul) -> Result<()> {
     match (way, meta(conn, OLD_WRITER_KEY)?.is_some()) {
         (AtNul::Stop, false) => set_meta(conn, OLD_WRITER_KEY, "1"),
@@ -87,7 +92,7 @@ pub(crate) fn remember_way(conn: &Connection, way: AtNul) -> Result<()> {
     }
 }
 
-/// What the SQLite named in the file's header does, unless that is ours.
+/// The NUL behaviour of the SQLite version that last wrote the file's header. `None` if that is our own version.
 pub(crate) fn foreign_writers_way(conn: &Connection) -> Option<AtNul> {
     let version =
         ffi::last_writer_version(conn).filter(|&version| version != rusqlite::version_number().cast_unsigned())?;

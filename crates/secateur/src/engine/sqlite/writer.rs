@@ -1,4 +1,4 @@
-//! Making the engine's changes, in the store and in the cold file.
+//! The SQLite implementation of `Writer`, for sessions in the store and in the cold file.
 
 use std::cell::RefCell;
 
@@ -25,7 +25,7 @@ pub(crate) struct Writing<'a> {
     frozen_changes: RefCell<FrozenChanges>,
 }
 
-/// What is left to do in the cold file once the store's transaction has committed. Sessions go by their stored ids.
+/// The changes to make in the cold file after the store's transaction commits. Sessions are named by their stored ids.
 #[derive(Default)]
 pub(super) struct FrozenChanges {
     added_rows: Vec<(String, Vec<Record>)>,
@@ -61,7 +61,7 @@ impl<'a> SqliteWriter<'a> {
         Ok(())
     }
 
-    /// Returns the number of messages that only the cold file has.
+    /// Queues a frozen session for removal. Returns its number of rows, or 0 if some of them are also in the store.
     fn delete_frozen(&self, session: &SessionEntry, has_ledger: bool) -> Result<u64> {
         self.access.frozen_changes.borrow_mut().removed.push(session.stored_id().to_owned());
         let Some(directory) = &self.directory else { return Ok(0) };

@@ -1,8 +1,8 @@
 //! The runtime ledger of current Hermes (schema 33): what its gateway keeps about a session besides the messages.
 //!
-//! Each request is an admission, and work done for a session is a worker with receipts. These rows block deleting the
-//! session. Hermes turns them into tombstones in `state_meta`, so that a request which is sent again does not run
-//! twice, and marks the session's id as retired. We do the same.
+//! The gateway records each request as an *admission*, and each background job as a *worker* with *receipts* for its
+//! operations. These rows block deleting the session. To delete it, Hermes replaces them with tombstones in
+//! `state_meta`, so that a repeated request does not run twice, and marks the session's id as retired. We do the same.
 
 mod retire;
 
@@ -37,16 +37,17 @@ const RESULT: &str = "gateway.admission.result.v1.";
 const MUTATION: &str = "gateway.mutation.v1.";
 const POLICY: &str = "gateway.local_policy.v1:";
 const DECLARED_CONVERSATION: &str = "gateway.api.conversation.v1.";
-/// Keys that end in the id of the session that they belong to.
+/// The prefixes of the `state_meta` keys that end in a session's id.
 const BY_SESSION_ID: [&str; 3] = ["gateway.api.settings.v1.", "gateway.api.binding.v1.", "gateway.viewer_close.v1:"];
 
-/// The parts of the ledger that name a session inside a value, read once so that no session needs a scan.
+/// An index, by session, of the ledger entries that have the session's id in their value rather than their key. It is
+/// built once, to avoid a scan for each session.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub(crate) ties: Ties,
-    /// Keys that go with the session.
+    /// The `state_meta` keys that are deleted with the session.
     owned_keys: HashMap<String, Vec<String>>,
-    /// Keys of receipts for edits of the session, which stay without their text.
+    /// The `state_meta` keys of the receipts for edits to the session. A delete keeps these but clears their text.
     mutation_keys: HashMap<String, Vec<String>>,
     /// The scope and key of each route to the session.
     routes: HashMap<String, Vec<[String; 2]>>,
@@ -154,19 +155,19 @@ impl Ledger {
     }
 }
 
-/// Lets a session that is back take turns again. Hermes refuses them while the marker is there.
+/// Removes the retired marker of a session that was thawed or imported. Hermes refuses turns while it is there.
 pub(crate) fn clear_marker(conn: &Connection, session_id: &str) -> Result<()> {
     delete_meta(conn, &format!("{RETIRED}{session_id}"))
 }
 
-/// Puts back a frozen row of the ledger, in place of its tombstone. `name` is the id that the session has now.
+/// Restores a ledger row from the cold file and removes its tombstone. `name` is the session's id after the thaw.
 pub(crate) fn put_back(conn: &Connection, table: &Table, mut row: Record, frozen_id: &str, name: &str) -> Result<()> {
     let key = row.text("key").unwrap_or_default();
     match table.name.as_str() {
         ADMISSIONS | WORKERS => {
             retire::remove_tombstones(conn, &row, frozen_id)?;
             let id_column = if table.name == ADMISSIONS { "admission_id" } else { "execution_id" };
-            // An older version of the session, which is still in the store, has the rows from before the backup.
+            // The row may exist already, if an older version of the session was restored from a backup.
             if conn
                 .prepare_cached(&format!("SELECT 1 FROM {} WHERE {id_column} = ?1", table.name))?
                 .exists([row.get(id_column)])?
@@ -180,7 +181,7 @@ pub(crate) fn put_back(conn: &Connection, table: &Table, mut row: Record, frozen
             delete_meta(conn, &key)?;
             table.insert(conn, &row)
         }
-        // These lead to the old id, which is another session's now.
+        // These rows refer to the old id, which now belongs to another session.
         META | ROUTES if name != frozen_id => Ok(()),
         // A chat that has moved on to a newer session keeps its route.
         _ => table.insert_unless_present(conn, &row),

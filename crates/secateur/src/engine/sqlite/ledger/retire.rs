@@ -22,7 +22,9 @@ const QUEUED_MEDIA: &str = "gateway.media.retired.v1.";
 const QUEUED_SPILL: &str = "gateway.spillover.retired.v1.";
 
 impl Ledger {
-    /// Removes all that would keep the session from being deleted. Call it before that, in the same transaction.
+    /// Replaces the session's ledger rows with tombstones and marks its id as retired.
+    ///
+    /// Those rows block deleting the session, so call this first, in the same transaction.
     pub(crate) fn retire(&self, conn: &Connection, session_id: &str, marker: Marker) -> Result<()> {
         let rows_of = |name, key| {
             let table = Table::read(conn, name, key)?;
@@ -75,7 +77,7 @@ fn bury_admission(conn: &Connection, admission: &Record, session_id: &str) -> Re
     tombstone["lineage_json"] = "[]".into();
     set_meta(conn, &format!("{ADMISSION_TOMBSTONE}{id}"), &canonical(tombstone))?;
     set_meta(conn, &request_key(admission, session_id), &json::spell(&id.as_str().into()))?;
-    // The reply and the usage stay, for a client that asks again.
+    // Keep the reply and the token usage, for a client that repeats the request.
     edit_result(conn, &format!("{RESULT}{id}"), |result| {
         result.retain(|name, _| !["last_reasoning", "tools", "_turn_user_row"].contains(&name.as_str()));
         result.insert("messages".into(), json!([]));
@@ -89,7 +91,7 @@ fn bury_worker(conn: &Connection, worker: &Record, all_receipts: &[Record], sess
     receipts.sort_by_key(|receipt| receipt.get("sequence").number().map(|number| number as i64));
     let kept = |receipt: &Record| {
         let digest = receipt.text("payload_digest");
-        // Any other receipt may hold a read of the transcript.
+        // Keep only the result of the final receipt. The others may contain text from the transcript.
         let result = receipt.text("result_json").filter(|_| digest.as_ref() == Some(&finish));
         json!({"sequence": to_json(receipt.get("sequence")), "payload_digest": digest, "result_json": result})
     };
@@ -102,7 +104,7 @@ fn bury_worker(conn: &Connection, worker: &Record, all_receipts: &[Record], sess
     )
 }
 
-/// For a row of admissions or of workers.
+/// Deletes the tombstones that replaced this admission or worker row.
 pub(super) fn remove_tombstones(conn: &Connection, row: &Record, session_id: &str) -> Result<()> {
     match row.text("admission_id") {
         Some(id) => {
@@ -113,7 +115,10 @@ pub(super) fn remove_tombstones(conn: &Connection, row: &Record, session_id: &st
     }
 }
 
-/// A permanent marker is never shortened. One without `own` also guards another profile's route, and stays without.
+/// Marks the session's id as retired.
+///
+/// A permanent marker is never replaced by an expiring one. If it lacks `own`, it also protects another profile's
+/// route, so `own` is not added.
 fn mark(conn: &Connection, session_id: &str, marker: Marker) -> Result<()> {
     let key = format!("{RETIRED}{session_id}");
     let earlier = meta(conn, &key)?.map(|text| json::parse(&text).unwrap_or_default());
@@ -127,8 +132,10 @@ fn mark(conn: &Connection, session_id: &str, marker: Marker) -> Result<()> {
     set_meta(conn, &key, &canonical(value))
 }
 
-/// Asks Hermes to remove the attachments and spilled results of a session that is being deleted. It keeps those that
-/// another session names too. `source` has the session: it is the store itself, or the unpacked frozen session.
+/// Queues a deleted session's attachments and spilled results for Hermes to remove. Hermes keeps any that another
+/// session refers to.
+///
+/// `source` is where the session's rows are: the store itself, or the unpacked frozen session.
 pub(crate) fn queue_files(conn: &Connection, source: &Connection, session_id: &str) -> Result<()> {
     let mut queue = conn.prepare_cached("INSERT OR IGNORE INTO state_meta (key, value) VALUES (?1 || ?2, ?3)")?;
     for name in spilled::named_by(source, session_id)? {
@@ -151,12 +158,12 @@ pub(crate) fn queue_files(conn: &Connection, source: &Connection, session_id: &s
     Ok(())
 }
 
-/// Edits the object under `result` in a stored value. A value of another shape is left as it is.
+/// Edits the `result` object in the JSON value of a `state_meta` key. A value of another shape is left as it is.
 fn edit_result(conn: &Connection, key: &str, edit: impl FnOnce(&mut Map<String, Value>)) -> Result<()> {
     let Some(Ok(Value::Object(mut stored))) = meta(conn, key)?.map(|text| json::parse(&text)) else { return Ok(()) };
     let Some(Value::Object(result)) = stored.get_mut("result") else { return Ok(()) };
     edit(result);
-    // This points at the reply in the list of messages, which is gone.
+    // `reply_ref` points into the list of messages, which has been emptied.
     if stored.get("_stored").is_some_and(|envelope| envelope.get("reply_ref").is_some()) {
         stored.remove("_stored");
     }
@@ -177,7 +184,7 @@ fn fingerprint(session_id: &str, payload: Value) -> String {
     sha256_hex(canonical(json!({"target": session_id, "payload": payload})).as_bytes())
 }
 
-/// The ledger's spelling of JSON: sorted keys, no spaces, and non-ASCII text as it is.
+/// JSON in the ledger's format: sorted keys, no spaces, and non-ASCII text unescaped.
 fn canonical(mut value: Value) -> String {
     value.sort_all_objects();
     value.to_string()

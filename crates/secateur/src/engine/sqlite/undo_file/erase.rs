@@ -1,4 +1,4 @@
-//! Taking deleted sessions out of the undo files beside a store.
+//! Erases the rows of deleted sessions from the undo files beside a store.
 
 use std::fs;
 use std::io::Write;

@@ -17,7 +17,7 @@ const MAGIC: &str = "secateur-undo ";
 const VERSION: u32 = 2;
 const COMPRESSION_LEVEL: i32 = 6;
 
-/// One line of JSON, in a zstd frame with a checksum. A file is a header, any number of batches, and an end.
+/// One line of JSON, in a zstd frame with a checksum. A file has a `Header`, any number of `Batch` lines, and an `End`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Line {
@@ -37,18 +37,19 @@ pub(crate) struct Header {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub(crate) session: Value,
-    /// Tells the session from a later one with the same id. Missing in version 1, and for rows that had no session.
+    /// Distinguishes the session from a later one with the same id. Absent in version 1, and for rows without a
+    /// session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) started_at: Option<Value>,
     pub(crate) groups: Vec<Group>,
 }
 
-/// Removed rows that take the same columns from one survivor.
+/// Removed rows whose `borrowed` columns are not saved, because they equal those of a kept row, the `survivor`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Group {
     pub(crate) survivor: i64,
     pub(crate) borrowed: Vec<usize>,
-    /// Of the borrowed values. It finds them in another row if the survivor has been edited since.
+    /// A hash of the borrowed values. If the survivor has been edited since, it is used to find another row with them.
     pub(crate) digest: String,
     /// Each row's id, and those of its own values that differ from the previous row's. Any other column is NULL.
     pub(crate) rows: Vec<(i64, BTreeMap<usize, Value>)>,

@@ -9,9 +9,9 @@ use crate::engine::sqlite::db::Db;
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 
-/// The key in `state_meta` of the random id by which an undo file knows its store.
+/// The key in `state_meta` of the store's random id. An undo file records that id to identify its store.
 pub(crate) const STORE_ID_KEY: &str = "secateur.store_id";
-/// An undo file is named like its store, followed by these with a time between them.
+/// An undo file's name is the store's name, `NAME_START`, a time and `NAME_END`.
 pub(crate) const NAME_START: &str = ".dedupe-";
 pub(crate) const NAME_END: &str = ".undo";
 
