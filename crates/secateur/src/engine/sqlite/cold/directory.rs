@@ -1,8 +1,9 @@
-//! Which sessions exist, where each is and who descends from whom, over both the store and its cold file.
+//! Looks up sessions and their parents across both the store and its cold file.
 //!
-//! A session is identified by its id and its start time, since an id can be used again. If the store has another
-//! session under the id of a frozen one, or another version of the same session, the frozen one goes by the id that a
-//! thaw would give it: its own with `_thawed` added.
+//! A session is identified by its id and its start time, since an id can be reused. The store may have another session,
+//! or another version of the same session, under the id of a frozen one. The frozen one is then listed under the id
+//! that a thaw would give it: its own with `_thawed` added. The id under which a session is listed is called its *name*
+//! here.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -32,26 +33,26 @@ pub(crate) enum Place {
     Cold(Box<Entry>),
 }
 
-/// What the store has of a frozen session.
+/// How much of a frozen session is also in the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overlap {
     Nothing,
     /// Some of its rows: a freeze or a thaw is under way or was killed.
     Part,
-    /// All that the frozen copy says, so that copy is redundant.
+    /// All of its rows, so the frozen copy is redundant.
     Everything,
 }
 
 /// How a frozen session relates to the store.
 #[derive(Debug, Clone)]
 pub(crate) struct Identity {
-    /// The id that it goes by.
+    /// The id under which it is listed: its own, with `_thawed` added until no other session has it.
     pub(crate) name: String,
     pub(crate) overlap: Overlap,
 }
 
 enum Cold<'a> {
-    /// Opened when first needed, so that a question about the store alone does not wait for a freeze.
+    /// Opened on first use, so that a query that needs only the store does not wait for a running freeze.
     Lazy(Box<OnceCell<Option<ColdFile>>>),
     Open(Option<&'a ColdFile>),
 }
@@ -80,7 +81,7 @@ impl<'a> Directory<'a> {
                 Some(cold) => Ok(cold.as_ref()),
                 None => {
                     let path = path_for(self.store.path());
-                    // A freeze takes the cold file's lock and then the store's, so we must not hold a snapshot meanwhile.
+                    // A freeze locks the cold file and then the store. Release our snapshot first, to avoid a deadlock.
                     let cold = match path.symlink_metadata() {
                         Ok(_) => self.store.between_snapshots(|| ColdFile::open(&path))?,
                         Err(_) => ColdFile::open(&path)?,
@@ -112,7 +113,7 @@ impl<'a> Directory<'a> {
         Ok(identity)
     }
 
-    /// `None` if the store uses this name for something else.
+    /// How much of the frozen session the store has under `name`. `None` if another session or version has that id.
     fn overlap(&self, entry: &Entry, name: &str) -> Result<Option<Overlap>> {
         let store = self.store;
         let Some(session) = sessions::info(store, name)? else {
@@ -133,17 +134,18 @@ impl<'a> Directory<'a> {
         }
     }
 
-    /// The frozen sessions with the ids that they go by, but for redundant copies of sessions in the store.
+    /// The frozen sessions whose name starts with `prefix`, with their names. Redundant copies of sessions in the store
+    /// are left out.
     pub(crate) fn frozen(&self, prefix: &str) -> Result<Vec<(String, Entry)>> {
         let Some(cold) = self.cold()? else { return Ok(Vec::new()) };
-        // A prefix can reach into the suffix of a renamed session, which the file does not have.
+        // The prefix may include part of `_thawed`, which the ids in the file do not have.
         let suffix_at = prefix.match_indices('_').map(|(at, _)| at).find(|&at| {
             let rest = prefix[at..].trim_start_matches(RENAME_SUFFIX);
             RENAME_SUFFIX.starts_with(rest)
         });
         let mut found = Vec::new();
         if prefix.is_empty() {
-            // Later look-ups then need not read a page each.
+            // Cache the whole index, so that the lookups below do not each read a page.
             cold.all_entries()?;
         }
         for entry in cold.entries(&prefix[..suffix_at.unwrap_or(prefix.len())])? {
@@ -155,7 +157,7 @@ impl<'a> Directory<'a> {
         Ok(found)
     }
 
-    /// The session that goes by exactly this id.
+    /// Where the session with exactly this name is.
     pub(crate) fn find(&self, name: &str) -> Result<Option<Place>> {
         let is_in_store = sessions::exists(self.store, name)?;
         if is_in_store && Note::Partial.get(self.store, name)?.is_none() {
@@ -177,18 +179,20 @@ impl<'a> Directory<'a> {
         temp_store::of_frozen(self.cold()?.ok_or_else(|| no_such_session(name))?, entry, name)
     }
 
-    /// What an export must name as the session's parent, if that differs from what its row says.
+    /// The parent that an export must write for this session. `None` keeps the value in its row, and `Some(None)`
+    /// clears it.
     pub(crate) fn parent_for_export(&self, name: &str) -> Result<Option<Option<String>>> {
         if let Some(parent) = self.entry(name)?.and_then(|entry| entry.parent_id) {
             return Ok(Some(Some(parent)));
         }
         let Some(Place::Cold(entry)) = self.find(name)? else { return Ok(None) };
-        // The parent is gone. An import would link the session to whatever has the parent's id now.
+        // The parent is gone. If another session has its id now, clear the link, or an import would attach it there.
         let namesake = entry.session.parent_id.map(|id| self.find(&id)).transpose()?.flatten();
         Ok(namesake.map(|_| None))
     }
 
-    /// Gives a session in the store its frozen parent, which its row cannot name. `noted` is that parent's stored id.
+    /// Sets the parent of a stored session to the frozen session with the stored id `noted`. The session's own row
+    /// cannot refer to a parent outside the store.
     fn link_to_frozen_parent(&self, session: &mut SessionEntry, noted: &str) -> Result<()> {
         // The note may be left from an earlier session with this id, which Hermes deleted.
         let parent = self.cold_entry(noted)?.filter(|parent| began_by(session.started_at, parent.session.frozen_at));
@@ -197,7 +201,7 @@ impl<'a> Directory<'a> {
         Ok(())
     }
 
-    /// A frozen session's row names its relatives by the ids that they had then. This gives the id that one has now.
+    /// The current name of the session that a frozen session's row refers to as `id`. `None` if it no longer exists.
     fn meant_by_frozen(&self, child: &Entry, id: &str) -> Result<Option<String>> {
         Ok(match self.relative_of(child, id)? {
             Some(Place::Cold(entry)) => Some(self.identity(&entry)?.name),
@@ -205,7 +209,8 @@ impl<'a> Directory<'a> {
         })
     }
 
-    /// Where that relative is. A session that began after the freeze is no relative, although it has the id.
+    /// Finds the session that a frozen session's row refers to as `id`. A session with that id that started after the
+    /// freeze does not count.
     pub(crate) fn relative_of(&self, child: &Entry, id: &str) -> Result<Option<Place>> {
         let existed = |started_at| began_by(started_at, child.session.frozen_at);
         let in_store = sessions::info(self.store, id)?.filter(|session| existed(session.started_at));
@@ -221,7 +226,7 @@ impl<'a> Directory<'a> {
         })
     }
 
-    /// A frozen session's own row, without its prompt. If that is damaged, only what the index says of it.
+    /// A frozen session's row of `sessions`, without its prompt. If that is damaged, it is filled in from the index.
     pub(crate) fn summary_row(&self, name: &str, entry: &Entry, failures: &mut Vec<Failure>) -> Result<Record> {
         let cold = self.cold()?.ok_or_else(|| no_such_session(name))?;
         let about = &entry.session;
@@ -269,7 +274,7 @@ impl<'a> Directory<'a> {
         Ok(entries)
     }
 
-    /// The session that goes by exactly this id.
+    /// The session with exactly this name, whether stored or frozen.
     pub(crate) fn entry(&self, name: &str) -> Result<Option<SessionEntry>> {
         if let Some(Place::Cold(entry)) = self.find(name)? {
             return self.frozen_entry(&entry, &mut Vec::new()).map(Some);
@@ -296,9 +301,9 @@ impl<'a> Directory<'a> {
         Ok(())
     }
 
-    /// Every session of both files. A damaged frozen one is among them, and among the failures too.
+    /// Every session in the store and the cold file. A damaged frozen one is included, and also added to `failures`.
     pub(crate) fn all_entries(&self, failures: &mut Vec<Failure>) -> Result<Vec<SessionEntry>> {
-        // The cold file's lock comes first, so that no session moves while the store is read.
+        // Lock the cold file first, so that no session is frozen or thawed while the store is read.
         let has_cold_file = self.cold()?.is_some();
         self.store.read(|| {
             let mut sessions = self.stored_entries(SessionQuery::All)?;
@@ -327,7 +332,7 @@ impl<'a> Directory<'a> {
     }
 }
 
-/// A start time that is nonsense rules nothing out.
+/// Whether a session had started by `time`. True if its start time is missing or implausible.
 fn began_by(started_at: Option<f64>, time: f64) -> bool {
     started_at.filter(|at| TIMESTAMPS.contains(at)).is_none_or(|at| at <= time)
 }

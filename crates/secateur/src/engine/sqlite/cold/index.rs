@@ -1,4 +1,4 @@
-//! The index of a cold file, and finding the sessions without it.
+//! The index of a cold file, and the scan that recovers the sessions when the index is damaged.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -23,20 +23,20 @@ pub(crate) type Entries = BTreeMap<String, Entry>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Root {
-    /// Each page of entries, after the lowest id on it.
+    /// The lowest session id on each index page, and the link to that page.
     pub(super) pages: Vec<(String, Link)>,
-    /// The records that the last change gave up. They are overwritten with zeros once it is committed.
+    /// The records that the last change made obsolete. They are overwritten with zeros once it is committed.
     pub(super) erase: Vec<Link>,
-    /// The file holds rows of sessions that damage has made unreadable, so it is never rewritten or removed.
+    /// Whether the file has rows of sessions that are too damaged to read. If so, it is never compacted or removed.
     pub(super) remains: bool,
     #[serde(default)]
     pub(super) stamp: Stamp,
-    /// The bytes of all records that were given up since the file was last compacted. Version 1 did not count them.
+    /// The total size of the records that became obsolete since the last compaction of the file. `None` in version 1.
     #[serde(default)]
     pub(super) unused: Option<u64>,
 }
 
-/// Whose cold file this is, and how recent. Version 1 had neither.
+/// The token of the store that the file belongs to, and a counter of the file's changes. Version 1 has neither.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) store: Option<String>,
@@ -48,7 +48,7 @@ impl Root {
         Self { stamp, unused: Some(0), ..Self::default() }
     }
 
-    /// Appends the pages, then the root itself, and returns the link to that.
+    /// Appends the index pages and then the root. Returns the link to the root.
     pub(super) fn write(&mut self, entries: &Entries, file: &File, appender: &mut Appender) -> Result<Link> {
         let entries: Vec<_> = entries.values().collect();
         let page = |page: &[&Entry]| Ok((page[0].session.id.clone(), appender.add_json(file, Kind::Page, &page)?));
@@ -56,7 +56,7 @@ impl Root {
         appender.add_json(file, Kind::Root, self)
     }
 
-    /// The entries whose id starts with `prefix`, from those pages alone that can hold one.
+    /// The entries whose id starts with `prefix`. Only the pages that can hold them are read.
     pub(super) fn entries(&self, file: &File, prefix: &str) -> Result<Entries> {
         let first = self.pages.partition_point(|(lowest, _)| lowest.as_str() <= prefix).saturating_sub(1);
         let may_hold = |(lowest, _): &&(String, Link)| lowest.as_str() <= prefix || lowest.starts_with(prefix);
@@ -72,25 +72,25 @@ fn read_page(file: &File, page: Link) -> Result<impl Iterator<Item = (String, En
     Ok(page.read_json::<Vec<Entry>>(file, Kind::Page)?.into_iter().map(|entry| (entry.session.id.clone(), entry)))
 }
 
-/// What a search through the whole of a damaged file finds.
+/// The result of scanning the whole of a damaged file for records.
 #[derive(Debug, Default)]
 pub(super) struct Salvage {
     pub(super) entries: Entries,
-    /// The pages of the index that can still be read, whose titles a delete must erase too.
+    /// The index records that are still readable. They contain titles, so a delete must erase them too.
     pub(super) pages: Vec<Link>,
-    /// There are rows that belong to none of the entries.
+    /// Whether the scan found rows that belong to none of the entries.
     pub(super) remains: bool,
 }
 
 impl Salvage {
-    /// Of two manifests for one id, the later is the newer. `root` is given if it survived.
+    /// Scans the file. If two manifests have the same session id, the later one wins. Pass `root` if it is readable.
     pub(super) fn of(file: &File, root: Option<&Root>) -> Result<Self> {
         let erased: HashSet<_> = root.iter().flat_map(|root| &root.erase).map(|link| link.at).collect();
         let (mut salvage, mut unowned) = (Self::default(), HashSet::new());
         for at in markers(file)?.into_iter().filter(|at| !erased.contains(at)) {
             let found = |kind| Link::found_at(file, at, kind);
             unowned.extend(found(Kind::Rows).or_else(|| found(Kind::Value)));
-            // Only a whole record is safe to erase: new ones follow the place where another was cut off.
+            // Only erase complete records. The stated length of a truncated one may overlap records appended later.
             let whole = |kind| found(kind).filter(|link| link.read(file, kind).is_ok());
             salvage.pages.extend(whole(Kind::Page).or_else(|| whole(Kind::Root)));
             if let Some(manifest) = found(Kind::Session)
@@ -110,7 +110,7 @@ impl Salvage {
     }
 }
 
-/// Every position at which a record may start. A stretch that the disk cannot read is passed over.
+/// The offset of every record marker in the file. Chunks that cannot be read are skipped.
 fn markers(file: &File) -> Result<Vec<u64>> {
     const STRETCH: usize = 1 << 16;
     let (length, mut found) = (file.metadata()?.len(), Vec::new());

@@ -21,7 +21,7 @@ pub(crate) fn frozen_sessions(store: &Db) -> Result<Vec<FrozenSession>> {
     Ok(entries.into_iter().map(|entry| entry.session).collect())
 }
 
-/// Visits every row of the frozen sessions, the newest first. A damaged session is logged and left out.
+/// Visits the message rows of the frozen sessions, newest first. A damaged session is logged and skipped.
 pub(crate) fn candidates(
     directory: &Directory<'_>,
     query: &CandidateQuery<'_>,
@@ -55,7 +55,7 @@ fn offer_rows(frozen: &Frozen<'_>, name: &str, roles: &[String], visit: &mut Vis
     more_if(wants_more)
 }
 
-/// Reads every frozen session against its checksums and the store's record, and returns what is wrong.
+/// Verifies every frozen session's checksums, and compares the cold file with the store's record of it.
 pub(crate) fn check(store: &Db, progress: &dyn Progress) -> Result<Vec<Failure>> {
     let directory = Directory::of(store);
     let cold = match directory.cold() {
@@ -75,7 +75,7 @@ pub(crate) fn check(store: &Db, progress: &dyn Progress) -> Result<Vec<Failure>>
     Ok(failures)
 }
 
-/// Reads every session of this file against its checksums.
+/// Verifies the checksums of every session in this file.
 pub(crate) fn verify(cold: &ColdFile, progress: &dyn Progress) -> Result<Vec<Failure>> {
     let entries = cold.entries("")?;
     let mut failures = Vec::from_iter(cold.damage().map(|damage| Failure::general(&damaged(damage))));

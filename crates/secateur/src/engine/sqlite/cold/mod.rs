@@ -31,21 +31,22 @@ use crate::error::{Error, ErrorKind, InFile, Result};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Like SQLite's own side files, the cold file lies beside the store itself and not beside a link to it.
+/// The path of a store's cold file. If the store's path is a symbolic link, the file is beside its target, like
+/// SQLite's own side files.
 pub(crate) fn path_for(store: &Path) -> PathBuf {
     let real = store.is_symlink().then(|| store.canonicalize().ok()).flatten();
     beside(real.as_deref().unwrap_or(store), ".cold")
 }
 
-/// An open cold file. Readers share its lock, and a writer has it alone.
+/// An open cold file. A reader holds a shared lock on it, and a writer an exclusive one.
 pub(crate) struct ColdFile {
     pub(crate) path: PathBuf,
     file: File,
-    /// The root of the index and where it lies, unless that is damaged.
+    /// The root of the index and its link. `None` if the header or the root is damaged.
     root: Option<(Link, Root)>,
-    /// What is wrong with the index, once that has shown, and the sessions as found without it.
+    /// Set once the index is found to be damaged: the error message, and the sessions that a scan recovered.
     salvage: OnceCell<(String, Salvage)>,
-    /// The whole index, once something has needed it.
+    /// The whole index, cached on first use.
     all: OnceCell<Entries>,
 }
 
@@ -117,12 +118,12 @@ impl ColdFile {
         }
     }
 
-    /// `None` if the index is damaged.
+    /// The file's store token and generation. `None` if the header or the root is damaged.
     pub(crate) fn stamp(&self) -> Option<&Stamp> {
         self.root.as_ref().map(|(_, root)| &root.stamp)
     }
 
-    /// Runs `work` on a session, and names the session in any damage that it meets.
+    /// Reads a session's manifest and runs `work` on it. Errors about damage get the session's id added.
     pub(crate) fn with<T>(&self, entry: &Entry, work: impl FnOnce(&Frozen<'_>) -> Result<T>) -> Result<T> {
         Frozen::read(&self.file, entry.manifest).and_then(|frozen| work(&frozen)).map_err(|error| match error.kind() {
             ErrorKind::Damaged => {
@@ -132,7 +133,7 @@ impl ColdFile {
         })
     }
 
-    /// Damage to the file as a whole, as far as it has shown.
+    /// Describes any damage to the file as a whole that has been found so far.
     pub(crate) fn damage(&self) -> Option<String> {
         let path = self.path.display();
         match self.salvage.get() {
@@ -156,7 +157,7 @@ impl ColdFile {
     }
 }
 
-/// A writer may replace or remove the file while we wait for its lock, so the name is looked up again each time.
+/// Opens and locks the file. A writer may replace or remove it while we wait, so each attempt opens the path again.
 fn open_locked(path: &Path, access: Access, patience: Duration) -> Result<Option<File>> {
     let started = Instant::now();
     loop {

@@ -1,7 +1,7 @@
-//! The store's record of its cold file, by which a missing, foreign or older file is noticed.
+//! Detects a cold file that is missing, out of date or from another store.
 //!
-//! Both carry the same token and a generation that each change of the file raises. The store also notes each session
-//! that it froze, so it can say which are missing.
+//! The store and its cold file hold the same token, and a generation number that increases with each change to the
+//! file. The store also records each session that it froze, so it can tell which are missing.
 
 use std::path::Path;
 
@@ -103,12 +103,13 @@ fn missing_sessions(store: &Db, ids: &[String]) -> Error {
 pub(crate) fn next_stamp(store: &Db, cold: &ColdFile) -> Result<Stamp> {
     let current = cold.stamp().cloned().unwrap_or_default();
     let recorded_generation = recorded(&store.conn)?.map_or(0, |record| record.generation);
-    // A foreign file stays marked as such while its sessions are thawed one by one.
+    // Keep the token of another store's file, so that it is still detected while its sessions are thawed one by one.
     let token = current.store.or(token(&store.conn)?).unwrap_or_else(random_hex);
     Ok(Stamp { store: Some(token), generation: current.generation.max(recorded_generation).saturating_add(1) })
 }
 
-/// Records the file as it now is. Call it inside a write transaction.
+/// Saves the cold file's token and generation in the store, unless the file belongs to another store. Call it inside a
+/// write transaction.
 pub(crate) fn record(conn: &Connection, cold: &ColdFile) -> Result<()> {
     let stamp = cold.stamp().cloned().unwrap_or_default();
     let earlier = recorded(conn)?;
@@ -123,7 +124,8 @@ pub(crate) fn record(conn: &Connection, cold: &ColdFile) -> Result<()> {
     set_meta(conn, RECORD_KEY, &serde_json::json!(Recorded { store, generation }).to_string())
 }
 
-/// A session that the store has too is left out: the file's copy may be a leftover that the next thaw drops.
+/// Records the cold file's sessions as frozen. One that is also in the store is skipped, because its frozen copy may be
+/// a leftover that the next thaw drops.
 fn note_sessions(conn: &Connection, cold: &ColdFile) -> Result<()> {
     let mut start = conn.prepare_cached("SELECT started_at FROM sessions WHERE id = ?1")?;
     for (id, entry) in cold.all_entries()? {
@@ -135,7 +137,8 @@ fn note_sessions(conn: &Connection, cold: &ColdFile) -> Result<()> {
     Ok(())
 }
 
-/// Whether an earlier copy of this store's cold file can go: the store has since kept or deleted all that it holds.
+/// Whether `copy` is this store's cold file at the current or an earlier generation. If so it can be deleted, since
+/// each of its sessions has been either kept or deleted on purpose.
 pub(crate) fn supersedes(store: &Db, current: Option<&ColdFile>, copy: &ColdFile) -> Result<bool> {
     let ours = current.and_then(ColdFile::stamp).map(|stamp| (stamp.store.clone(), stamp.generation));
     let record = recorded(&store.conn)?.map(|record| (Some(record.store), record.generation));
@@ -147,9 +150,9 @@ pub(crate) fn supersedes(store: &Db, current: Option<&ColdFile>, copy: &ColdFile
     Ok(ours.into_iter().chain(record).any(is_later))
 }
 
-/// Opens a store for writing, and first records a cold file that it has no record of.
+/// Opens a store for writing. If it has a cold file but no record of it, the record is added.
 ///
-/// That is so for a store of the first release, or one restored from an older backup.
+/// The record is missing if the cold file has format version 1, or if the store was restored from an older backup.
 pub(crate) fn open_paired(path: &Path) -> Result<DbWriter> {
     let mut store = DbWriter::open(path)?;
     record_if_unrecorded(&mut store);
@@ -171,7 +174,7 @@ fn record_if_unrecorded(store: &mut DbWriter) {
     attempt().unwrap_or_else(|error| tracing::info!("the cold file is not recorded yet: {error}"));
 }
 
-/// Commits a change to the cold file, then records it here.
+/// Commits any changes to the cold file, then records its new generation in the store.
 pub(crate) fn commit(store: &mut DbWriter, cold: &mut ColdWriter) -> Result<()> {
     if cold.has_changes() {
         cold.commit(next_stamp(store, cold)?)?;
@@ -180,7 +183,8 @@ pub(crate) fn commit(store: &mut DbWriter, cold: &mut ColdWriter) -> Result<()> 
     Ok(())
 }
 
-/// Takes the cold file as it is, or its absence, for the store's own. It must lack no session but those `given_up`.
+/// Updates the store's record to match the cold file as it is now, or its absence. Fails if a frozen session is missing
+/// that is not listed in `given_up`.
 pub(crate) fn accept(store: &mut DbWriter, given_up: &[String]) -> Result<()> {
     let mut cold = ColdWriter::open(store.path())?;
     let mismatch = Mismatch::between(store, cold.as_deref())?;

@@ -39,7 +39,7 @@ impl Kind {
 #[serde(into = "String", try_from = "String")]
 pub(super) struct Digest(u128);
 
-/// Where a record is, and what it must hold.
+/// A reference to a record: its offset, its length and the hash of its content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Link {
     pub(super) at: u64,
@@ -84,7 +84,8 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[at + index])
 }
 
-/// The check covers the position too, so a cold file that is itself stored in a message is never taken for records.
+/// The checksum of a header or frame. It includes the offset, so that a scan does not mistake a cold file that is
+/// embedded in a message for records of this one.
 fn check(at: u64, bytes: &[u8]) -> [u8; CHECK_BYTES] {
     field(blake3::Hasher::new().update(&at.to_le_bytes()).update(bytes).finalize().as_bytes(), 0)
 }
@@ -112,7 +113,7 @@ fn fails_its_checksum(at: u64) -> Error {
     damaged(format!("the data at byte {at} fails its checksum"))
 }
 
-/// Writing these bytes, which lie in one sector, is what commits a change.
+/// Points the header at a new index root, which commits a change. The header fits in one disk sector.
 pub(super) fn write_header(file: &File, root: Link) -> Result<()> {
     let (len, at, digest) = (root.len.to_le_bytes(), root.at.to_le_bytes(), root.digest.0.to_be_bytes());
     Ok(file.write_all_at(&sealed(0, &[MAGIC, &VERSION.to_le_bytes(), &len, &at, &digest, &[0; 8]]), 0)?)
@@ -158,7 +159,7 @@ impl Link {
         Ok(Packed { kind: frame[4], unpacked_len: u32::from_le_bytes(field(&frame, 12)), digest: self.digest, payload })
     }
 
-    /// The record's content, proven by its digest.
+    /// Reads and decompresses the record, and verifies its digest.
     pub(super) fn read(self, file: &File, kind: Kind) -> Result<Vec<u8>> {
         let packed = self.read_packed(file)?;
         let length = (packed.unpacked_len as usize).min(kind.max_bytes());

@@ -1,4 +1,4 @@
-//! One session in a cold file: its manifest, and the encoding of its rows.
+//! One session in a cold file: the encoding of its rows, and its manifest, which lists the records that hold them.
 
 use std::fs::File;
 use std::ops::ControlFlow;
@@ -12,7 +12,7 @@ use crate::hermes::cell::Cell;
 use crate::hermes::limits::TIMESTAMPS;
 use crate::hermes::record::Record;
 
-/// A value of at least this size gets a record of its own, which every row that holds it shares.
+/// A value of at least this size is stored once, in a record of its own, and rows refer to it.
 pub(super) const SHARED_BYTES: usize = 4096;
 
 const NULL: u8 = 0;
@@ -35,17 +35,18 @@ pub struct FrozenSession {
     pub title: Option<String>,
     /// The session that it continues or branches from.
     pub parent_id: Option<String>,
-    /// Unix seconds; `None` if the stored value is no number.
+    /// Unix seconds; `None` if the stored value is not a number.
     pub started_at: Option<f64>,
     /// The time of its newest message.
     pub last_message_at: Option<f64>,
     /// When it was frozen.
     pub frozen_at: f64,
-    /// Its rows of `messages`, in any state.
+    /// Its number of message rows, in any state.
     pub rows: u64,
     /// The size of its values before compression.
     pub bytes: u64,
-    /// Shared by the sessions that current Hermes's ledger ties together. They are thawed and deleted together.
+    /// A tag shared by the sessions that current Hermes's ledger lists as one conversation. They are thawed and deleted
+    /// together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<String>,
 }
@@ -56,7 +57,8 @@ impl FrozenSession {
         self.started_at == started_at || self.started_at == started_at.filter(|time| TIMESTAMPS.contains(time))
     }
 
-    /// The parent may have been deleted or renamed since the row was frozen. Only the summary is kept up to date.
+    /// Sets the row's parent to `parent_id`. If a parent is deleted or renamed after the freeze, only `parent_id` is
+    /// updated, and not the frozen row.
     pub(crate) fn correct_parent(&self, row: &mut Record) {
         if row.text("parent_session_id") != self.parent_id {
             row.set("parent_session_id", self.parent_id.clone());
@@ -108,7 +110,7 @@ pub(super) fn encode_row(
     Ok(())
 }
 
-/// A value as a block holds it.
+/// A value in a block of rows: either the value itself, or the index of a shared one.
 enum Slot<'a> {
     Plain(Cell),
     Inline(u8, &'a [u8]),
@@ -133,7 +135,7 @@ fn decode_slot<'a>(bytes: &mut &'a [u8]) -> Option<Slot<'a>> {
     })
 }
 
-/// Each row's table and bytes.
+/// Splits a block into rows, each as the index of its table and its encoded values. `None` if it is malformed.
 fn split_rows<'a>(mut block: &'a [u8], tables: &[Table]) -> Option<Vec<(usize, &'a [u8])>> {
     let mut rows = Vec::new();
     while !block.is_empty() {
@@ -181,7 +183,7 @@ impl<'a> Frozen<'a> {
         &self.manifest.tables
     }
 
-    /// Reads every record of the session once.
+    /// Verifies the checksum of each of the session's records.
     pub(crate) fn verify(&self) -> Result<()> {
         let Manifest { head, messages, values, .. } = &self.manifest;
         let rows = head.iter().chain(messages).map(|link| (link, Kind::Rows));
@@ -189,7 +191,7 @@ impl<'a> Frozen<'a> {
             .try_for_each(|(link, kind)| link.read(self.file, kind).map(drop))
     }
 
-    /// The session's own row, and those of the other tables but `messages`.
+    /// The session's row of `sessions`, and its rows in all other tables except `messages`.
     pub(crate) fn head(&self, reading: Reading<'_>) -> Result<(Record, Vec<(usize, Record)>)> {
         let mut rows = Vec::new();
         self.each_row(reading, |table, cells| {

@@ -1,6 +1,6 @@
-//! One session in a temporary store of its own, so that whatever reads a store can read it.
+//! Unpacks one frozen session into a temporary store, so that the usual queries can read it.
 //!
-//! SQLite keeps a small one in memory, and a large one in a file that has no name.
+//! SQLite keeps a small temporary store in memory, and a large one in an unnamed file.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::engine::sqlite::tables::{MESSAGES, SESSIONS, Table};
 use crate::error::Result;
 use crate::hermes::record::PROMPTS;
 
-/// A frozen session under the id that it goes by.
+/// Unpacks a frozen session into a temporary store, with `name` as its id.
 pub(crate) fn of_frozen(cold: &ColdFile, entry: &Entry, name: &str) -> Result<Db> {
     cold.with(entry, |frozen| {
         let temp = with_tables(&cold.path, frozen.tables())?;

@@ -66,7 +66,7 @@ fn read(cold: &ColdFile, id: &str) -> Option<Vec<Cell>> {
     read.ok().map(|()| bodies)
 }
 
-/// The ids that still read, each checked against what was written.
+/// The ids of the sessions that can still be read. Each is checked against what was written.
 fn survivors<'a>(store: &Path, ids: &[&'a str]) -> Vec<&'a str> {
     let Ok(Some(cold)) = ColdFile::open(&path_for(store)) else { return Vec::new() };
     let survives = |id: &&str| read(&cold, id).inspect(|bodies| assert_eq!(*bodies, bodies_of(id))).is_some();

@@ -19,7 +19,7 @@ use crate::hermes::record::Record;
 
 const BLOCK_BYTES: usize = 2 << 20;
 
-/// A cold file held for writing. What is not committed when it is dropped is taken back.
+/// A cold file that is locked for writing. Dropping it discards any uncommitted changes.
 pub(crate) struct ColdWriter {
     cold: ColdFile,
     entries: Entries,
@@ -27,16 +27,16 @@ pub(crate) struct ColdWriter {
     given_up: Vec<Entry>,
     committed_end: u64,
     appender: Appender,
-    /// The shared values, each with whether it has been seen to be sound. Read when first needed.
+    /// The large values in the file, by digest, each with whether it has been verified. Loaded on first use.
     values: Option<HashMap<Digest, (Link, bool)>>,
 }
 
-/// A session on its way into the file.
+/// Writes one session into the cold file.
 pub(crate) struct SessionWriter<'a> {
     writer: &'a mut ColdWriter,
     manifest: Manifest,
     positions: HashMap<Digest, u32>,
-    /// The unwritten rows of the head, and those of the messages.
+    /// The rows that are not written yet: one buffer for all tables but `messages`, and one for `messages`.
     blocks: [Vec<u8>; 2],
 }
 
@@ -96,7 +96,7 @@ impl ColdWriter {
         self.given_up.extend(ids.into_iter().filter_map(|id| self.entries.remove(id.as_ref())));
     }
 
-    /// Gives a session another parent, or none. A session whose manifest is damaged changes in the index alone.
+    /// Sets or clears a session's parent. If its manifest is damaged, only its index entry is updated.
     pub(crate) fn set_parent(&mut self, id: &str, parent_id: Option<String>) -> Result<()> {
         let Some(mut entry) = self.entries.get(id).cloned() else { return Ok(()) };
         entry.session.parent_id = parent_id;
@@ -109,7 +109,7 @@ impl ColdWriter {
         Ok(())
     }
 
-    /// Writes a session again with these rows after its messages.
+    /// Rewrites a session with these rows appended to its messages.
     pub(crate) fn add_messages(&mut self, id: &str, rows: &[Record]) -> Result<()> {
         let Some(Entry { session: mut about, manifest }) = self.entries.get(id).cloned() else { return Ok(()) };
         let file = self.file.try_clone()?;
@@ -132,7 +132,7 @@ impl ColdWriter {
         writer.finish(about)
     }
 
-    /// Makes what was added and removed durable, all at once.
+    /// Commits all additions and removals atomically, and syncs them to disk.
     pub(crate) fn commit(&mut self, stamp: Stamp) -> Result<()> {
         let path = self.path.clone();
         self.try_commit(stamp).in_file(&path)
@@ -153,13 +153,13 @@ impl ColdWriter {
             root.erase.extend(spent.difference(&kept));
             root.unused = Some(self.appender.end.saturating_sub(HEADER_BYTES + bytes_of(&kept)));
             can_compact &= all_known;
-            // What damage hides cannot be erased, only left behind.
+            // Damage can hide records of a removed session, so they cannot be zeroed. Compacting the file drops them.
             hides_removed_text = !self.given_up.is_empty() && (!all_erased || self.cold.salvage.get().is_some());
         }
         let is_wasteful = can_compact && (hides_removed_text || root.unused > Some(self.appender.end / 4));
         let link = root.write(&self.entries, &self.cold.file, &mut self.appender)?;
         self.cold.file.sync_all()?;
-        // From here on the header may name the new index, so nothing before its end may be cut off.
+        // The header may point at the new index from here on, so `drop` must not truncate it away.
         self.committed_end = link.end();
         write_header(&self.cold.file, link)?;
         self.cold.file.sync_all()?;
@@ -187,7 +187,7 @@ impl ColdWriter {
         (records, all_known)
     }
 
-    /// Copies the records in use to a new file, which then takes the name of this one.
+    /// Copies the records in use to a new file, and renames that over this one.
     fn compact(&mut self) -> Result<()> {
         let target = self.path.canonicalize()?;
         let draft = Draft::beside(&target)?;
@@ -215,7 +215,7 @@ impl ColdWriter {
         sync_folder(&target)
     }
 
-    /// The record of a large value. One that is already in the file is used only after it has been read.
+    /// Stores a large value and returns its link. An existing record of the same value is reused if it is undamaged.
     fn share(&mut self, digest: Digest, value: &[u8]) -> Result<Link> {
         let file = &self.cold.file;
         let values = self.values.get_or_insert_with(|| {
@@ -287,7 +287,7 @@ impl Drop for ColdWriter {
     }
 }
 
-/// A new file with the owner and the permissions of another, or else one that only we can read.
+/// Creates a file with the owner and permissions of `model`. If the owner cannot be set, only we can read it.
 fn create_like(draft: &Draft, model: &fs::Metadata) -> Result<File> {
     let file = draft.create("cold")?;
     if fchown(&file, Some(model.uid()), Some(model.gid())).is_ok() {
@@ -300,7 +300,7 @@ fn bytes_of<'a>(records: impl IntoIterator<Item = &'a Link>) -> u64 {
     records.into_iter().map(|link| u64::from(link.len)).sum()
 }
 
-/// Finishes a file that nobody reads yet.
+/// Writes the index and header of a new file. No sync is needed between them, as the file is not published yet.
 fn seal(file: &File, appender: &mut Appender, entries: &Entries, root: &mut Root) -> Result<Link> {
     let link = root.write(entries, file, appender)?;
     write_header(file, link).map(|()| link)
@@ -317,7 +317,7 @@ fn erase(file: &File, records: &[Link], end: u64) -> Result<()> {
     Ok(file.sync_all()?)
 }
 
-/// So that reading a session back tests the disk and not the kernel's memory of it. This is only advice.
+/// Asks the kernel to drop the file from its page cache, so that verifying a session reads it from the disk.
 fn forget_cached_pages(_file: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
