@@ -1,7 +1,7 @@
 //! Listing, selecting and archiving whole sessions, by Hermes's rules.
 //!
-//! The rules are those of the release that last upgraded the store, which its columns reveal. In a store of Hermes 0.19
-//! a session's age runs from its start, and each segment of a chain is selected on its own.
+//! The rules are those of the Hermes release that last upgraded the store, as detected from its columns. In a store of
+//! Hermes 0.19, a session's age is measured from its start, and each segment of a chain is selected on its own.
 
 pub use crate::hermes::filter::Filter;
 pub use crate::hermes::retention::Spared;

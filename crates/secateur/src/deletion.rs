@@ -1,4 +1,4 @@
-//! Deleting whole sessions for good, from the store and from the cold file.
+//! Permanently deleting whole sessions, from the store and from the cold file.
 
 pub use crate::engine::leftovers::{SessionFile, Trace, TraceKind};
 pub use crate::ops::delete::apply::DeleteReport;

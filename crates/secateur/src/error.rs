@@ -1,4 +1,4 @@
-//! The one error type: a kind for programs, a message and a next step for people.
+//! The crate's error type: a kind for programs to match on, and a message and a hint for people.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -12,7 +12,7 @@ use crate::remedy::Remedy;
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, as far as a program needs to know.
+/// The category of an error, for programs to match on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -23,23 +23,24 @@ pub enum ErrorKind {
     AlreadyExists,
     /// An argument or an input file is malformed or ambiguous.
     InvalidInput,
-    /// The input is past a stated limit of size or nesting.
+    /// The input exceeds a documented limit on size or nesting.
     LimitExceeded,
-    /// The file is no Hermes store.
+    /// The file is not a Hermes store.
     NotAStore,
-    /// The file has a shape or version that cannot be handled safely.
+    /// The file has a schema or version that cannot be handled safely.
     Unsupported,
-    /// Another connection kept the store locked for longer than we wait.
+    /// Timed out waiting for another connection's lock on the store.
     Busy,
-    /// Another process has the store open, and the work needs it alone.
+    /// Another process has the store open, and the operation needs exclusive access.
     Held,
     /// Someone else holds the session's turn lease or compaction lock.
     Leased,
     /// The session ended in a compaction and continues under another id.
     SessionClosed,
-    /// A message cannot be tied to exactly one row. The full writer may take over.
+    /// A message cannot be matched to exactly one row for an in-place edit. The caller may fall back to
+    /// [`Store::archive_and_compact`](crate::Store::archive_and_compact).
     Unresolved,
-    /// A row changed after it was read. Reload and plan again; never fall back.
+    /// A row changed after it was read. Reload and plan again; do not fall back to rewriting the whole transcript.
     Stale,
     /// A file is corrupt.
     Damaged,
@@ -49,28 +50,28 @@ pub enum ErrorKind {
     ReadOnly,
     /// The caller asked the work to stop.
     Interrupted,
-    /// A result failed its own proof and was discarded.
+    /// The operation's result failed verification and was discarded.
     ProofFailed,
     /// Any other failure of the file system or of SQLite.
     Io,
 }
 
-/// Why a commit would not touch a row.
+/// Why a commit refused to change a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Refusal {
     /// The message was merged from several rows.
     Merged,
-    /// No live row fits the message.
+    /// No live row matches the message.
     NoMatch,
-    /// More than one live row fits the message, or two edits name one row.
+    /// More than one live row matches the message, or two edits refer to the same row.
     SeveralMatches,
     /// Only assistant and tool rows are edited in place.
     NotEditable,
-    /// The replacement has another role or answers another call.
+    /// The replacement has a different role or tool call id from the original.
     OtherMessage,
-    /// An unwritten message sits before a stored one.
+    /// A message that is not stored yet comes before one that is.
     Unwritten,
     /// The row no longer holds what the caller read.
     Changed,
@@ -136,7 +137,7 @@ impl Error {
         Self { remedy: Some(remedy), ..self.with_hint(remedy.hint()) }
     }
 
-    /// Offers a way round, if the work failed because another process has the store open.
+    /// Adds `remedy` if the operation failed because another process has the store open or locked.
     pub(crate) fn if_held(self, remedy: Remedy) -> Self {
         if matches!(self.kind, ErrorKind::Held | ErrorKind::Busy) { self.with_remedy(remedy) } else { self }
     }
@@ -145,7 +146,7 @@ impl Error {
         Self { source: Some(AssertUnwindSafe(Box::new(source))), ..self }
     }
 
-    /// Says where it happened, in front of the message.
+    /// Prefixes the message with where the error happened.
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
@@ -156,12 +157,12 @@ impl Error {
         self.kind
     }
 
-    /// What to do next, where there is something to say.
+    /// What to do next, if there is any advice.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
     }
 
-    /// The step that the hint describes, if it is one that a front end may want to word itself.
+    /// The hint as an enum value, if it has one, so that a front end can word it in its own terms.
     pub fn remedy(&self) -> Option<Remedy> {
         self.remedy
     }
@@ -210,7 +211,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Names the file that a failure concerns.
+/// Prefixes an error's message with a file's path.
 pub(crate) trait InFile<T> {
     fn in_file(self, path: &Path) -> Result<T>;
 }
@@ -221,7 +222,7 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
-/// A part of the work that failed while the rest went on.
+/// An error in one part of an operation that continued with the other parts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Failure {

@@ -1,4 +1,6 @@
-//! JSON as Python writes it, which is what a store holds: its spelling, lone surrogates and `NaN`.
+//! Reading and writing JSON as Python's `json` module does, because Hermes writes the store's JSON with it.
+//!
+//! Python's spacing and escapes differ from `serde_json`'s, and it allows lone surrogates and `NaN`.
 
 mod scan;
 
@@ -10,12 +12,12 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// Spells a value as Hermes does, since Hermes compares some JSON columns byte for byte.
+/// Serializes a value exactly as Hermes does, since Hermes compares some JSON columns byte for byte.
 pub(crate) fn spell(value: &Value) -> String {
     respell(&value.to_string())
 }
 
-/// Gives valid JSON text Python's spacing and escapes, without decoding its strings.
+/// Reformats valid JSON text with Python's spacing and escapes, without decoding its strings.
 pub(crate) fn respell(json: &str) -> String {
     let mut out = String::with_capacity(json.len() + json.len() / 16);
     let (mut in_string, mut escaped) = (false, false);
@@ -49,7 +51,7 @@ pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
     serde_json::from_str(text).or_else(|_| serde_json::from_str(&scan::clamp_numbers(&mend(text))))
 }
 
-/// Replaces what only Python accepts with standard JSON of the same length.
+/// Replaces lone surrogates, `NaN` and `Infinity` with standard JSON of the same length, so offsets stay valid.
 pub(crate) fn mend(text: &str) -> Cow<'_, str> {
     let bytes = text.as_bytes();
     let unit_at = |at: usize| {
@@ -80,7 +82,7 @@ pub(crate) fn mend(text: &str) -> Cow<'_, str> {
     mended
 }
 
-/// How many arrays and objects deep a value goes.
+/// The nesting depth of a value's arrays and objects.
 pub(crate) fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),

@@ -1,7 +1,8 @@
-//! A session store for LLM agents in which a change costs what it changes and no word is ever lost.
+//! A session store for LLM agents that shortens a transcript by rewriting only the changed rows, and keeps the
+//! originals.
 //!
-//! The store is a Hermes Agent `state.db`. A prune replaces old, bulky tool results with one-line stubs, rewrites
-//! only those rows, and keeps one searchable twin of each.
+//! The store is a Hermes Agent `state.db`. A *prune* replaces old, bulky tool results with one-line summaries
+//! (*stubs*). Each original stays in an archived copy of its row (a *twin*), where it can be searched and recalled.
 //!
 //! ```
 //! use secateur::{Message, NewSession, Policy, Store};

@@ -1,4 +1,4 @@
-//! Reading a text file line by line, gzipped or not, within stated limits.
+//! Reading a plain or gzipped text file line by line, with limits on line length and total size.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
@@ -11,10 +11,10 @@ use crate::progress::{Progress, step};
 
 /// The longest line: room for a 50 MB tool result in which every character is escaped.
 pub(crate) const MAX_LINE_BYTES: u64 = 512 << 20;
-/// A gzipped file may grow to this size, or to [`MAX_EXPANSION`] times its own if that is more.
+/// A gzipped file may decompress to this size, or to [`MAX_EXPANSION`] times its own size if that is more.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const MAX_EXPANSION: u64 = 100;
-/// A pipe or a device is taken to be endless beyond this size.
+/// The most to read from a pipe or a device, which might never end.
 const MAX_STREAM_BYTES: u64 = 2 << 30;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -30,7 +30,7 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    /// Reads as it goes, so a line is held in memory up to [`MAX_LINE_BYTES`].
+    /// Streams the file, holding one line of up to [`MAX_LINE_BYTES`] in memory.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).in_file(path)?;
         let bytes = file.metadata().in_file(path)?.len();
@@ -50,8 +50,8 @@ impl Lines {
         Ok(Self { path: path.to_owned(), reader, number: 0, longest: MAX_LINE_BYTES, bytes_left, line: Vec::new() })
     }
 
-    /// For lines of up to `longest` bytes. Input that could be past a limit is first read through without being kept,
-    /// so refusing it takes little memory.
+    /// Opens a file whose lines may have up to `longest` bytes. Input that could exceed a limit is first scanned
+    /// without buffering its lines, so rejecting it takes little memory.
     pub(crate) fn open_measured(path: &Path, longest: u64, progress: &dyn Progress) -> Result<Self> {
         let input = Input::open(path, progress).in_file(path)?;
         let from_start = || Ok(Self::of(path, input.rewound().in_file(path)?, input.bytes)?.with_longest(longest));
@@ -69,12 +69,12 @@ impl Lines {
         }
     }
 
-    /// Sets another limit than [`MAX_LINE_BYTES`].
+    /// Overrides the default line limit, [`MAX_LINE_BYTES`].
     pub(crate) fn with_longest(self, longest: u64) -> Self {
         Self { longest, ..self }
     }
 
-    /// Passes one line with `read`, and returns its length.
+    /// Consumes one line with `read`, enforces the size limits, and returns the line's length.
     fn advance(
         &mut self,
         read: impl FnOnce(io::Take<&mut Box<dyn BufRead>>, &mut Vec<u8>) -> io::Result<usize>,
@@ -132,7 +132,7 @@ impl Lines {
 struct Input {
     file: File,
     bytes: u64,
-    /// `file` is a temporary, compressed copy of what a pipe or a device gave.
+    /// Whether `file` is a temporary, compressed copy of the input from a pipe or a device.
     is_copy: bool,
 }
 

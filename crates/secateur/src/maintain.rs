@@ -1,4 +1,4 @@
-//! Work on a whole store's file: explaining its size, checking it, and making it smaller.
+//! Maintenance of a store's file: size statistics, integrity checks, repair and reclaiming space.
 
 pub use file::check::{CheckReport, Finding, FindingKind, check};
 pub use file::dedupe::{Copies, DedupeOptions, DedupePlan, DedupeReport, SessionCopies, Tally, apply_dedupe, dedupe};
@@ -20,12 +20,13 @@ use crate::error::Result;
 use crate::progress::Progress;
 use crate::read_only_store::ReadOnlyStore;
 
-/// Counts a store and, unless `options.quick` is set, reads all of it on two threads. It changes nothing.
+/// Gathers a store's statistics. Unless `options.quick` is set, it scans the whole store on two threads. It changes
+/// nothing.
 pub fn stats(store: &ReadOnlyStore, options: &StatsOptions, progress: &dyn Progress) -> Result<Stats> {
     file::stats::stats(store.file()?.db(), options, progress)
 }
 
-/// Finds the copies in a store, session by session, and changes nothing. [`apply_dedupe`] removes them.
+/// Finds the redundant rows in a store, session by session, and changes nothing. [`apply_dedupe`] removes them.
 pub fn plan_dedupe(store: &ReadOnlyStore, options: &DedupeOptions, progress: &dyn Progress) -> Result<DedupePlan> {
     file::dedupe::plan_dedupe(store.file()?.db(), options, progress)
 }

@@ -1,4 +1,4 @@
-//! What JSON text holds that a parsed `Value` would not: long numbers, `NaN`, lone surrogates, deep nesting.
+//! Scans JSON text for what parsing would lose or reject: long numbers, `NaN`, lone surrogates and deep nesting.
 //!
 //! `serde_json`'s `arbitrary_precision` would keep the numbers, but Cargo would turn it on for our users too, where it
 //! breaks `flatten` and untagged enums.
@@ -46,7 +46,7 @@ pub(crate) fn has_lone_surrogate(text: &str) -> bool {
         && tokens(text).any(|(_, token)| token.starts_with('"') && matches!(super::mend(token), Cow::Owned(_)))
 }
 
-/// Whether parsing and printing the text would change a string, or the spelling of a number.
+/// Whether parsing and printing the text would change a string, or how a number is written.
 pub(crate) fn changes_when_parsed(text: &str) -> bool {
     has_lone_surrogate(text)
         || tokens(text).any(|(_, token)| is_number(token) && reprinted(token).as_deref() != Some(token))
@@ -67,7 +67,7 @@ fn digits(number: &str) -> String {
     mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
 }
 
-/// Replaces each number beyond the range of `f64`, which the parser refuses, with the largest that it takes.
+/// Clamps numbers outside the range of `f64`, which the parser rejects, to `f64::MAX` or its negative.
 pub(super) fn clamp_numbers(text: &str) -> String {
     let mut clamped = String::with_capacity(text.len());
     let mut copied = 0;
@@ -81,7 +81,7 @@ pub(super) fn clamp_numbers(text: &str) -> String {
     clamped + &text[copied..]
 }
 
-/// How many arrays and objects deep the text goes.
+/// The nesting depth of the text's arrays and objects.
 pub(crate) fn text_depth(text: &str) -> usize {
     let levels = tokens(text).scan(0_usize, |level, (_, token)| {
         match token {

@@ -1,4 +1,4 @@
-//! Adding messages to the end of a transcript, and taking them back.
+//! Appending messages to a transcript, and withdrawing the last ones (rewind and pop).
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
@@ -26,7 +26,7 @@ pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Resul
     Ok(rows)
 }
 
-/// Withdraws a live message and all after it, and returns their number.
+/// Withdraws a live message and all later ones. Returns how many were withdrawn.
 pub(crate) fn rewind(session: &LockedSession<'_>, from: MessageId) -> Result<u64> {
     session.require_open()?;
     let undone = session.writer.stored_rows(&session.rows().live().starting_at(from))?;

@@ -1,4 +1,4 @@
-//! Hiding sessions from lists. It frees nothing, and has no bearing on archived rows.
+//! Archiving sessions, which hides them from lists. It frees no space, and is unrelated to archived rows.
 
 use serde::Serialize;
 
@@ -15,14 +15,14 @@ use crate::hermes::session::no_such_session;
 use crate::hermes::session_entry::SessionEntry;
 use crate::ops::client::Client;
 
-/// The sessions that a filter takes for archiving.
+/// The sessions that a filter selects for archiving.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 #[must_use = "a plan changes nothing until it is applied"]
 pub struct ArchivePlan {
-    /// The longest idle first. The other segments of their conversations go with them.
+    /// The selected sessions, longest idle first. The other segments of their conversations are archived too.
     pub sessions: Vec<SessionEntry>,
-    /// Sessions that met the conditions, but stay in the lists.
+    /// Sessions that match the filter but are not archived.
     pub spared: Spared,
 }
 
@@ -39,7 +39,7 @@ pub(crate) fn plan(reader: &dyn Reader, filter: &Filter) -> Result<ArchivePlan> 
 }
 
 pub(crate) fn set_archived(client: &mut Client, session_ids: &[&str], archived: bool) -> Result<()> {
-    // Hermes undoes its own automatic archiving when a session is resumed, but not a deliberate one.
+    // Clear `auto_archived`: Hermes unarchives a session on resume only if it was archived automatically.
     let changes = vec![("archived", Cell::Integer(archived.into())), ("auto_archived", Cell::Integer(0))];
     client.engine.writing(Scope::Stored, |writer| {
         let family = writer.family()?;

@@ -1,4 +1,4 @@
-//! One caller's connection to a store, and a session that it has locked.
+//! A connection to a store (`Client`), and a session that is locked for writing (`LockedSession`).
 
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Reach, RowQuery, Scope};
@@ -9,7 +9,7 @@ use crate::hermes::session::{ENDED_IN_COMPACTION, no_such_session};
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) engine: Box<dyn Engine>,
-    /// The caller's name in Hermes's leases. A lease in that name does not stop its edits.
+    /// The holder name that the caller uses in Hermes's leases. Leases held under this name do not block its edits.
     pub(crate) lease_holder: Option<String>,
 }
 
@@ -18,12 +18,12 @@ impl Client {
         Self { engine: Box::new(engine), lease_holder: None }
     }
 
-    /// Reads the sessions that Hermes sees, on one snapshot.
+    /// Runs `work` on one snapshot of the store. Frozen sessions are not visible.
     pub(crate) fn read<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
         self.engine.reading(Reach::Stored, work)
     }
 
-    /// Reads the frozen sessions too.
+    /// Like `read`, but frozen sessions are visible too.
     pub(crate) fn read_with_frozen<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
         self.engine.reading(Reach::WithFrozen, work)
     }
@@ -47,7 +47,7 @@ impl LockedSession<'_> {
         RowQuery::of(self.id)
     }
 
-    /// Call this before any change to messages. It fails if the session is missing, or goes on under another id.
+    /// Fails if the session is missing or continues under another id. Call this before any change to messages.
     pub(crate) fn require_open(&self) -> Result<()> {
         let id = self.id;
         let row = self.writer.session_row(id, &["ended_at", "end_reason"])?.ok_or_else(|| no_such_session(id))?;
@@ -58,7 +58,8 @@ impl LockedSession<'_> {
         Err(Error::new(ErrorKind::SessionClosed, message).with_hint("write to its continuation instead"))
     }
 
-    /// Call this too before editing, withdrawing or deleting rows. It fails if another agent is working on the session.
+    /// Fails if another agent holds the session's turn lease or compaction lock. Call this as well as `require_open`
+    /// before editing, withdrawing or deleting rows.
     pub(crate) fn require_unleased(&self, also_ours: Option<&str>) -> Result<()> {
         self.writer.require_unleased(self.id, &Vec::from_iter(self.lease_holder.into_iter().chain(also_ours)))
     }

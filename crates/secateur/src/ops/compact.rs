@@ -1,4 +1,4 @@
-//! The full writer: archive the live rows and insert a new transcript.
+//! Replacing a session's whole live transcript, as Hermes's compaction does: archive the live rows, insert new ones.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -14,25 +14,28 @@ use crate::ops::client::LockedSession;
 use crate::setters::setters;
 use crate::time::{RowClock, now};
 
-/// How [`Store::archive_and_compact`](crate::Store::archive_and_compact) treats the rows that it replaces. The default archives them all.
+/// How [`Store::archive_and_compact`](crate::Store::archive_and_compact) treats the rows that it replaces. The default
+/// archives them all.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Compaction {
-    /// The highest live id when the work began. Rows above it are someone else's appends, and stay live after the
-    /// new messages.
+    /// The highest live row id when the compaction began. Later rows were appended by another writer, and stay live
+    /// after the new messages.
     pub watermark: Option<MessageId>,
-    /// The only rows to archive, with those of `held`. Any other live row is treated as someone else's append.
+    /// If set, only these rows and those of `held` are replaced. Any other live row is treated as another writer's
+    /// append.
     pub covered_ids: Option<Vec<MessageId>>,
     /// The transcript that the new one was made from. If another writer has changed any of it, nothing is written.
     pub held: Vec<Message>,
-    /// So many of the last new messages are verbatim copies. Their originals are superseded instead of archived,
-    /// so that a search finds each once.
+    /// How many messages at the end of the new transcript are verbatim copies. Their old rows are withdrawn instead of
+    /// archived, so that a search finds each message once.
     pub tail_count: usize,
     /// Further rows that the new messages copy verbatim.
     pub carried_ids: Vec<MessageId>,
-    /// The holder of the session's compaction lock, which must still be live.
+    /// The holder of the session's compaction lock. If it has lost the lock, nothing is written.
     pub lock_holder: Option<String>,
-    /// Merged into `model_config`. The re-arm mark is deleted unless this sets it.
+    /// Merged into `model_config`. The re-arm mark (the token count that the next prune waits for) is deleted unless
+    /// this sets it.
     pub patch: ConfigPatch,
 }
 
@@ -65,7 +68,8 @@ struct Successor<'a> {
     source: Option<(MessageId, Option<&'a Message>)>,
 }
 
-/// Commits a prune through the full writer, after checking the whole history. Returns each message's new row.
+/// Commits a prune by replacing the whole transcript, after checking it against the store. Returns each message's new
+/// row.
 pub(crate) fn rewrite_all(
     session: &LockedSession<'_>,
     held: &[Message],
@@ -77,10 +81,10 @@ pub(crate) fn rewrite_all(
     let held_rows = match_history(&live, held)?;
     let successors = held.iter().zip(&held_rows).enumerate().map(|(at, (original, row))| Successor {
         message: replacements.get(&at).unwrap_or(&original),
-        // A merged message says more than its first row does, so it is compared with the row itself.
+        // A merged message has more content than its first row, so diff against the stored row instead.
         source: row.map(|id| (id, Some(original).filter(|held| held.origin.absorbed.is_empty()))),
     });
-    // A body that no row holds as it stands must be stored before its stub can take its place.
+    // An unstored or merged original has no row with its full content, so archive it before a stub replaces it.
     let mut clock = RowClock::starting_at(now());
     for (at, original) in held.iter().enumerate().filter(|(at, _)| replacements.contains_key(at)) {
         if held_rows[at].is_none() || !original.origin.absorbed.is_empty() {
@@ -159,7 +163,7 @@ fn replace_live_rows(
         };
         let mut row = stored.row.clone();
         row.apply(&changes);
-        // Only a row whose text lives on may be hidden from search.
+        // Withdrawing hides a row from search, so only do it if the new row has the same content.
         if at >= tail_start && row.version() == stored.row.version() {
             carried.insert(stored.id);
         }
@@ -188,7 +192,7 @@ fn replace_live_rows(
     Ok((writer.recount(session_id)?, origins))
 }
 
-/// The whole-history check: finds the live row of each stored message, and refuses if any has changed or gone.
+/// Finds the live row of each stored message in `held`. Fails if any has changed or is no longer live.
 fn match_history(live: &LiveRows, held: &[Message]) -> Result<Vec<Option<MessageId>>> {
     let by_uid: HashMap<&[u8], &StoredRow> =
         live.values().filter_map(|stored| Some((stored.row.get("message_uid").bytes()?, stored))).collect();

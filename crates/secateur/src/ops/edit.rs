@@ -1,4 +1,4 @@
-//! The in-place commit: write the rows that changed, and one twin of each.
+//! Editing messages in place: archive a copy (a twin) of each changed row, then update the row.
 
 use std::collections::HashSet;
 
@@ -41,7 +41,7 @@ pub(crate) fn rewrite(
         match edit::check_editable(original, replacement).and(found) {
             Ok(stored) => edits.push((changes_for(session, &stored, original, replacement)?, stored)),
             Err(Refusal::NotLive) => return Err(refuse(Refusal::NotLive, original)),
-            // Keep looking: if a later row is stale, the caller must hear that and not fall back to the full writer.
+            // Keep checking: if a later row is stale, report that, or the caller would fall back to a full rewrite.
             Err(refusal) => unresolved = unresolved.or(Some(refuse(refusal, original))),
         }
     }
@@ -63,7 +63,7 @@ pub(crate) fn rewrite(
     Ok(Rewritten { written, origins: edits.into_iter().map(origin).collect() })
 }
 
-/// What to write to a named row. Nothing, if an earlier run of the same commit got there first.
+/// The column changes that turn `stored` into `replacement`. Empty if this is a retry and the edit is already there.
 fn changes_for(
     session: &LockedSession<'_>,
     stored: &StoredRow,
@@ -85,7 +85,7 @@ fn changes_for(
     }
 }
 
-/// A twin holds every value of its row but the reactions, so a replacement that leaves them out must not remove them.
+/// Keeps the row's reactions if the replacement omits them. Twins do not store reactions, so they would be lost.
 fn with_reactions_kept(stored: &Row, mut changes: Changes) -> Changes {
     let stored_metadata = stored.metadata();
     if let Some(reactions) = stored_metadata.get(REACTIONS)
@@ -101,7 +101,7 @@ fn with_reactions_kept(stored: &Row, mut changes: Changes) -> Changes {
     changes
 }
 
-/// Finds rows by name. The whole transcript is read, once, only if some message has no id.
+/// Finds a message's live row by id, uid or content. The transcript is loaded, once, only if a message has no id.
 struct LiveRows<'a> {
     session: &'a LockedSession<'a>,
     all: Option<Vec<Message>>,
@@ -112,7 +112,7 @@ impl LiveRows<'_> {
         let id = match edit::name_of(held) {
             Name::Row(id) => Ok(id),
             Name::Uid(uid) => match self.only(|stored| stored.text_at("message_uid") == Some(uid))? {
-                // A store from before uids, or a copy that was given a new one.
+                // The store predates uids, or the row is a copy that was given a new uid.
                 Err(Refusal::NoMatch) => self.only(|stored| edit::looks_like(held, stored))?,
                 found => found,
             },

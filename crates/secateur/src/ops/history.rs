@@ -1,4 +1,4 @@
-//! A session's history as a person reads it: each message once, in its first place, however often it was copied.
+//! A session's history for display: each message once, at its original position, however often it was copied.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -17,17 +17,17 @@ use crate::message::{Handle, Message, MessageId, content};
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HistoryEntry {
-    /// The row that stands for it: the live one, or else the newest.
+    /// The id of the message's live row, or else of its newest row.
     pub message_id: MessageId,
-    /// Who speaks.
+    /// The message's role, such as `user` or `tool`.
     pub role: String,
-    /// Unix seconds; `None` if the stored value is no plausible time.
+    /// Unix seconds; `None` if the stored value is not a plausible time.
     pub timestamp: Option<f64>,
     /// Whether the message still goes to the model.
     pub live: bool,
-    /// What it says, with broken text replaced.
+    /// The message's text, with invalid Unicode replaced.
     pub text: String,
-    /// How many images it holds besides.
+    /// How many images the message contains.
     pub images: usize,
     /// The calls that an assistant makes.
     pub tool_calls: Vec<ToolCall>,
@@ -57,7 +57,7 @@ pub(crate) fn history(reader: &dyn Reader, session_id: &str) -> Result<Vec<Histo
     Ok(entries)
 }
 
-/// Visits a session's history, with the message whose text each entry has. One message is in memory at a time.
+/// Calls `visit` with each history entry and the message that it displays. One message is in memory at a time.
 pub(crate) fn each_entry(
     reader: &dyn Reader,
     session_id: CellRef<'_>,

@@ -1,4 +1,4 @@
-//! The list of conversations, newest first, at a cost that follows the page size.
+//! Listing conversations, newest first. Reading stops as soon as the page is full.
 
 use std::collections::HashSet;
 
@@ -29,9 +29,9 @@ pub struct Listing {
     pub workspace: Option<String>,
     /// The most to return. The default is 20.
     pub limit: usize,
-    /// List every session as itself: also archived and hidden ones, delegates and each segment of a conversation.
+    /// List every session separately, including archived and hidden ones, delegates and each segment of a conversation.
     pub all: bool,
-    /// List the frozen sessions instead, each as itself.
+    /// List the frozen sessions instead, each separately.
     pub frozen: bool,
 }
 
@@ -49,7 +49,7 @@ impl Default for Listing {
     }
 }
 
-/// Where a session is to be read.
+/// A session's full id, and which file holds it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Located {
@@ -109,7 +109,8 @@ fn list_frozen(reader: &dyn Reader, listing: &Listing) -> Result<Vec<SessionEntr
     Ok(sessions)
 }
 
-/// The line for the conversation that this session starts, if it starts one. The line shows the last segment.
+/// The list entry for the conversation that `first` starts, or `None` if it starts none. The entry describes the last
+/// segment, but has the first one's source and start time.
 fn as_conversation(reader: &dyn Reader, first: SessionEntry, release: HermesRelease) -> Result<Option<SessionEntry>> {
     let parent = first.parent_id.as_ref().map(|id| reader.entry(id)).transpose()?.map(Option::unwrap_or_default);
     if !starts_a_conversation(&first, parent.as_ref(), release) {
@@ -138,7 +139,7 @@ pub(crate) fn preview_untitled(reader: &dyn Reader, sessions: &mut [SessionEntry
     Ok(())
 }
 
-/// The start of the first thing that the user said.
+/// The beginning of the first user message.
 fn preview(reader: &dyn Reader, session_id: &str) -> Result<String> {
     let prompts = RowQuery::of(session_id).with_role("user").in_order(Order::ByTimestamp);
     let mut start = String::new();

@@ -1,4 +1,4 @@
-//! The rules of each operation. They hold for any engine, so there is no SQL here.
+//! The logic of each store operation. It works with any storage engine, so there is no SQL here.
 
 pub(crate) mod append;
 pub(crate) mod archive;

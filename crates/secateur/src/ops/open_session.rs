@@ -1,4 +1,4 @@
-//! An open session: the live transcript in memory, kept in step with the store.
+//! An open session: an in-memory copy of the live transcript, kept in sync with the store.
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
@@ -17,7 +17,8 @@ pub(crate) struct OpenSession {
     pub(crate) transcript: Transcript,
     /// The session's revision when the transcript last matched it. `None` once it is known not to match.
     revision: Option<Revision>,
-    /// The store's version when the transcript was last read whole, or written with no other write in between.
+    /// The store's version when the transcript was last loaded. Our own writes advance it, unless someone else wrote
+    /// first.
     verified: Option<StoreVersion>,
 }
 
@@ -39,7 +40,7 @@ impl OpenSession {
 
     /// Reloads the transcript if anything else has written to the store since it was read.
     pub(crate) fn refresh(&mut self, reader: &dyn Reader) -> Result<()> {
-        // This comes first because it fixes the snapshot, which the store's version then refers to.
+        // Read this first: it starts the snapshot that `store_version` then refers to.
         let revision = self.stored_revision(reader)?;
         if !self.is_verified(reader)? {
             let mark = reader.session_info(&self.id)?.model_config.get(REARM_KEY).and_then(|mark| mark.as_u64());
@@ -51,7 +52,7 @@ impl OpenSession {
         Ok(())
     }
 
-    /// Reloads if the session's revision shows another writer's work, and says whether it did.
+    /// Reloads if the revision shows that another writer changed the session. Returns whether it reloaded.
     fn catch_up(&mut self, reader: &dyn Reader) -> Result<bool> {
         if self.is_verified(reader)? || self.revision == Some(self.stored_revision(reader)?) {
             return Ok(false);
@@ -60,8 +61,8 @@ impl OpenSession {
         self.refresh(reader).map(|()| true)
     }
 
-    /// Runs `work` on a transcript that is in step with the store, telling it whether that took a reload.
-    /// The caller then makes the same change to the transcript.
+    /// Brings the transcript up to date and runs `work` in a write transaction. `work`'s last argument is whether the
+    /// transcript was reloaded. The caller must then apply the same change to the in-memory transcript.
     fn write<T>(
         &mut self,
         client: &mut Client,
@@ -100,7 +101,7 @@ impl OpenSession {
         current_tokens: Option<u64>,
         commit: Commit,
     ) -> Result<PruneReport> {
-        // Most attempts end here, with no lock taken and no message read.
+        // Plan before taking the write lock: most calls find nothing to prune, and return without reading a message.
         client.read(|reader| self.catch_up(reader))?;
         let mut plan = self.plan(policy, current_tokens);
         if plan.edits.is_empty() {

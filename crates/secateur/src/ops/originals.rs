@@ -1,5 +1,7 @@
-//! Originals follow their stubs. A branch copies its parent's stubs but not the twins behind them, so before it is
-//! parted from its ancestors it gets twins of its own.
+//! Copying the originals of a session's stubs from its ancestors.
+//!
+//! A branch copies its parent's stubs but not the twins that hold their originals. So before it is separated from its
+//! ancestors, as by a delete, export or freeze, it gets its own twins. A session that needs such copies is an *heir*.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -24,9 +26,10 @@ struct Claim {
     /// The stub's values in the columns that its twin must share.
     shared: [Cell; SHARED_WITH_STUB.len()],
     is_withdrawn: bool,
-    /// The nearest ancestor that the heir is to be parted from, once the search has passed it.
+    /// The nearest ancestor that the heir will be separated from. Set when the search reaches that ancestor.
     parted_from: Option<String>,
-    /// The first row with the same body that answers another call, and whether the heir is parted from it.
+    /// A fallback: the first row with the same content but another call id, and whether the heir will be separated from
+    /// it.
     lookalike: Option<(Source, bool)>,
 }
 
@@ -49,18 +52,19 @@ impl Inheritance {
         &self.claim.heir
     }
 
-    /// The ancestor whose going puts the original out of the heir's reach.
+    /// The ancestor whose removal would cut the heir off from the original.
     pub(crate) fn parted_from(&self) -> &str {
         self.claim.parted_from.as_deref().unwrap_or(&self.source.session)
     }
 }
 
-/// The claims that are passed from a session to its parent.
+/// The unresolved stubs, by handle, that the search carries from a session up to its parent.
 #[derive(Debug, Default)]
 struct Claims(HashMap<Handle, Vec<Claim>>);
 
 impl Claims {
-    /// Adds the session's stubs. A descendant with the same stub can rely on this session, so its claim is dropped.
+    /// Adds a claim for each of the session's stubs. It replaces a descendant's claim for the same stub, since the
+    /// descendant can find the original through this session.
     fn add_stubs(&mut self, reader: &dyn Reader, name: &str) -> Result<()> {
         reader.each_row(&RowQuery::of(name).likely_stubs(), |stub| {
             let Some(handle) = stub.message().handle() else { return MORE };
@@ -91,7 +95,7 @@ impl Claims {
         }
     }
 
-    /// Settles the claims whose original this session has.
+    /// Resolves the claims whose original is in this session, adding to `found` those that need a copy.
     fn look_in(&mut self, reader: &dyn Reader, name: &str, found: &mut Vec<Inheritance>) -> Result<()> {
         // An original can be a stub itself: a result that lost its images and was shortened later.
         let mut look_again = true;
@@ -128,7 +132,8 @@ impl Claims {
         other.0.into_iter().for_each(|(handle, claims)| self.0.entry(handle).or_default().extend(claims));
     }
 
-    /// Ends the search. A tool that printed another call's stub gets that call's result, which `recall` would give.
+    /// Ends the search, resolving the remaining claims with their fallback. This covers a tool that printed another
+    /// call's stub: `recall` returns that other call's result, so it must be kept.
     fn finish(self, found: &mut Vec<Inheritance>) {
         for (handle, claims) in self.0 {
             for claim in claims {
@@ -140,7 +145,7 @@ impl Claims {
     }
 }
 
-/// Takes one step up a line of descent. A damaged frozen session neither needs nor gives anything.
+/// Searches one session on the way up through the ancestors. A damaged frozen session is skipped.
 fn pass_through(
     reader: &dyn Reader,
     name: &str,
@@ -173,9 +178,9 @@ fn inherited_by(reader: &dyn Reader, heir: &str) -> Result<Vec<Inheritance>> {
     Ok(found)
 }
 
-/// The originals that `heirs` would lose if they were parted from their ancestors wherever `is_cut(child, parent)`.
+/// The originals that `heirs` would lose if every parent link for which `is_cut(child, parent)` holds were removed.
 ///
-/// Each session is read once, children before their parents, so the cost follows the size of the family.
+/// Each session is read once, children before their parents, so the cost is linear in the number of sessions.
 pub(crate) fn inherited_across(
     reader: &dyn Reader,
     family: &Family,
@@ -197,7 +202,7 @@ pub(crate) fn inherited_across(
             None => claims.finish(&mut found),
         }
     }
-    // Only sessions that are their own ancestors leave claims here.
+    // Claims remain here only if the parent links form a cycle.
     pending.into_values().for_each(|claims| claims.finish(&mut found));
     Ok(found)
 }
@@ -221,7 +226,7 @@ pub(crate) fn twins_to_adopt(reader: &dyn Reader, session_id: &str) -> Result<Ve
     Ok(twins_for(reader, inherited_by(reader, session_id)?)?.remove(session_id).unwrap_or_default())
 }
 
-/// The same for a session in the store. Its ancestors may be frozen, so call this before locking it.
+/// `twins_to_adopt` with its own read transaction. Ancestors may be frozen, so call this before locking the session.
 pub(crate) fn missing_twins(client: &Client, session_id: &str) -> Result<Vec<Record>> {
     client.read(|reader| reader.require_session(session_id))?;
     client.read_with_frozen(|reader| twins_to_adopt(reader, session_id))
@@ -284,7 +289,7 @@ pub(crate) fn adopt_in_groups(client: &mut Client, groups: &[Vec<&str>]) -> Resu
         let is_cut = |child, parent| group_of.get(&child) != group_of.get(&parent);
         let parted = group_of.keys().copied().filter(|&at| family.parent(at).is_some_and(|parent| is_cut(at, parent)));
         let mut heirs = reach(parted.collect(), |at| family.children(at).filter(|child| group_of.contains_key(child)));
-        // One that a killed freeze has left half frozen got its twins then.
+        // A session left half frozen by an interrupted freeze already got its twins in that run.
         heirs.retain(|&at| !family.sessions[at].frozen);
         twins_for(reader, inherited_across(reader, &family, &heirs, is_cut)?)
     })?;

@@ -1,4 +1,4 @@
-//! Applying the plan of a deletion.
+//! Carrying out a `DeletePlan`: recheck it, delete the sessions, and clean up their files.
 
 use std::path::PathBuf;
 
@@ -22,7 +22,7 @@ use crate::progress::Progress;
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DeleteReport {
-    /// The sessions that are gone.
+    /// The deleted sessions.
     pub sessions: Vec<SessionEntry>,
     /// The rows that they had, archived and withdrawn ones included.
     pub rows: u64,
@@ -55,10 +55,11 @@ pub(crate) fn apply(client: &mut Client, plan: &DeletePlan, progress: &dyn Progr
     Ok(DeleteReport { sessions, rows, files: leftovers.removed_files, traces: leftovers.traces })
 }
 
-/// Hands on originals and deletes the sessions. Returns the number of their rows.
+/// Copies originals to the surviving sessions that need them, then deletes the sessions. Returns the number of rows
+/// deleted.
 ///
-/// Changes to frozen sessions are committed last. So if a frozen survivor needs twins, this only adds those and returns
-/// `None`: they must be on disk before the originals go.
+/// If a frozen survivor needs twins, this only adds those and returns `None`, and the caller must call again. The cold
+/// file is committed after the store, so in a single pass a crash could lose the originals.
 fn delete_if_ready(writer: &dyn Writer, plan: &DeletePlan, progress: &dyn Progress) -> Result<Option<u64>> {
     let family = writer.family()?;
     let retention = writer.retention()?;
@@ -89,11 +90,11 @@ fn delete_if_ready(writer: &dyn Writer, plan: &DeletePlan, progress: &dyn Progre
     writer.delete_sessions(&deletion, progress).map(Some)
 }
 
-/// The planned sessions, if each is as it was and would be chosen again.
+/// Returns the planned sessions. Fails if any has changed or would no longer be selected.
 fn confirm(plan: &DeletePlan, family: &Family, retention: &Retention) -> Result<Members> {
     let chosen = retention.choose(family, &plan.request)?.taken;
     let position = |mut planned: SessionEntry| {
-        // Only the plan has previews.
+        // Entries in `family` have no preview, so ignore it in the comparison.
         planned.preview = None;
         let at = family.position(&planned.id).filter(|at| chosen.contains(at) && family.sessions[*at] == planned);
         at.ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Deleting sessions for good.
+//! Permanently deleting sessions.
 
 pub(crate) mod apply;
 pub(crate) mod plan;

@@ -1,4 +1,4 @@
-//! The plan of a deletion.
+//! Planning a deletion: which sessions and files to delete, and which originals other sessions still need.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -22,25 +22,27 @@ use crate::ops::originals::{Inheritance, inherited_across};
 #[non_exhaustive]
 #[must_use = "a plan changes nothing until it is applied"]
 pub struct DeletePlan {
-    /// The sessions that go from the store, the longest idle first.
+    /// The sessions to delete from the store, longest idle first.
     pub sessions: Vec<SessionEntry>,
-    /// Those that go from the cold file. One that a kill left in both places is in both lists.
+    /// The sessions to delete from the cold file. A session that an interrupted freeze or thaw left in both files is in
+    /// both lists.
     pub frozen: Vec<SessionEntry>,
-    /// Sessions that met the conditions, but stay.
+    /// Sessions that match the conditions but are kept.
     pub spared: Spared,
-    /// The ids of further ones that stay, as current Hermes lists each as one conversation with a session that stays.
+    /// The ids of other sessions that are kept because current Hermes lists them in one conversation with a kept
+    /// session.
     pub listed_with_others: Vec<String>,
     /// Always empty: the originals that a surviving stub needs are [handed on](DeletePlan::handed_on).
     pub stranded: Vec<StrandedStubs>,
-    /// The originals that surviving sessions get twins of. They belong to those sessions from then on.
+    /// The originals that are copied to surviving sessions, as twins, because their stubs refer to them.
     pub handed_on: Vec<HandedOn>,
-    /// The transcripts and request dumps that go from the `sessions` folder of Hermes's home.
+    /// The transcripts and request dumps to delete from the `sessions` folder of Hermes's home.
     pub files: Vec<SessionFile>,
-    /// The undo files with rows of these sessions. With [`DeletePlan::erase`] they lose those rows, and go if they have
-    /// no others.
+    /// The undo files that hold rows of these sessions. With [`DeletePlan::erase`] those rows are removed, and a file
+    /// left empty is deleted.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub undo_files: Vec<PathBuf>,
-    /// Set this to also clear the traces that a deletion leaves for a while. It rewrites the whole store.
+    /// Set this to also erase the deleted text where it would otherwise linger on disk. It rewrites the whole store.
     pub erase: bool,
     #[serde(skip)]
     pub(crate) request: Request,
@@ -58,7 +60,7 @@ pub struct HandedOn {
     pub handles: Vec<Handle>,
 }
 
-/// A session's live stubs that `recall` cannot answer.
+/// A session's live stubs whose originals `recall` cannot find.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct StrandedStubs {
@@ -69,7 +71,7 @@ pub struct StrandedStubs {
 }
 
 impl DeletePlan {
-    /// Each session that goes, once.
+    /// The sessions to delete from either file, without duplicates.
     pub fn all(&self) -> Vec<SessionEntry> {
         let in_store: HashSet<_> = self.sessions.iter().map(|session| &session.id).collect();
         self.sessions
@@ -80,7 +82,7 @@ impl DeletePlan {
     }
 }
 
-/// The reader must see the frozen sessions too.
+/// Plans a deletion. `reader` must include the frozen sessions.
 pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan> {
     let family = reader.family()?;
     let request = with_frozen_versions(reader, request, &family)?;
@@ -111,7 +113,7 @@ pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan>
     })
 }
 
-/// Adds the frozen versions of the named sessions and of their delegates, which go by other ids.
+/// Extends a request by name with the frozen versions of those sessions and their delegates, which have different ids.
 fn with_frozen_versions(reader: &dyn Reader, request: &Request, family: &Family) -> Result<Request> {
     let Request::Named(names) = request else { return Ok(request.clone()) };
     let named = names.iter().map(|name| family.position(name).ok_or_else(|| reader.not_found(name)));
@@ -120,7 +122,8 @@ fn with_frozen_versions(reader: &dyn Reader, request: &Request, family: &Family)
     Ok(Request::Named(names.iter().chain(versions).cloned().collect()))
 }
 
-/// Current Hermes keeps one record for a conversation of several sessions. Without one of them it refuses the rest.
+/// Fails if only part of a conversation would be deleted. Current Hermes keeps one ledger record for all its sessions,
+/// and refuses to continue the rest if one is missing.
 fn require_whole_conversations(family: &Family, ties: &Ties, going: &Members) -> Result<()> {
     let id = |at: usize| &family.sessions[at].id;
     let mut tied = Members::new();
@@ -142,7 +145,7 @@ fn require_whole_conversations(family: &Family, ties: &Ties, going: &Members) ->
     Err(Error::new(ErrorKind::Unsupported, message).with_hint("name all of them to delete the whole conversation"))
 }
 
-/// The originals that surviving sessions would lose with the sessions that are `going`.
+/// The originals that surviving sessions would lose if the sessions in `going` were deleted.
 pub(super) fn inherited_by_survivors(
     reader: &dyn Reader,
     family: &Family,
