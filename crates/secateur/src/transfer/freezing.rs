@@ -10,7 +10,8 @@ use crate::ops::client::Client;
 use crate::ops::originals::adopt_in_groups;
 use crate::progress::Progress;
 
-/// Moves the planned sessions to the cold file. One that has been resumed, pinned or changed since stays.
+/// Moves the planned sessions to the cold file. A session that was resumed, pinned or changed since planning is
+/// skipped.
 ///
 /// If no other process has the store open, it is rewritten without them and shrinks; this process must then have no
 /// connection to it either. Otherwise they are removed in short transactions.
@@ -21,7 +22,7 @@ pub fn freeze(
     progress: &dyn Progress,
 ) -> Result<FreezeReport> {
     let path = path.as_ref();
-    // Hermes can delete an ancestor while a session is frozen.
+    // Copy originals from ancestors first, since Hermes may delete an ancestor while the session is frozen.
     let adopt_originals = || adopt_in_groups(&mut Client::new(Sqlite::open(path)?), &plan.groups());
     cold_storage::freeze(path, plan, options, progress, adopt_originals)
 }

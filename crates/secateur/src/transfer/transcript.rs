@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lines::Lines;
 use crate::message::Message;
 
-/// How much memory the messages from a pipe may take, by [`memory_for`]. Unlike a file, a pipe may never end.
+/// The memory limit for messages read from a pipe, which may never end, as estimated by [`memory_for`].
 const MAX_PIPED_BYTES: u64 = 256 << 20;
 
 /// Reads OpenAI chat messages, one a line, from a file that may be gzipped. An error names the file and the line.
@@ -33,13 +33,13 @@ pub fn read_transcript(path: impl AsRef<Path>) -> Result<Vec<Message>> {
     Ok(messages)
 }
 
-/// About what a line takes once it is parsed: its text, and an overhead for the message and for each value in it.
+/// Estimates the memory that a parsed line needs: its text, plus an overhead for the message and for each value.
 fn memory_for(line: &str) -> u64 {
     let values = line.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
     (line.len() + 1024 + 128 * values) as u64
 }
 
-/// A role typed as `Tool` would be stored faithfully and then never pruned, so it is put in its usual spelling.
+/// Parses one line. Known roles are lower-cased, since a result with the role `Tool` would never be pruned.
 fn message_on(line: &str) -> Result<Message> {
     if line.starts_with('[') {
         let error = Error::invalid("this is a JSON list, not one message on each line");

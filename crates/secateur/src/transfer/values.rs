@@ -1,4 +1,5 @@
-//! A stored value as Hermes's export spells it, and our exact spelling of those that this would change.
+//! Converting column values to and from JSON. The *plain* form is that of Hermes's export, and can lose data. The
+//! *exact* form is Secateur's lossless addition for the values where it would.
 //!
 //! See `docs/formats/export.md`.
 
@@ -19,18 +20,18 @@ use crate::hermes::session::prompt_row;
 use crate::json;
 use crate::message::content::MARKER;
 
-/// The key of a session or a message under which its [`Extras`] are.
+/// The key under which an exported session or message has its [`Extras`].
 pub(super) const EXTRAS_KEY: &str = "secateur";
 pub(super) const VERSION: u32 = 1;
 
-/// What our export says beyond Hermes's. Every value in it is spelled by [`exact`].
+/// What Secateur's export adds to Hermes's format. Column values in it are encoded by [`exact`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Extras {
-    /// Only a session has it.
+    /// The format version. Set for sessions, but not for messages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) v: Option<u32>,
-    /// The stored values of the columns whose plain spelling would not give them back.
+    /// The exact values of the columns whose plain form loses data.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub(super) exact: Map<String, Value>,
     /// The session's rows in other tables.
@@ -60,7 +61,7 @@ impl Extras {
     }
 }
 
-/// The JSON that Hermes's export has for a value. What its importer would refuse becomes null or is mended.
+/// A value's JSON as in Hermes's export. Values that Hermes's importer would reject are repaired or become null.
 pub(super) fn plain(column: &str, cell: &Cell) -> String {
     let is_time = matches!(column, "timestamp" | "started_at");
     match cell {
@@ -117,7 +118,7 @@ fn scalar(value: Value) -> Option<Cell> {
     }
 }
 
-/// Whether [`from_plain`] gives this very value back from its [`plain`] spelling.
+/// Whether the value survives a round trip through [`plain`] and [`from_plain`].
 pub(super) fn reads_back(column: &str, cell: &Cell, plain: &str) -> bool {
     match cell {
         Cell::Text(bytes) if column == "content" && !bytes.starts_with(MARKER.as_bytes()) => {
@@ -127,7 +128,7 @@ pub(super) fn reads_back(column: &str, cell: &Cell, plain: &str) -> bool {
     }
 }
 
-/// Any value, with its type and every byte.
+/// Encodes any value losslessly, keeping its SQLite type and every byte.
 pub(super) fn exact(cell: &Cell) -> Value {
     match cell {
         Cell::Null => Value::Null,
@@ -150,8 +151,8 @@ pub(super) fn from_exact(column: &str, value: &Value) -> Result<Cell> {
         .ok_or_else(|| Error::invalid(format!("the exact value of {column:?} is malformed")))
 }
 
-/// An export has the prompt in the session's row. If it has a hash too, the prompt was kept in a table of its own:
-/// this takes it out, and returns the row for that table.
+/// Moves the system prompt out of an exported session row, and returns the row for the prompts table. Does nothing if
+/// the session has no prompt hash, which means that its store kept the prompt in the session row.
 pub(super) fn split_off_prompt(session: &mut Record) -> Option<Record> {
     session.get("system_prompt").bytes().filter(|_| !session.get("system_prompt_hash").is_null())?;
     let row = prompt_row(session.take("system_prompt"));
@@ -159,7 +160,7 @@ pub(super) fn split_off_prompt(session: &mut Record) -> Option<Record> {
     Some(row)
 }
 
-/// Text that parses although Python wrote it, and that is as long as the original.
+/// Makes Python's JSON acceptable to `serde_json`, without changing any offsets.
 pub(super) fn parseable(text: &str) -> Cow<'_, str> {
     if is_json(text) { text.into() } else { json::mend(text) }
 }

@@ -1,4 +1,4 @@
-//! Where an export goes: one file, or a folder of them. Nothing appears there until all of it is written.
+//! Exporting to a file or a folder of files. They are written under temporary names, and moved into place at the end.
 
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -72,7 +72,7 @@ fn files_in(folder: &Path, plan: &ExportPlan, format: ExportFormat) -> Vec<(Path
     }
 }
 
-/// The id itself if it is harmless on any file system. Otherwise what is harmless of it, and a digest to tell it apart.
+/// A file name for a session id: the id itself if it is safe on any file system, or else a sanitised form plus a hash.
 fn file_stem(id: &Cell) -> String {
     let name = name_of(id);
     let harmless = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c.to_ascii_lowercase() } else { '_' };

@@ -1,4 +1,4 @@
-//! Sessions as one HTML page that has no script and fetches nothing.
+//! Exporting sessions as one HTML page, with no scripts or external resources.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 const IMAGE_KINDS: [&str; 4] = ["png", "jpeg", "gif", "webp"];
 
-/// Stored text only ever becomes the content of an element, never part of a tag.
+/// Escapes stored text for use as element content. The result is not safe inside a tag or an attribute.
 fn text(stored: &str) -> String {
     html_escape::encode_text(&printable(stored)).into_owned()
 }
@@ -65,7 +65,7 @@ fn write_message(shown: &Shown, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "</article>")
 }
 
-/// A parser drops the first line break after `<pre>`, so it gets one to drop.
+/// Writes a collapsed block. HTML parsers drop a line break right after `<pre>`, so add one to protect the body's own.
 fn folded(summary: &str, body: &str, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "<details><summary>{}</summary><pre>\n{}</pre></details>", text(summary), text(body))
 }

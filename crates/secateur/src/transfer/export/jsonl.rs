@@ -1,4 +1,4 @@
-//! Hermes's export: one session a line, with every row. And the live transcript in OpenAI's shape.
+//! The JSONL exports: Hermes's format (one session a line, with every row), OpenAI messages, and user prompts only.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -15,7 +15,7 @@ use crate::message::{Handle, MessageId};
 use crate::transfer::export::subject::Subject;
 use crate::transfer::values::{self, EXTRAS_KEY, Extras};
 
-/// Keys of our own or of Hermes's making. A column that has such a name goes among the exact values.
+/// Keys that the export itself uses. A column with one of these names is written in `Extras::exact` instead.
 const RESERVED: [&str; 6] = [EXTRAS_KEY, "messages", "timings", "last_active", "preview", "segments"];
 
 /// Writes the session's line, and returns the number of its rows.
@@ -45,7 +45,7 @@ pub(super) fn write_session(subject: &Subject<'_>, out: &mut dyn Write) -> Resul
     Ok(rows)
 }
 
-/// The plain values of the session's row, and all that an import needs beyond them.
+/// The session row's values as Hermes exports them, and the extras that an import needs to restore the row exactly.
 fn own_row(subject: &Subject<'_>) -> Result<(Vec<(String, String)>, Extras)> {
     let mut extras = Extras { v: Some(values::VERSION), orphan: subject.is_orphan, ..Extras::default() };
     let session = &subject.session;
@@ -109,7 +109,8 @@ pub(super) fn write_openai(subject: &Subject<'_>, out: &mut dyn Write) -> Result
     Ok(rows)
 }
 
-/// Adds the messages that these stubs replaced, by the id of the call and the handle. An original can be a stub too.
+/// Writes the originals of these stubs, each given as `(call id, handle)`. If an original is itself a stub, its
+/// original is written too.
 fn write_originals(
     subject: &Subject<'_>,
     mut stubs: BTreeSet<(Option<String>, Handle)>,
@@ -135,7 +136,7 @@ fn write_originals(
     Ok(())
 }
 
-/// One line for each thing that the user said, with the keys that Hermes gives it.
+/// Writes one line for each user message, with the same keys as Hermes's export.
 pub(super) fn write_prompts(subject: &Subject<'_>, out: &mut dyn Write) -> Result<u64> {
     let mut index = 0;
     subject.each_shown(true, |shown| {

@@ -1,4 +1,4 @@
-//! A session as Markdown.
+//! Exporting a session as Markdown.
 
 use std::io::{self, Write};
 
@@ -35,20 +35,20 @@ fn write_message(shown: &Shown, out: &mut dyn Write) -> io::Result<()> {
     })
 }
 
-/// Whether a viewer would run HTML, fetch an image, follow a link, or take part of this for the page's own structure.
+/// Whether the text has Markdown that a viewer would act on: HTML, images, links, code fences or headings.
 fn has_active_markup(text: &str) -> bool {
     ["<", "](", "]:", "```", "~~~"].iter().any(|mark| text.contains(mark))
         || text.split(['\n', '\r']).any(|line| ["#", "==", "--"].iter().any(|mark| line.trim_start().starts_with(mark)))
 }
 
-/// The fence is longer than any run of backticks inside it.
+/// Writes a code block, with a fence longer than any run of backticks in the text.
 fn fenced(text: &str, out: &mut dyn Write) -> io::Result<()> {
     let longest = text.as_bytes().split(|&byte| byte != b'`').map(<[u8]>::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     writeln!(out, "{fence}text\n{}\n{fence}\n", printable(text.trim_end_matches('\n')))
 }
 
-/// Text on one line. An underscore inside a word is no markup, and ids are full of them.
+/// Escapes text for one line of Markdown. Underscores inside words, common in ids, are not markup and stay unescaped.
 fn inline(text: &str) -> String {
     let mut line = String::new();
     for c in printable(text).chars() {

@@ -1,4 +1,4 @@
-//! Writing sessions out, one row at a time and each session from one snapshot.
+//! Exporting sessions. Rows are streamed one at a time, and each session is read from one snapshot.
 
 pub(crate) mod files;
 mod html;

@@ -12,14 +12,14 @@ use crate::hermes::cell::Cell;
 use crate::hermes::filter::Selection;
 use crate::setters::setters;
 
-/// The shape of an export.
+/// The file format of an export.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExportFormat {
-    /// Hermes's own: one session a line, with every row. Importing it gives back every byte.
+    /// Hermes's format: one session a line, with every row. Importing it restores every byte.
     #[default]
     Jsonl,
-    /// The whole history, to read.
+    /// The whole history as Markdown, for people to read.
     Markdown,
     /// The whole history, as one page that needs no other file.
     Html,
@@ -31,11 +31,12 @@ pub enum ExportFormat {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// Its shape.
+    /// The file format.
     pub format: ExportFormat,
-    /// Only what the user said. For [`ExportFormat::Jsonl`], which then has one prompt a line, and for Markdown.
+    /// Export only the user's messages. Supported for [`ExportFormat::Jsonl`], with one prompt a line, and for
+    /// Markdown.
     pub user_prompts_only: bool,
-    /// Each session brings the other segments of its chain, and they share a Markdown file.
+    /// Also export the other segments of each session's chain. In Markdown, a chain is one file.
     pub whole_chains: bool,
     /// Replace files that exist. The store and its side files are never replaced.
     pub overwrite: bool,
@@ -55,9 +56,9 @@ setters!(ExportOptions {
 pub struct ExportPlan {
     /// Their ids, frozen ones included.
     pub sessions: Vec<String>,
-    /// The ids among them that have messages in the store, but no session.
+    /// The ids among them that have messages in the store, but no session row.
     pub orphans: Vec<String>,
-    /// The damage to the cold file that has shown so far.
+    /// Damage to the cold file that was found while planning.
     pub failures: Vec<Failure>,
     /// The ids as stored, grouped by the Markdown file that they would share.
     #[serde(skip)]
@@ -66,7 +67,7 @@ pub struct ExportPlan {
     pub(super) is_whole_store: bool,
 }
 
-/// The reader must see the frozen sessions too.
+/// Plans an export. `reader` must include the frozen sessions.
 pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportOptions) -> Result<ExportPlan> {
     let mut plan = ExportPlan { is_whole_store: *selection == Selection::All, ..ExportPlan::default() };
     let named = match selection {
@@ -103,7 +104,7 @@ pub(super) fn name_of(id: &Cell) -> String {
 }
 
 impl ExportPlan {
-    /// Adds the sessions that it does not have yet.
+    /// Adds groups of sessions, skipping any session that is already in the plan.
     fn add(&mut self, groups: impl IntoIterator<Item = Vec<Cell>>) {
         let key = |id: &Cell| format!("{id:?}");
         let mut known: HashSet<_> = self.groups.iter().flatten().map(key).collect();

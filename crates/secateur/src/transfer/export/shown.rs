@@ -1,4 +1,4 @@
-//! What the exports for people show of a session.
+//! The content shared by the Markdown and HTML exports: a session's details, and its history with stubs expanded.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use crate::ops::history;
 use crate::ops::history::HistoryEntry;
 use crate::transfer::export::subject::{Results, Subject};
 
-/// A message of the history. A stub has given way to its original, unless that is shown too or is gone.
+/// A history entry to export. A stub is replaced by its original, unless that was already shown or is missing.
 pub(super) struct Shown {
     pub(super) entry: HistoryEntry,
     pub(super) message: Message,
@@ -44,7 +44,7 @@ impl Shown {
             .find(|text| !text.is_empty())
     }
 
-    /// The address of each image, which is often the image itself.
+    /// The URL of each image, often a `data:` URL.
     pub(super) fn images(&self) -> impl Iterator<Item = String> {
         content::parts(self.message.content()).iter().filter(|part| content::is_image(part)).map(|part| {
             let (url, source) = (&part["image_url"], &part["source"]);
@@ -100,10 +100,10 @@ impl Subject<'_> {
     }
 }
 
-/// Finds the originals of our stubs, as the history goes by.
+/// Looks up the originals of Secateur's stubs during one pass over the history.
 struct Originals<'a> {
     subject: &'a Subject<'a>,
-    /// Read when the first stub is met.
+    /// Loaded when the first stub is found.
     results: Option<Results<'a>>,
     /// The call id and the handle of each result that has been shown in full.
     shown: HashSet<(Option<String>, Handle)>,
@@ -123,7 +123,8 @@ impl Originals<'_> {
             Some(results) => results,
             None => self.results.insert(self.subject.results()?),
         };
-        // A result that lost its images and was shortened later is two stubs deep.
+        // Follow nested stubs: a result may have had its images removed in one prune and been summarised in a later
+        // one.
         let mut original = None;
         let mut followed = HashSet::new();
         while followed.insert(handle) && !self.shown.contains(&(call_id.clone(), handle)) {
@@ -135,7 +136,7 @@ impl Originals<'_> {
     }
 }
 
-/// Text without the control characters that a viewer would drop or a terminal obey.
+/// Replaces control characters, which a viewer would drop or a terminal would interpret, with visible symbols.
 pub(super) fn printable(text: &str) -> String {
     let picture = |c: char| match c {
         '\n' | '\t' | '\r' => c,

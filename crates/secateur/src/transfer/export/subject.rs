@@ -19,7 +19,7 @@ pub(super) struct Subject<'a> {
     pub(super) reader: &'a dyn Reader,
     pub(super) id: &'a Cell,
     pub(super) session: SessionRecord,
-    /// Whether the store has only its messages, so that its row is made up.
+    /// Whether the store has messages but no row for this session, so that `session` is a placeholder.
     pub(super) is_orphan: bool,
     /// Twins of the originals that only its ancestors have. They have no ids.
     pub(super) inherited: Vec<Record>,
@@ -37,7 +37,7 @@ impl<'a> Subject<'a> {
         let heir = id.as_ref().valid_text().filter(|_| with_inherited);
         let inherited = heir.map(|id| twins_to_adopt(reader, id)).transpose()?.unwrap_or_default();
         let Some(mut session) = reader.session_record(id.as_ref())? else { return Ok(None) };
-        // This also finds damaged indexes before anything of the session is written.
+        // This query also detects a damaged index before any of the session has been written.
         let earliest_first = RowQuery::of(id).in_order(Order::ByTimestamp).complete();
         let mut first_time = Cell::Null;
         reader.rows(&earliest_first, Select::These(&["timestamp"]), &mut |row| {
@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
         step(self.progress, 0)
     }
 
-    /// Its tool results and the inherited ones, for looking up what its stubs replaced.
+    /// Indexes the session's tool results, including inherited ones, by handle, for looking up its stubs' originals.
     pub(super) fn results(&self) -> Result<Results<'_>> {
         let mut by_handle: HashMap<_, Vec<_>> = HashMap::new();
         for twin in &self.inherited {

@@ -22,11 +22,11 @@ use crate::transfer::import::MAX_VALUE_BYTES;
 pub struct ExportReport {
     /// The ids of the sessions.
     pub sessions: Vec<String>,
-    /// Their rows; for a format that shows each message once, their messages.
+    /// The number of rows written, or of messages for a format that shows each message once.
     pub rows: u64,
-    /// The ids that had messages in the store, but no session.
+    /// The ids that had messages in the store, but no session row.
     pub orphans: Vec<String>,
-    /// The files.
+    /// The files that were written.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub files: Vec<PathBuf>,
     /// Damage to the cold file, and the frozen sessions that it kept out of the export.
@@ -36,7 +36,7 @@ pub struct ExportReport {
 /// An export in progress.
 pub(super) struct Exporter<'a> {
     client: &'a Client,
-    /// Whether each session brings the originals that only its ancestors have.
+    /// Whether to include, with each session, the originals that only its ancestors have.
     carries_originals: bool,
     options: &'a ExportOptions,
     progress: &'a dyn Progress,
@@ -73,7 +73,7 @@ impl<'a> Exporter<'a> {
         let report = ExportReport { failures: plan.failures.clone(), ..ExportReport::default() };
         Ok(Self {
             client,
-            // An import of the whole store has the ancestors, and links them again.
+            // A JSONL export of the whole store includes the ancestors, so their originals need no copies.
             carries_originals: !(options.user_prompts_only
                 || plan.is_whole_store && options.format == ExportFormat::Jsonl),
             options,
@@ -142,7 +142,7 @@ impl<'a> Exporter<'a> {
     }
 }
 
-/// Counts the bytes that pass.
+/// A writer that counts the bytes written through it.
 struct Counted<'a>(&'a mut dyn Write, u64);
 
 impl Write for Counted<'_> {

@@ -1,11 +1,11 @@
-//! Anthropic's content blocks, as its API and Claude Code's logs have them.
+//! Converts Anthropic content blocks, from its API or from Claude Code's logs, to OpenAI-format messages.
 
 use serde_json::Value;
 
 use super::source::{Json, Object};
 use super::turn::{Part, Turn, quoted};
 
-/// Whether a message has a block that OpenAI's shape does not know.
+/// Whether the content has a block that exists only in Anthropic's format.
 pub(super) fn has_own_blocks(content: &Value) -> bool {
     content.as_array().into_iter().flatten().any(|block| {
         let kind = block["type"].as_str().unwrap_or_default();
@@ -56,7 +56,7 @@ pub(super) fn add(
     open
 }
 
-/// Takes the block's type if it is the usual one for what the block has become.
+/// Removes the block's `type` if it is `usual`, so that only an unusual type is kept among the extras.
 fn take_type(block: &mut Object<'_>, usual: &str) {
     block.take_if("type", |kind| kind.string().as_deref() == Some(usual));
 }
@@ -89,7 +89,7 @@ fn add_block(turn: &mut Turn, kind: &str, block: Json<'_>, mut members: Object<'
     }
 }
 
-/// Text and images take OpenAI's shape. Any other block is kept as its JSON.
+/// Adds a content part. Text and images are converted to OpenAI's format; any other block is kept as JSON text.
 fn add_part(turn: &mut Turn, block: Json<'_>, mut members: Object<'_>) {
     let kind = members.text("type").unwrap_or_default();
     let mut source = members.get("source").filter(|_| kind == "image").and_then(Json::object).unwrap_or_default();

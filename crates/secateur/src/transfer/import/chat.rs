@@ -1,4 +1,4 @@
-//! A conversation from another program, on its way to becoming rows.
+//! Converts a conversation read from another program's file into a session row and message rows.
 
 use std::collections::HashMap;
 
@@ -31,13 +31,13 @@ pub(super) fn take_time(record: &mut Object<'_>, left_out: &mut LeftOut) -> Opti
 
 #[derive(Default)]
 pub(super) struct Chat {
-    /// Without an id, one is made from what is said, so that a second import finds the first.
+    /// The session row. If it has no id, one is derived from the content, so that importing twice adds no duplicate.
     pub(super) session: Record,
     pub(super) turns: Vec<Turn>,
 }
 
 impl Chat {
-    /// Sets a column of the session from a string in the source. The first value stays.
+    /// Sets a session column from a string in the source. If it is set more than once, the first value wins.
     pub(super) fn note(&mut self, column: &str, value: Option<Json<'_>>, left_out: &mut LeftOut) {
         let Some(text) = value.and_then(Json::string).filter(|text| !text.is_empty()) else { return };
         match self.session.text(column) {
@@ -52,7 +52,7 @@ impl Chat {
         }
     }
 
-    /// `None` if nothing is said in it.
+    /// Converts the turns to messages. `None` if there are no messages.
     pub(super) fn finish(self, source: &str, left_out: &mut LeftOut) -> Result<Option<Incoming<'static>>> {
         let mut tools = HashMap::new();
         let mut messages = Vec::new();

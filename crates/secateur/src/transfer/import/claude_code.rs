@@ -1,4 +1,4 @@
-//! A Claude Code log: one record for each content block, among records that are no messages.
+//! Importing a Claude Code log, which has one record for each content block, mixed with records that are not messages.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -18,11 +18,11 @@ const USAGE: [(&str, &str); 4] = [
 
 #[derive(Default)]
 pub(super) struct Log {
-    /// The last one named, since a resumed log begins with the records of the session that it resumes.
+    /// The last session id in the log. A resumed log begins with records that have the earlier session's id.
     session_id: Option<String>,
     /// The main conversation under `None`, and each subagent's under its id.
     threads: BTreeMap<Option<String>, Thread>,
-    /// The user's own title if the flag is set, or else the latest that was written for them.
+    /// The title, and whether the user set it. A user's title wins over generated ones; otherwise the latest wins.
     title: Option<(bool, String)>,
     seen: HashSet<blake3::Hash>,
 }
@@ -30,7 +30,7 @@ pub(super) struct Log {
 #[derive(Default)]
 struct Thread {
     chat: Chat,
-    /// For each API message, the turn that its next block goes to, and its latest usage.
+    /// By API message id: the turn that its next block is added to, and its latest token usage.
     answers: HashMap<String, (Option<usize>, [i64; USAGE.len()])>,
 }
 

@@ -1,4 +1,4 @@
-//! A Codex log: the items of OpenAI's Responses API, among events that repeat them for display.
+//! Importing a Codex log, which has items of OpenAI's Responses API, mixed with events that repeat them for display.
 
 use super::chat::{Chat, take_time};
 use super::source::{Json, Object};
@@ -59,7 +59,7 @@ impl Log {
         [meta, git, instructions].iter().for_each(|rest| left_out.add_keys(rest, "the session's header"));
     }
 
-    /// Codex counts cached tokens among the input, and Hermes beside it.
+    /// Records token usage. Codex includes cached tokens in the input count, but Hermes counts them separately.
     fn count(&mut self, mut event: Object<'_>, left_out: &mut LeftOut) {
         event.take("type");
         let mut info = event.take_object("info");
@@ -105,7 +105,7 @@ impl Log {
         let role = item.text("role").ok_or_else(|| Error::invalid("the message has no \"role\""))?;
         let content = item.take("content");
         if role == "developer" {
-            // Hermes knows this role as `system`. The original stays among the item's extras.
+            // Hermes calls this role `system`. The original role is kept among the item's extras.
             return Ok(self.push(Turn::new("system", time), content));
         }
         item.take("role");
@@ -149,7 +149,7 @@ impl Log {
         }
     }
 
-    /// The assistant's turn in progress if it `goes_on`, or else a new one.
+    /// The last turn if it is the assistant's and `goes_on` accepts it, or else a new assistant turn.
     fn answer(&mut self, time: Option<f64>, goes_on: fn(&Turn) -> bool) -> &mut Turn {
         let turns = &mut self.0.turns;
         if !turns.last().is_some_and(|turn| turn.role == "assistant" && goes_on(turn)) {

@@ -1,4 +1,4 @@
-//! Going through one input file: telling its format, and handing each session in it to the store.
+//! Importing one file: detecting its format, and writing each session in it to the store.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -21,11 +21,11 @@ pub(super) struct Importer<'a> {
     pub(super) report: ImportReport,
 }
 
-/// What the values of a file are.
+/// How to interpret the JSON values of a file. It is chosen from the first value.
 enum Reader {
-    /// Whole sessions, each of which stands or falls alone.
+    /// Each value holds whole sessions. An error in one session does not affect the others.
     Sessions,
-    /// The messages of one session, each with its line.
+    /// Each value is a message of the same session. They are collected with their line numbers.
     Messages(Vec<(u64, String)>),
     ClaudeCode(Box<claude_code::Log>),
     Codex(codex::Log),
@@ -37,9 +37,9 @@ struct FileImport<'a, 'b> {
     found: ImportedFile,
     left_out: LeftOut,
     sessions_seen: u64,
-    /// For each id in an export, a digest of its first version's text.
+    /// For each session id in an export, the hash of the first session's text with that id.
     first_versions: HashMap<String, blake3::Hash>,
-    /// A failure of the store, which ends the whole import.
+    /// Whether the store itself failed, which ends the whole import.
     fatal: bool,
 }
 
@@ -58,7 +58,7 @@ fn each_record(value: Json<'_>, mut add: impl FnMut(Object<'_>) -> Result<()>) -
 impl Reader {
     fn for_first(value: Json<'_>) -> Result<Self> {
         let Some(object) = value.object() else {
-            // A log may have been made into one list, as by `jq --slurp`.
+            // A log may have been converted to one JSON array, as by `jq --slurp`.
             let first =
                 value.items().ok_or_else(unknown_format)?.first().copied().filter(|it| it.text.starts_with('{'));
             let log = first.and_then(|first| Self::for_first(first).ok()).filter(|it| !matches!(it, Self::Messages(_)));
@@ -108,7 +108,7 @@ impl FileImport<'_, '_> {
                     Some(reader) => reader,
                     None => reader.insert(Reader::for_first(value).map_err(|error| self.locate(value.locate(error)))?),
                 };
-                // A bad first line costs an export only that session, but a log is one session.
+                // Report a bad first line now that the format is known: an export skips it, but a log fails as a whole.
                 bad_start.take().map_or(Ok(()), |error| self.pass_over(reader, error))?;
                 self.take(reader, value)
             }
@@ -146,7 +146,7 @@ impl FileImport<'_, '_> {
         added.map_err(|error| self.locate(error))
     }
 
-    /// A value is a session, a list of messages, or up to `depth` levels of lists of those.
+    /// Imports a value that is a session, a list of messages, or lists of those nested up to `depth` levels.
     fn take_sessions(&mut self, value: Json<'_>, depth: u8) -> Result<()> {
         let object = value.object();
         let list = |key| object.as_ref()?.get(key)?.items();
@@ -232,7 +232,7 @@ impl FileImport<'_, '_> {
                 importer.report.sessions.push(id);
                 left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
             }
-            // A malformed message is found only now, and has named its own line.
+            // Messages are parsed during the write, so a malformed one fails here. The error has its line number.
             Err(error) if error.kind() == ErrorKind::InvalidInput => self.fail(Some(id), self.locate(error)),
             Err(error)
                 if matches!(
@@ -257,8 +257,8 @@ impl FileImport<'_, '_> {
         Ok(())
     }
 
-    /// An export can hold a frozen session and a later one with its id. The new id is made from the session's text, so
-    /// that a second import finds it.
+    /// Renames a session if the file already had a different one with its id, as when a frozen session's id was reused.
+    /// The new id is derived from the session's text, so that importing twice adds no duplicate.
     fn rename_further_version(&mut self, incoming: &mut Incoming<'_>, value: Json<'_>) {
         let id = incoming.id();
         let digest = blake3::hash(value.text.as_bytes());

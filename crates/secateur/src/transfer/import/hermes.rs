@@ -1,4 +1,4 @@
-//! A session of Hermes's export, or of ours.
+//! Importing a session from a JSONL export of Hermes or Secateur.
 
 use super::source::{Json, Object};
 use super::{Incoming, LeftOut};
@@ -11,7 +11,7 @@ use crate::json;
 use crate::message::{MAX_DEPTH, content, too_deep};
 use crate::transfer::values::{self, EXTRAS_KEY, Extras};
 
-/// Keys that an export works out from the rest.
+/// Keys of an exported session that are not columns of its row.
 const DERIVED: [&str; 5] = ["messages", "timings", "last_active", "preview", "lineage_session_ids"];
 
 pub(super) fn is_session(object: &Object<'_>) -> bool {
@@ -20,7 +20,7 @@ pub(super) fn is_session(object: &Object<'_>) -> bool {
 
 pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>, left_out: &mut LeftOut) -> Result<Incoming<'a>> {
     let (mut incoming, messages) = own_row(object).map_err(|error| value.locate(error))?;
-    // Our own export gives back whatever its store held, and has the exact form of each value that needs one.
+    // Secateur's own exports skip the limits, so that whatever a store held can be imported again.
     if !object.has(EXTRAS_KEY) {
         require_within_limits(object, &messages).map_err(|error| value.locate(error))?;
     }

@@ -1,4 +1,4 @@
-//! Reading sessions from the files of Hermes and of other agents. The format is told by a file's content.
+//! Importing sessions from the files of Hermes and other agents. The format is detected from a file's content.
 
 mod anthropic;
 mod chat;
@@ -46,7 +46,7 @@ pub enum Format {
     Codex,
 }
 
-/// How [`import_with`] goes about it.
+/// Options for [`import_with`].
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {
@@ -64,13 +64,13 @@ setters!(ImportOptions {
 pub struct ImportReport {
     /// The ids of the sessions that were added.
     pub sessions: Vec<String>,
-    /// Their rows of `messages`.
+    /// The number of message rows that were added.
     pub rows: u64,
     /// The ids of the sessions that the store or its cold file had already.
     pub already_there: Vec<String>,
-    /// The new titles of sessions whose own was taken, by id.
+    /// The new titles, by session id, of sessions whose title was already in use.
     pub retitled: BTreeMap<String, String>,
-    /// The sessions that a file has in a further version under one id: the id in the file, by the new id.
+    /// Sessions that got a new id because the file had a different session with the same id. Maps new id to old id.
     pub renamed_from: BTreeMap<String, String>,
     /// Each file, in the order given.
     pub files: Vec<ImportedFile>,
@@ -82,27 +82,27 @@ pub struct ImportReport {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ImportedFile {
-    /// The file, as it was named.
+    /// The file's path, as it was given.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub path: PathBuf,
-    /// `None` if it is of no known kind.
+    /// The detected format, or `None` if it was not recognised.
     pub format: Option<Format>,
-    /// How many of each kind of thing it holds that did not go into the store.
+    /// What was not imported: a count for each kind of skipped data.
     pub left_out: BTreeMap<String, u64>,
-    /// Set if it is a log whose last line is cut off. The lines before that were read.
+    /// The parse error, if the file is a log whose last line is truncated. The earlier lines were imported.
     pub cut_off: Option<String>,
 }
 
 /// A session as it was read, before it is written.
 struct Incoming<'a> {
     session: SessionRecord,
-    /// Its counters are as the store that it comes from had them, and need not be worked out.
+    /// Whether the session row already has the counters from its source store, so that they need no recount.
     has_counters: bool,
     ends_with_last_message: bool,
     count: usize,
-    /// Makes each of the `count` messages when it is needed, so that they are never all in memory twice.
+    /// Builds each of the `count` rows on demand, to avoid holding a second copy of all messages in memory.
     row: Box<MakeRow<'a>>,
-    /// Further messages, to be stored as the twins of its stubs.
+    /// The originals of the session's stubs, to be stored as twins.
     originals: Vec<Message>,
 }
 
@@ -134,7 +134,7 @@ impl LeftOut {
         *self.0.entry(things.into()).or_default() += 1;
     }
 
-    /// Counts the members that a reader has not taken out of an object.
+    /// Counts the object's remaining members, which no parser consumed, as left out.
     fn add_keys(&mut self, object: &source::Object<'_>, of: &str) {
         object.rest().for_each(|(key, _)| self.add(format!("{key:?} keys of {of}")));
     }

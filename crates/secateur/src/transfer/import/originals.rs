@@ -1,4 +1,4 @@
-//! The originals that our export in OpenAI's shape carries for its stubs.
+//! Importing the originals of stubs, which Secateur's OpenAI-format export includes under the key `secateur`.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ pub(super) fn read(extras: Json<'_>) -> Result<Vec<Message>> {
     originals.into_iter().enumerate().map(parse).collect()
 }
 
-/// Stores each original as the twin of the live stub that names it, or else of one that answers the same call.
+/// Stores each original as the twin of a live stub with the same call id, preferring the one with its handle.
 pub(super) fn insert(session: &LockedSession<'_>, originals: &[Message]) -> Result<()> {
     if originals.is_empty() {
         return Ok(());

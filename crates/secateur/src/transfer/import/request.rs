@@ -1,4 +1,4 @@
-//! A list of OpenAI or Anthropic messages, alone or in the body of a request.
+//! Importing a list of OpenAI or Anthropic messages, on its own or inside an API request body.
 
 use super::chat::{self, Chat};
 use super::source::{Json, Object};
@@ -10,7 +10,7 @@ use crate::json::{self, RawObject};
 use crate::message::{Message, content};
 use crate::transfer::values::EXTRAS_KEY;
 
-/// These are known in any letter case. Any other role is kept as it is.
+/// Roles that are normalised to lower case. Any other role is kept as it is.
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
 pub(super) fn read(
@@ -59,7 +59,8 @@ pub(super) fn read(
         .map(|incoming| (Format::Openai, Incoming { originals, ..incoming })))
 }
 
-/// A session's prompt is plain text, so it has no place for what else its blocks hold.
+/// Sets the system prompt from a string or from blocks. It is stored as plain text, so images and extra keys are left
+/// out.
 fn note_prompt(chat: &mut Chat, prompt: Json<'_>, left_out: &mut LeftOut) -> Result<()> {
     prompt.require_shallow().map_err(|error| prompt.locate(error))?;
     let mut texts = Vec::new();

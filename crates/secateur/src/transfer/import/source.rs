@@ -1,4 +1,4 @@
-//! The JSON values of an input file, one a line or spread over many, as text with its place in the file.
+//! Reading JSON or JSONL input as unparsed values that know their line numbers.
 
 use std::path::Path;
 
@@ -10,17 +10,17 @@ use crate::lines::Lines;
 use crate::progress::Progress;
 use crate::transfer::values::parseable;
 
-/// One session of an export is one line.
+/// The size limit for one JSON value. It is large because an export has a whole session on one line.
 pub(crate) const MAX_VALUE_BYTES: u64 = 2 << 30;
 const MEND_HINT: &str = "mend or remove that line, and import the file again";
 /// The deepest nesting that the JSON parser takes.
 const MAX_RECORD_DEPTH: usize = 127;
 
-/// A JSON value. Python's `NaN` and lone surrogates may be in it.
+/// The text of a JSON value. It may contain Python's `NaN` and lone surrogates.
 #[derive(Clone, Copy)]
 pub(super) struct Json<'a> {
     pub(super) text: &'a str,
-    /// The text that it is a part of, and the line on which that starts.
+    /// The enclosing text, for computing line numbers. It starts on line `first_line`.
     whole: &'a str,
     first_line: u64,
 }
@@ -43,7 +43,7 @@ impl<'a> Json<'a> {
         self.first_line + memchr::memchr_iter(b'\n', &self.whole.as_bytes()[..offset]).count() as u64
     }
 
-    /// The same value, with its line counted on from an earlier one, so that no text is counted twice.
+    /// The same value, with its line number counted from `earlier`, to avoid rescanning the text from its start.
     fn after(self, earlier: Self) -> Self {
         let start = earlier.text.as_ptr().addr() - earlier.whole.as_ptr().addr();
         Self { whole: &earlier.whole[start..], first_line: earlier.line(), ..self }
@@ -53,7 +53,7 @@ impl<'a> Json<'a> {
         error.at(format_args!("line {}", self.line()))
     }
 
-    /// The part of this text that lies where `raw` lies in its `mended` copy.
+    /// The original text of `raw`, which was parsed from `mended`, a copy of this text with the same offsets.
     fn part(self, mended: &str, raw: &RawValue) -> Self {
         let rest = self.text.get(raw.get().as_ptr().addr() - mended.as_ptr().addr()..).unwrap_or_default();
         let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| rest.starts_with(word));
@@ -115,7 +115,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// The members of an object. A reader takes out those that it knows, so that it can account for the rest.
+/// The members of an object. Parsers remove those that they know, so that the rest can be kept as extras or reported.
 #[derive(Default)]
 pub(super) struct Object<'a>(pub(super) Vec<(String, Json<'a>)>);
 
@@ -141,7 +141,8 @@ impl<'a> Object<'a> {
         self.take_if(key, |_| true)
     }
 
-    /// A member of another type than the one asked for stays, here and below.
+    /// Removes and returns a string member. Like the `take_*` methods below, it leaves a member of another type in
+    /// place.
     pub(super) fn take_string(&mut self, key: &str) -> Option<Json<'a>> {
         self.take_if(key, Json::is_string)
     }
@@ -163,7 +164,7 @@ impl<'a> Object<'a> {
         json::RawObject::from_iter(members).to_stored().unwrap_or_else(|| "{}".to_owned())
     }
 
-    /// The members that are left, but for those that are null.
+    /// The remaining members, except those that are null.
     pub(super) fn rest(&self) -> impl Iterator<Item = &(String, Json<'a>)> {
         self.0.iter().filter(|(_, value)| !value.is_null())
     }
@@ -175,7 +176,7 @@ fn invalid_json(error: &serde_json::Error) -> Error {
     Error::invalid(format!("invalid JSON at column {}: {cause}", error.column())).with_hint(MEND_HINT)
 }
 
-/// Visits the values of a file. Returns early if `visit` fails, or if the file cannot be read on.
+/// Calls `visit` for each value or bad line of a file. Stops if `visit` fails or the rest cannot be read.
 pub(super) fn each_value(
     path: &Path,
     progress: &dyn Progress,
@@ -218,7 +219,7 @@ fn opens_a_document(line: &str) -> bool {
     line.ends_with(['{', '[', ',']) || line.starts_with('[') && !line.ends_with(']')
 }
 
-/// Blank lines are kept, so that line numbers hold.
+/// Appends the remaining lines to `document`. Blank lines are kept, so that line numbers stay correct.
 fn join_rest(mut document: String, mut last: u64, lines: &mut Lines) -> Result<String> {
     while let Some((number, line)) = lines.next_numbered()? {
         document.extend(std::iter::repeat_n('\n', (number - last) as usize));
@@ -232,7 +233,7 @@ fn join_rest(mut document: String, mut last: u64, lines: &mut Lines) -> Result<S
     Ok(document)
 }
 
-/// Visits the values that follow one another in a text, and returns what stopped that, if anything did.
+/// Calls `visit` for each of the consecutive JSON values in a text. Returns the syntax error, if there is one.
 fn each_in(text: Json<'_>, visit: &mut impl FnMut(Event<'_>) -> Result<()>) -> Result<Option<serde_json::Error>> {
     let (mended, mut last) = (parseable(text.text), text);
     for raw in serde_json::Deserializer::from_str(&mended).into_iter::<&RawValue>() {

@@ -1,6 +1,6 @@
-//! One message, gathered from the blocks or records that make it up.
+//! Assembling one imported message from the blocks or records that make it up.
 //!
-//! Values stay JSON text until the message is whole, so that no digit of a number is lost on the way.
+//! Values are kept as JSON text until the message is complete, so that long numbers are not rounded.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::hermes::cell::Cell;
 use crate::json::{self, RawObject};
 use crate::message::{Message, too_deep};
 
-/// The key in `display_metadata` of what the blocks held beyond OpenAI's shape.
+/// The key in `display_metadata` for block fields that OpenAI's format has no place for.
 const EXTRAS_KEY: &str = "imported";
 
 /// A part of a body, as JSON text.
@@ -25,19 +25,19 @@ pub(super) struct Turn {
     pub(super) role: String,
     pub(super) time: Option<f64>,
     pub(super) parts: Vec<Part>,
-    /// In OpenAI's shape.
+    /// The tool calls, as JSON in OpenAI's format.
     pub(super) calls: Vec<String>,
     /// The id and the tool's name of each call, as JSON.
     pub(super) tools: Vec<(String, String)>,
-    /// JSON strings.
+    /// The reasoning texts, as JSON strings.
     pub(super) reasoning: Vec<String>,
-    /// The provider's own reasoning blocks, by the column in which Hermes keeps them.
+    /// The provider's raw reasoning blocks, each with the column in which Hermes stores it.
     pub(super) sealed_reasoning: Vec<(&'static str, String)>,
     /// The id of the call that it answers, as JSON.
     pub(super) answers: Option<String>,
     pub(super) is_error: bool,
     pub(super) finish_reason: Option<String>,
-    /// The message's own further keys.
+    /// The message's other keys, with their values as JSON.
     keys: Vec<(String, String)>,
     /// For each block that had unknown keys, an object of them.
     extras: Vec<String>,
@@ -79,7 +79,7 @@ impl Turn {
         self.parts.push(Part::Object(json!({"type": "image_url", "image_url": {"url": url}}).to_string()));
     }
 
-    /// `name` and `arguments` are JSON, the latter a string.
+    /// Adds a tool call. `name` is JSON, and `arguments` is a JSON string.
     pub(super) fn call(&mut self, id: Option<Json<'_>>, name: &str, arguments: &str) {
         let id = id.map_or_else(|| "null".to_owned(), Json::compact);
         self.calls
@@ -87,12 +87,12 @@ impl Turn {
         self.tools.push((id, name.to_owned()));
     }
 
-    /// Makes the members that are left of a message keys of this one.
+    /// Keeps the source message's remaining members as keys of this message.
     pub(super) fn keep_keys(&mut self, message: &Object<'_>) {
         self.keys.extend(message.0.iter().map(|(key, value)| (key.clone(), value.text.to_owned())));
     }
 
-    /// Keeps the members that are left of a block where no provider is sent them.
+    /// Keeps a block's remaining members in `display_metadata`, which is never sent to a provider.
     pub(super) fn keep_extras(&mut self, block: &Object<'_>) {
         let extras = RawObject::from_iter(block.rest().map(|(key, value)| (key.clone(), json::respell(value.text))));
         self.extras.extend(extras.to_stored());
@@ -159,7 +159,7 @@ impl Turn {
     }
 }
 
-/// A message, with the columns and the members of `display_metadata` that are no keys of it.
+/// A message, plus extra column values and `display_metadata` members to store in its row.
 pub(super) struct Stamped {
     pub(super) message: Message,
     pub(super) columns: Vec<(&'static str, Cell)>,

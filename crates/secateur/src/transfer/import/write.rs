@@ -1,4 +1,4 @@
-//! Writing one imported session, whole or not at all.
+//! Writing one imported session in one transaction.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ use crate::progress::{Progress, step};
 use crate::time::{RowClock, now};
 
 pub(super) enum Written {
-    /// With its new title if its own was taken, and what the store had no place for.
+    /// The session was added. Holds its new title if the old one was in use, and the data that could not be stored.
     New(Option<String>, LeftOut),
     AlreadyThere,
 }
@@ -35,7 +35,7 @@ impl Incoming<'_> {
         })
     }
 
-    /// Fails if the store has another session with this id.
+    /// Whether the session is already in the store. Fails if the store has a different session with this id.
     ///
     /// The stored session may have been pruned, deduplicated or continued since, but must have all of these messages.
     fn is_already_in(&self, reader: &dyn Reader) -> Result<bool> {
@@ -107,7 +107,7 @@ impl Incoming<'_> {
         Ok(session)
     }
 
-    /// Returns the time of the last one.
+    /// Inserts the messages, and returns the timestamp of the last one.
     fn insert_messages(
         &self,
         session: &LockedSession<'_>,
@@ -124,7 +124,7 @@ impl Incoming<'_> {
             if row.get("timestamp").is_null() {
                 row.set("timestamp", Cell::Real(time));
             }
-            // The engine adds the column for metadata when it is first needed.
+            // `display_metadata` always counts as present, since the engine adds that column when it is first needed.
             for column in
                 row.columns_without_place(|name| name == "display_metadata" || columns.has_message_column(name))
             {
@@ -144,7 +144,7 @@ impl Incoming<'_> {
 impl LeftOut {
     /// Counts a value that the store has no column for.
     fn add_value(&mut self, table: &str, column: &str, value: &Cell) {
-        // A later Hermes has counters and flags that an earlier store lacks, and 0 is their default.
+        // Do not report zeros: that is the default of the counters and flags that newer Hermes releases added.
         let is_unset = *value == Cell::Integer(0) && (table != "messages" || column == "_compressed_summary");
         if !is_unset {
             self.add(format!("values of {table}.{column}, which this store lacks"));
