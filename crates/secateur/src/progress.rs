@@ -1,13 +1,13 @@
-//! How long work reports on itself and learns that it should stop.
+//! Progress reporting and cancellation for long operations.
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// Follows long work, possibly from several threads. Pass `&()` to follow nothing.
+/// Receives the progress of a long operation, possibly from several threads. Pass `&()` to ignore it.
 pub trait Progress: Sync {
     /// A stage begins, with the number of steps that it takes if that is known.
     fn stage(&self, _name: &str, _steps: Option<u64>) {}
 
-    /// So many more steps of the current stage are done.
+    /// Reports that more steps of the current stage are done.
     fn advance(&self, _steps: u64) {}
 
     /// Return true to stop the work at the next safe point, with [`ErrorKind::Interrupted`].
@@ -18,7 +18,7 @@ pub trait Progress: Sync {
 
 impl Progress for () {}
 
-/// Counts steps as done, at a point where it is safe to stop.
+/// Reports steps as done, and fails if the caller has cancelled. Call it only where it is safe to stop.
 pub(crate) fn step(progress: &dyn Progress, steps: u64) -> Result<()> {
     progress.advance(steps);
     if progress.cancelled() { Err(Error::new(ErrorKind::Interrupted, "interrupted")) } else { Ok(()) }

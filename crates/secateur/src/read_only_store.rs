@@ -1,4 +1,4 @@
-//! Every public method that reads a store. The rules are in [`ops`].
+//! [`ReadOnlyStore`]: the public methods that read a store. Most delegate to [`ops`].
 
 use std::any::Any;
 use std::io::Write;
@@ -69,7 +69,7 @@ impl ReadOnlyStore {
         Self { client: Client::new(engine) }
     }
 
-    /// The engine, for work that only a file supports.
+    /// The SQLite engine, for operations that need a database file. Fails for any other engine.
     pub(crate) fn file(&self) -> Result<&Sqlite> {
         (&*self.client.engine as &dyn Any).downcast_ref().ok_or_else(not_a_file)
     }
@@ -78,7 +78,7 @@ impl ReadOnlyStore {
         (&mut *self.client.engine as &mut dyn Any).downcast_mut().ok_or_else(not_a_file)
     }
 
-    /// The file, as it was named.
+    /// The store's path, as it was given.
     pub fn path(&self) -> &Path {
         self.client.engine.location()
     }
@@ -88,12 +88,12 @@ impl ReadOnlyStore {
         self.client.engine.set_busy_timeout(timeout)
     }
 
-    /// The size of the database with everything committed so far, which the file has once its WAL is folded in.
+    /// The size of the database including all commits: the size that the file will have after a WAL checkpoint.
     pub fn size_bytes(&self) -> Result<u64> {
         self.client.engine.size_bytes()
     }
 
-    /// The newest release of Hermes that has opened the store, as far as its columns tell.
+    /// The newest Hermes release that has opened the store, as inferred from its columns.
     pub fn hermes_release(&self) -> Result<HermesRelease> {
         self.client.read(|reader| reader.release())
     }
@@ -125,7 +125,7 @@ impl ReadOnlyStore {
 
     /// The history that Hermes displays for this session: compacted turns too, but none that the user undid.
     ///
-    /// Each message is there once. Where Hermes has replaced a result with a stub, it has the text of the original.
+    /// Each message appears once. Where Hermes has replaced a result with a stub, the entry has the original's text.
     pub fn history(&self, session_id: &str) -> Result<Vec<HistoryEntry>> {
         self.client.read(|reader| ops::history::history(reader, session_id))
     }
@@ -144,7 +144,7 @@ impl ReadOnlyStore {
 
     // Many sessions.
 
-    /// Finds messages, one hit each: the index's by relevance, then those found by scanning, newest first.
+    /// Finds messages, with one hit for each. Index matches come first, by relevance, then scan matches, newest first.
     ///
     /// The scan runs only if the index gives fewer hits than the limit. If no message has the terms as whole words,
     /// those that have them inside words are returned.
@@ -152,12 +152,12 @@ impl ReadOnlyStore {
         ops::search::search_stored(&self.client, search)
     }
 
-    /// The conversations that Hermes lists, the latest start first. One that was continued shows as its last segment.
+    /// The conversations that Hermes lists, most recently started first. A chain is shown as its last segment.
     pub fn list_sessions(&self, listing: &Listing) -> Result<Vec<SessionEntry>> {
         ops::list::list(&self.client, listing)
     }
 
-    /// The sessions that the filter takes, each on its own merits, the longest idle first.
+    /// The sessions that match the filter, longest idle first. Each segment of a chain is tested on its own.
     pub fn select_sessions(&self, filter: &Filter) -> Result<Vec<SessionEntry>> {
         self.client.read(|reader| {
             let family = reader.family()?;
@@ -175,28 +175,31 @@ impl ReadOnlyStore {
         })
     }
 
-    /// Chooses as `hermes sessions archive` does: only its last segment decides whether a conversation is archived.
+    /// Plans to archive sessions as `hermes sessions archive` does: a conversation is selected if its last segment
+    /// matches.
     pub fn plan_archive(&self, filter: &Filter) -> Result<ArchivePlan> {
         self.client.read(|reader| ops::archive::plan(reader, filter))
     }
 
     // Deletion.
 
-    /// Plans to delete one session, pinned or frozen or not, with its delegates. Fails if an agent is working on one.
+    /// Plans to delete one session and its delegates, even if pinned or frozen. Fails if an agent is working on any of
+    /// them.
     ///
-    /// A frozen version of the same session goes too. A different session that once had its id does not.
+    /// A frozen version of the same session is deleted too. A different session that once had its id is not.
     pub fn plan_delete(&self, session_id: &str) -> Result<DeletePlan> {
         self.plan_delete_several(&[session_id])
     }
 
-    /// As [`ReadOnlyStore::plan_delete`]. Sessions that current Hermes's ledger ties together can only go this way.
+    /// As [`ReadOnlyStore::plan_delete`], for several sessions. Sessions that share a record in current Hermes's ledger
+    /// must be deleted together, with this method.
     pub fn plan_delete_several(&self, session_ids: &[impl AsRef<str>]) -> Result<DeletePlan> {
         self.plan_deletion(&Request::Named(session_ids.iter().map(|id| id.as_ref().to_owned()).collect()))
     }
 
-    /// Plans to delete the sessions that the filter takes, as `hermes sessions prune` does.
+    /// Plans to delete the sessions that match the filter, as `hermes sessions prune` does.
     ///
-    /// It spares frozen sessions, those that an agent is working on, and every segment whose continuation stays.
+    /// It skips frozen sessions, those that an agent is working on, and every segment whose continuation is kept.
     pub fn plan_delete_matching(&self, filter: &Filter) -> Result<DeletePlan> {
         self.plan_deletion(&Request::Matching(filter.clone().into()))
     }
@@ -212,7 +215,7 @@ impl ReadOnlyStore {
 
     // Export and backup.
 
-    /// Plans to export these sessions. [`Selection::All`] also takes the messages that have lost their session.
+    /// Plans to export these sessions. [`Selection::All`] also includes messages whose session row is missing.
     pub fn plan_export(&self, selection: &Selection, options: &ExportOptions) -> Result<ExportPlan> {
         self.client.read_with_frozen(|reader| export::plan::plan(reader, selection, options))
     }
@@ -242,8 +245,8 @@ impl ReadOnlyStore {
         export::writer::export_to(&self.client, plan, options, out, progress)
     }
 
-    /// Copies the store to `out`, or into it if it is a folder, and the cold file to beside that. Only the owner can
-    /// read the copies.
+    /// Copies the store to `out`, or into it if it is a folder, and puts a copy of the cold file next to it. Only the
+    /// owner can read the copies.
     ///
     /// An earlier backup is not replaced, even with `overwrite`, while it may have the last copy of a frozen session.
     ///
@@ -264,21 +267,22 @@ impl ReadOnlyStore {
         cold::inspect::frozen_sessions(self.file()?.db())
     }
 
-    /// The ids of the sessions that were frozen, but that the cold file lacks or has only in an older version.
+    /// The ids of frozen sessions that are missing from the cold file, or that it has only in an older version.
     pub fn missing_frozen_sessions(&self) -> Result<Vec<String>> {
         self.client.read_with_frozen(|reader| Ok(reader.frozen_faults()?.missing_ids))
     }
 
     /// Finds the session with this id, or else the only one whose id starts with it, in the store or the cold file.
     ///
-    /// If the store has another session under a frozen one's id, the frozen one goes by that id with `_thawed` added.
+    /// If a session in the store has the same id as a different frozen one, the frozen one's id gets the suffix
+    /// `_thawed`.
     pub fn locate(&self, id_or_prefix: &str) -> Result<Located> {
         self.client.read_with_frozen(|reader| ops::list::locate(reader, id_or_prefix))
     }
 
     /// Calls `read` with a store that has the session, and its full id. See [`ReadOnlyStore::locate`].
     ///
-    /// For a frozen session that is a temporary store of it alone, which costs what the session costs.
+    /// A frozen session is unpacked into a temporary store, at a cost proportional to that session's size.
     pub fn with_session<T>(&self, id_or_prefix: &str, read: impl FnOnce(&Self, &str) -> Result<T>) -> Result<T> {
         let (id, unpacked) = self.file()?.unpack_if_frozen(id_or_prefix)?;
         read(unpacked.map(Self::on).as_ref().unwrap_or(self), &id)
@@ -286,15 +290,15 @@ impl ReadOnlyStore {
 
     /// As [`ReadOnlyStore::search`], in the frozen sessions, newest first. Damaged ones are logged and left out.
     ///
-    /// The cold file has no search index, so this reads on until it has its hits.
+    /// The cold file has no search index, so this scans sessions until it has enough hits.
     pub fn search_frozen(&self, search: &Search) -> Result<Vec<Hit>> {
         ops::search::search_frozen(&self.client, search)
     }
 
     /// Plans to freeze these sessions, each with the other segments of its chain.
     ///
-    /// A filter takes a chain if it takes its last segment. A chain stays if any segment is open, pinned or in use, or
-    /// if current Hermes lists it as one conversation with a session that stays.
+    /// A filter selects a chain if it matches its last segment. A chain is not frozen if any segment is open, pinned or
+    /// in use, or if current Hermes lists it in one conversation with a session that is not being frozen.
     pub fn plan_freeze(&self, selection: &Selection) -> Result<FreezePlan> {
         let mut plan = freeze::plan_freeze(self.file()?.db(), selection)?;
         self.client.read(|reader| ops::list::preview_untitled(reader, &mut plan.sessions))?;

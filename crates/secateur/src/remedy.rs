@@ -1,8 +1,8 @@
-//! Next steps that each front end words in its own way.
+//! Suggested fixes for errors, as an enum, so that each front end can word them in its own terms.
 
-/// What to do about an error, where that means another operation or option.
+/// What to do about an error, when the fix is another operation or option.
 ///
-/// [`Error::hint`](crate::Error::hint) says it in the library's terms. A command line can name its own flag instead.
+/// [`Error::hint`](crate::Error::hint) describes it in the library's terms. A CLI can name its own flag instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Remedy {
@@ -10,29 +10,29 @@ pub enum Remedy {
     ListSessions,
     /// Look up the stub's handle.
     ListStubs,
-    /// Name another store.
+    /// Give the path of another store.
     NameStore,
-    /// Name the store that the undo file was written for.
+    /// Give the path of the store that the undo file was written for.
     NameDeduplicatedStore,
-    /// Name an undo file.
+    /// Give the path of an undo file.
     NameUndoFile,
     /// Check the store, to learn how far the damage goes.
     Check,
     /// Check the store. If it is sound, the fault is in the disk or in Secateur.
     CheckOrReport,
-    /// Stop the process that has the store open, or force the work.
+    /// Stop the process that has the store open, or set the `force` option.
     StopOrForce,
-    /// Stop the process that has the store open, or work online.
+    /// Stop the process that has the store open, or set the `online` option.
     StopOrWorkOnline,
-    /// Work online, since the store cannot be rewritten.
+    /// Set the `online` option, since the store cannot be rewritten.
     WorkOnline,
     /// Free some space, or build the copy on another disk.
     FreeSpaceOrMoveWork,
-    /// Free some space, or work online, or build the copy on another disk.
+    /// Free some space, set the `online` option, or build the copy on another disk.
     FreeSpaceOrWorkOnline,
     /// Finish the migration of the search indexes.
     OptimizeStorage,
-    /// Thaw the sessions that are still whole.
+    /// Thaw the sessions that are not damaged.
     ThawUndamaged,
     /// Put the right cold file back, or accept the one that is there.
     ReplaceOrAcceptColdFile,

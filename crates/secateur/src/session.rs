@@ -1,4 +1,4 @@
-//! The public methods of an open session. The rules are in [`OpenSession`].
+//! [`Session`]: the public methods of an open session. They delegate to [`OpenSession`].
 
 use crate::error::Result;
 use crate::message::{Message, MessageId};
@@ -10,11 +10,11 @@ use crate::store::Store;
 
 /// A session's live transcript, with its running token estimate. [`ReadOnlyStore::session`] loads one.
 ///
-/// It borrows no connection, so the store may be closed and reopened between calls. Every call notices the appends,
-/// prunes, restores, rewinds and compactions of other writers, and reloads. An edit that leaves no such trace is
-/// noticed by [`Session::refresh`], and by a prune that would overwrite it.
+/// It does not borrow a connection, so the store may be closed and reopened between calls. Appending and pruning first
+/// reload the transcript if another writer has appended, pruned, restored, rewound or compacted. Other edits are
+/// detected only by [`Session::refresh`], and by a prune that would overwrite them.
 ///
-/// The [crate's example](crate) shows one at work.
+/// See the [crate's example](crate).
 #[derive(Debug)]
 pub struct Session(pub(crate) OpenSession);
 
@@ -49,7 +49,7 @@ impl Session {
         self.0.append(store.client_mut(), messages)
     }
 
-    /// What [`Session::prune`] would do now, going by the transcript's own size if `current_tokens` is `None`.
+    /// What [`Session::prune`] would do now. If `current_tokens` is `None`, the transcript's estimate is used.
     pub fn plan(&self, policy: &Policy, current_tokens: Option<u64>) -> PrunePlan {
         self.0.plan(policy, current_tokens)
     }

@@ -1,4 +1,4 @@
-//! Every public method that changes a store. The rules are in [`ops`].
+//! [`Store`]: the public methods that change a store. Most delegate to [`ops`].
 
 use std::ops::Deref;
 use std::path::Path;
@@ -28,8 +28,8 @@ use crate::read_only_store::ReadOnlyStore;
 
 /// A store opened for writing. It also has every method of [`ReadOnlyStore`].
 ///
-/// Each write is one transaction, synced to disk before it returns. Hermes counts an open connection as a holder of
-/// the store and puts off its maintenance, so drop the store when it is idle.
+/// Each write is one transaction, synced to disk before it returns. Hermes postpones its maintenance while another
+/// process has the store open, so drop the store when it is idle.
 ///
 /// ```
 /// use secateur::{Message, NewSession, Store};
@@ -88,14 +88,14 @@ impl Store {
         &mut self.reader.client
     }
 
-    /// Names the caller's own turn leases and compaction locks, which then do not stop its edits.
+    /// Sets the holder name of the caller's own turn leases and compaction locks, so that they do not block its edits.
     ///
     /// Give the holder in full, or its leading fields, such as `pid=4711:pidns=4026531836`.
     pub fn set_lease_holder(&mut self, holder: Option<&str>) {
         self.client_mut().lease_holder = holder.map(str::to_owned);
     }
 
-    // A session's own row.
+    // The session row.
 
     /// Creates a session and returns its id.
     pub fn create_session(&mut self, session: &NewSession) -> Result<String> {
@@ -107,17 +107,18 @@ impl Store {
         self.client_mut().write(session_id, |session| ops::sessions::end(session, reason))
     }
 
-    /// Merges a patch into `model_config`. As in Hermes, an unknown session is no error.
+    /// Merges a patch into `model_config`. As in Hermes, an unknown session is not an error.
     pub fn patch_model_config(&mut self, session_id: &str, patch: &ConfigPatch) -> Result<()> {
         self.client_mut().write(session_id, |session| session.writer.patch_model_config(session_id, patch))
     }
 
-    /// Records a change of model. The re-arm mark goes, since the new model has no prompt cache to protect.
+    /// Records a change of model, and clears the [re-arm mark](Transcript::rearm_tokens), since the new model has no
+    /// prompt cache to protect.
     pub fn set_model(&mut self, session_id: &str, model: &str) -> Result<()> {
         self.client_mut().write(session_id, |session| ops::sessions::set_model(session, model))
     }
 
-    // Its messages.
+    // Messages.
 
     /// Appends one message and returns its row's id.
     pub fn append(&mut self, session_id: &str, message: &Message) -> Result<MessageId> {
@@ -130,7 +131,7 @@ impl Store {
         Ok(rows.into_iter().map(|(id, _)| id).collect())
     }
 
-    /// Withdraws a live message and all after it, and returns their number. Their rows stay, hidden from search.
+    /// Withdraws a live message and all later ones, and returns how many. Their rows are kept, but hidden from search.
     pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
         self.client_mut().write(session_id, |session| ops::append::rewind(session, from))
     }
@@ -143,9 +144,10 @@ impl Store {
     /// Prunes a transcript that the caller holds, both in the store and in memory. [`Session`](crate::Session) is
     /// simpler where the caller has no list of its own.
     ///
-    /// Messages that are not stored yet may trail the list; they are left alone. If a row cannot be named, the prune
-    /// logs that at INFO and goes through the full writer, once the whole history is found unchanged. On any error,
-    /// [`Stale`](crate::ErrorKind::Stale) among them, the transcript, the store and the re-arm mark stay as they were.
+    /// The list may end with messages that are not stored yet; they are left alone. If a message cannot be matched to
+    /// one row, the prune logs that at INFO, checks that no stored message has changed, and replaces the whole
+    /// transcript as [`Store::archive_and_compact`] does. On any error, including [`Stale`](crate::ErrorKind::Stale),
+    /// the transcript, the store and the re-arm mark are unchanged.
     pub fn prune(
         &mut self,
         session_id: &str,
@@ -158,15 +160,14 @@ impl Store {
 
     /// Replaces messages in place, in one transaction, and returns how many rows it rewrote.
     ///
-    /// Each change is an `(original, replacement)` pair. The original names its row by id, by `message_uid`, by the
-    /// call ids that it answers or makes, or by its body. The row must still hold it. It then gets an archived,
-    /// searchable twin and takes the changed columns, and `patch` is merged into `model_config`. Ids, order, counters
-    /// and all other rows stay as they are. A row that already holds its replacement, with its twin, is done, so a
-    /// commit can be repeated.
+    /// Each change is an `(original, replacement)` pair. The original's row is found by id, by `message_uid`, by tool
+    /// call ids or by content, and must still match the original. The row is copied to an archived, searchable twin and
+    /// then updated, and `patch` is merged into `model_config`. Ids, order, counters and all other rows are unchanged.
+    /// A row that already has its replacement and its twin is skipped, so a commit can be retried.
     ///
     /// # Errors
-    /// [`Unresolved`](crate::ErrorKind::Unresolved) and [`Stale`](crate::ErrorKind::Stale) come before any write,
-    /// with their [`Refusal`](crate::Refusal).
+    /// [`Unresolved`](crate::ErrorKind::Unresolved) and [`Stale`](crate::ErrorKind::Stale) are returned before anything
+    /// is written, and carry a [`Refusal`](crate::Refusal).
     pub fn rewrite_pruned_rows(
         &mut self,
         session_id: &str,
@@ -180,8 +181,8 @@ impl Store {
     /// Replaces the live transcript with `messages` in one transaction, and returns the number of live rows.
     ///
     /// No text is lost: the old rows are archived. A message that was read from the store keeps its timestamp and
-    /// every other column of its row, unless it now has another role or call id. This costs as much as the whole
-    /// transcript, so use it for summaries, and [`Store::rewrite_pruned_rows`] for edits.
+    /// every other column of its row, unless it now has another role or call id. The cost is proportional to the whole
+    /// transcript, so use this for summaries, and [`Store::rewrite_pruned_rows`] for edits.
     pub fn archive_and_compact(&mut self, session_id: &str, messages: &[Message], how: &Compaction) -> Result<u64> {
         self.client_mut().write(session_id, |session| ops::compact::archive_and_compact(session, messages, how))
     }
@@ -196,8 +197,8 @@ impl Store {
 
     /// Gives a session twins of the originals that only its ancestors have, and returns how many it added.
     ///
-    /// Its stubs then outlive a parent that Hermes deletes. Our own delete, freeze and export do this by themselves.
-    /// Like an append, it ignores leases.
+    /// Its stubs can then still be recalled after Hermes deletes a parent. Secateur's delete, freeze and export do this
+    /// automatically. Like an append, it ignores leases.
     pub fn adopt_originals(&mut self, session_id: &str) -> Result<u64> {
         ops::originals::adopt_originals(self.client_mut(), session_id)
     }
@@ -240,14 +241,14 @@ impl Store {
         thaw::thaw(self.reader.file_mut()?.db_writer()?, plan, progress)
     }
 
-    /// Finishes what a killed writer of the cold file left undone, such as overwriting a deleted session's text.
-    /// Every write to that file does this first.
+    /// Finishes an interrupted write to the cold file, such as overwriting a deleted session's text. Every write to
+    /// that file does this first.
     pub fn tidy_cold_file(&mut self) -> Result<()> {
         ColdWriter::open(self.file()?.db().path()).map(drop)
     }
 
-    /// Takes the cold file as it is, or its absence, for this store's own, and gives up these frozen sessions as lost.
-    /// Until then the store refuses to freeze or to replace a backup, since some copy may still have them.
+    /// Accepts the current cold file, or its absence, as this store's, and records these frozen sessions as lost. While
+    /// sessions are missing, the store refuses to freeze or to replace a backup, since some copy may still have them.
     ///
     /// Pass it the ids from [`ReadOnlyStore::missing_frozen_sessions`]. If any other session is missing too, it fails
     /// with [`Stale`](crate::ErrorKind::Stale).

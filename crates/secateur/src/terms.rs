@@ -1,4 +1,4 @@
-//! A search query, parsed into the terms to find. Its only syntax is a pair of quotes and a final `*`.
+//! Parsing a search query and matching it against text. The only syntax is `"a phrase"` and a final `*`.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -18,11 +18,11 @@ pub(crate) struct Term {
     pub(crate) text: String,
     pub(crate) is_prefix: bool,
     pattern: Regex,
-    /// See [`trace_of`]. It is compiled only if a scan needs it.
+    /// The prefilter from [`trace_of`]. It is compiled only if a scan needs it.
     trace: OnceLock<Option<Regex>>,
 }
 
-/// How well a text answers a query.
+/// How well a text matches a query.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fit {
     None,
@@ -31,7 +31,7 @@ pub(crate) enum Fit {
     Words,
 }
 
-/// Scripts that put no spaces between words, so that any substring may be one.
+/// Whether `c` is from a script with no spaces between words, such as Chinese, where any substring may be a word.
 fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{0e00}'..='\u{0eff}' | '\u{2e80}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{f900}'..='\u{faff}'
         | '\u{ff66}'..='\u{ff9f}' | '\u{20000}'..='\u{3ffff}')
@@ -45,8 +45,8 @@ fn in_any_case(pattern: &str) -> Result<Regex> {
     RegexBuilder::new(pattern).case_insensitive(true).build().map_err(|error| Error::invalid(error.to_string()))
 }
 
-/// A pattern that matches wherever the term is stored, even if JSON has escaped it: its longest run of ASCII
-/// letters and digits, or else its first character, plain or escaped.
+/// A prefilter pattern that matches any stored text containing the term, even if JSON has escaped it. It is the term's
+/// longest run of ASCII letters and digits, or else its first character, plain or escaped.
 fn trace_of(term: &str) -> String {
     match term.split(|c: char| !c.is_ascii_alphanumeric()).max_by_key(|run| run.len()).unwrap_or_default() {
         "" => {
@@ -81,7 +81,7 @@ impl Terms {
         Ok(Self { terms })
     }
 
-    /// Rules out most rows by their stored bytes, with no decoding.
+    /// A quick prefilter on the stored bytes, with no decoding. False means that the row cannot match.
     pub(crate) fn may_fit(&self, stored: &[&[u8]]) -> bool {
         self.terms.iter().all(|term| {
             let trace = term.trace.get_or_init(|| in_any_case(&trace_of(&term.text)).ok());
@@ -93,7 +93,8 @@ impl Terms {
         self.terms.iter()
     }
 
-    /// Whether a hit in the word index needs no second look. The index ignores punctuation, and we do not.
+    /// Whether the terms are only words, so that a word index hit needs no recheck. The index ignores punctuation, but
+    /// our matching does not.
     pub(crate) fn is_plain_words(&self) -> bool {
         self.terms.iter().all(|term| term.text.chars().all(|c| is_word_char(c) || c == ' '))
     }
@@ -135,12 +136,12 @@ impl Term {
         Ok(Self { text: text.to_owned(), is_prefix, pattern: in_any_case(&source)?, trace: OnceLock::new() })
     }
 
-    /// Whether an index of words can look it up.
+    /// Whether the word index can find the term: it has a word, and no character of a script without spaces.
     pub(crate) fn has_spaced_words(&self) -> bool {
         self.text.chars().any(is_word_char) && !self.text.chars().any(is_unspaced)
     }
 
-    /// The best occurrence: the first as a whole word, or else the first of all.
+    /// The best occurrence: the first as a whole word, or else the first inside a word.
     fn find(&self, text: &[u8]) -> (Fit, Range<usize>) {
         let mut best = (Fit::None, 0..0);
         for found in self.pattern.find_iter(text).map(|found| found.range()) {

@@ -1,6 +1,6 @@
-//! The clock.
+//! The current time, and timestamps for new rows.
 
-/// Unix seconds, as the store keeps time.
+/// The current time in Unix seconds, the format of the store's timestamps.
 pub(crate) fn now() -> f64 {
     jiff::Timestamp::now().as_microsecond() as f64 / 1e6
 }

@@ -1,4 +1,5 @@
-//! One whole prune: plan it, commit it in place, and fall back to the full writer only for an ambiguous row.
+//! Planning and committing a prune. It edits rows in place, and replaces the whole transcript only if an in-place edit
+//! fails with `ErrorKind::Unresolved`.
 
 use std::collections::HashMap;
 
@@ -20,7 +21,8 @@ pub enum Commit {
     /// [`rewrite_pruned_rows`](crate::Store::rewrite_pruned_rows): one new row for each edit.
     #[default]
     InPlace,
-    /// [`archive_and_compact`](crate::Store::archive_and_compact): one new row for each message, as released Hermes does it.
+    /// [`archive_and_compact`](crate::Store::archive_and_compact): one new row for each message, as released Hermes
+    /// does it.
     Full,
 }
 
@@ -32,18 +34,18 @@ pub struct PruneReport {
     pub edits: u64,
     /// Their positions in the transcript.
     pub edited: Vec<usize>,
-    /// The transcript's estimated size before.
+    /// The transcript's estimated size before the prune, in tokens.
     pub tokens_before: u64,
-    /// Its estimated size after.
+    /// Its estimated size afterwards.
     pub tokens_after: u64,
     /// How the edits were written, if there were any.
     pub commit: Option<Commit>,
-    /// Why there were none.
+    /// Why nothing was pruned, if there were no edits.
     pub reason: Option<Skip>,
 }
 
 impl From<&PrunePlan> for PruneReport {
-    /// What the plan would do, with no commit named.
+    /// The report for a plan that has not been committed, so `commit` is `None`.
     fn from(plan: &PrunePlan) -> Self {
         Self {
             edits: plan.edits.len() as u64,
@@ -72,14 +74,14 @@ pub(crate) fn prune_held(
     Ok(written.apply(plan, transcript))
 }
 
-/// How a plan was written, and the row of each message that has a new or changed one.
+/// The result of a commit: which method it used, and the new or changed row of each message, by position.
 pub(crate) struct Written {
     commit: Commit,
     origins: Vec<(usize, Origin)>,
 }
 
 impl Written {
-    /// Brings the transcript in line with the store, once the transaction has committed.
+    /// Updates the in-memory transcript to match the store. Call it after the transaction has committed.
     pub(crate) fn apply(self, plan: PrunePlan, transcript: &mut Transcript) -> PruneReport {
         let report = PruneReport { commit: Some(self.commit), ..PruneReport::from(&plan) };
         transcript.apply(plan);
@@ -88,7 +90,7 @@ impl Written {
     }
 }
 
-/// The in-place commit refuses before it writes, so the full writer can take over in the same transaction.
+/// Writes a plan. A refused in-place commit has written nothing, so the full rewrite can run in the same transaction.
 pub(crate) fn commit_plan(
     session: &LockedSession<'_>,
     transcript: &Transcript,
@@ -124,7 +126,7 @@ fn commit_in_place(
     Ok(Written { commit: Commit::InPlace, origins: edits.iter().map(|edit| edit.index).zip(origins).collect() })
 }
 
-/// The length of the transcript without the unwritten messages that trail it.
+/// The length of the transcript, not counting trailing messages that are not stored yet.
 fn stored_len(transcript: &Transcript) -> usize {
     transcript.messages().iter().rposition(Message::is_stored).map_or(0, |last| last + 1)
 }

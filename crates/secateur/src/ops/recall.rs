@@ -1,4 +1,4 @@
-//! Reading what a stub replaced.
+//! Reading the original tool result that a stub replaced.
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;

@@ -26,7 +26,7 @@ use crate::remedy::Remedy;
 pub struct RestoreReport {
     /// The number of live messages that have their original body again.
     pub restored: u64,
-    /// The handles of stubs that stay, because their originals are no longer in the store.
+    /// The handles of stubs that were not restored, because their originals are no longer in the store.
     pub missing: Vec<Handle>,
 }
 
@@ -75,7 +75,7 @@ fn restore_stubs(session: &LockedSession<'_>, only: Option<Handle>) -> Result<Re
             false => report.missing.push(handle),
         }
     }
-    // A child may have copied a stub, and then needs the twin, since the live row can be overwritten.
+    // Keep the twins if there are children: one may have copied a stub, and the live row could be overwritten later.
     let has_children = !writer.entries(SessionQuery::ChildrenOf(session.id))?.is_empty();
     if !has_children && writer.columns()?.require_no_message_referrers().is_ok() {
         restorer.delete_redundant_twins()?;
@@ -91,22 +91,23 @@ struct Restorer<'a> {
     used_twins: Vec<UsedTwin>,
 }
 
-/// A twin from which its own live row has been restored.
+/// A twin that was used to restore its own live row.
 struct UsedTwin {
     twin: MessageId,
     live: MessageId,
-    /// Whether its body was a stub too, which has been restored in its turn.
+    /// Whether the twin's body was itself a stub, which was then restored too.
     was_stub: bool,
 }
 
 impl Restorer<'_> {
-    /// False if the original is not in the session.
+    /// Restores one stub. Returns false if its original is not in the session.
     fn restore_row(&mut self, mut live: StoredRow, handle: Handle) -> Result<bool> {
         let LockedSession { writer, id: session_id, .. } = *self.session;
         let twins = writer.twins_of(session_id, &live)?;
         let mut next = Some(handle);
         let mut sources = Vec::new();
-        // A result that lost its images and was shortened later is two stubs deep.
+        // Follow nested stubs: a result may have had its images removed in one prune and been summarised in a later
+        // one.
         while let Some(candidates) = next.take().and_then(|handle| self.bodies.get(&handle)) {
             let own = twins.iter().rfind(|twin| candidates.contains(&twin.id)).cloned();
             let Some(original) =
@@ -132,7 +133,8 @@ impl Restorer<'_> {
         Ok(!sources.is_empty())
     }
 
-    /// A tool that merely printed someone else's stub answers another call, and has nothing to restore.
+    /// The candidate with the stub's call id, preferring an archived one. The ids must match so that a result that
+    /// merely printed another call's stub is not overwritten.
     fn result_of_same_call(&self, stub: &StoredRow, candidates: &[MessageId]) -> Result<Option<StoredRow>> {
         let mut fallback = None;
         for &id in candidates {
@@ -163,7 +165,7 @@ impl Restorer<'_> {
     }
 }
 
-/// Compares every column, as the twin may hold a value in one that we do not know.
+/// Whether `live` has all of the twin's data. Compares every column, including those that Secateur does not know.
 fn has_every_value_of(live: &Record, twin: &Record) -> bool {
     twin.0.iter().all(|(name, cell)| match name.as_str() {
         "id" | "active" | "compacted" => true,
@@ -175,13 +177,13 @@ fn has_every_value_of(live: &Record, twin: &Record) -> bool {
     })
 }
 
-/// What the stub stands for.
+/// The columns that hold the content that a stub replaces.
 const BODY: [&str; 2] = ["content", "api_content"];
-/// The columns that say which message a row is. They stay, also if the original comes from another session.
+/// The columns that identify a message. A restore never changes them, even if the original is from another session.
 const IDENTITY: [&str; 7] =
     ["role", "tool_call_id", "timestamp", "message_uid", "tool_call_uid", "tool_call_uids", "absorbed_message_uids"];
 
-/// What makes a stub's row say what the original did. Bookkeeping that was added since stays.
+/// The column changes that put the original back in a stub's row. Metadata added since the prune is kept.
 fn changes_to_restore(live: &StoredRow, original: &StoredRow) -> Changes {
     let stub = live.message();
     let is_restored = |name: &str, cell: &Cell| match name {

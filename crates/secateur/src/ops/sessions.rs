@@ -1,4 +1,4 @@
-//! Creating and ending a session, and changing its own row.
+//! Creating and ending a session, and changing its model.
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
@@ -49,7 +49,7 @@ fn record_for(id: &str, session: &NewSession) -> SessionRecord {
     record
 }
 
-/// A session that has ended already keeps its time and its reason.
+/// Marks the session as ended. If it has ended already, its end time and reason are kept.
 pub(crate) fn end(session: &LockedSession<'_>, reason: &str) -> Result<()> {
     let LockedSession { writer, id, .. } = *session;
     let row = writer.session_row(id, &["ended_at"])?.ok_or_else(|| no_such_session(id))?;

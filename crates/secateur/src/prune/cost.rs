@@ -1,8 +1,8 @@
 //! The cost strategy: prune when keeping the old results has cost as much as removing them would.
 //!
-//! A result that could be a stub pays rent on every request, at the cache's read price. Removing it has a one-off
-//! price, since everything after it must be written to the cache again. Nobody knows how many requests will follow,
-//! so this is rent or buy: buy once the rent paid equals the price. The rule has no constant fitted to any data.
+//! Keeping a result costs the cache's read price on every request (the *rent*). Pruning it has a one-off *price*, since
+//! everything after it must be written to the cache again. The number of future requests is unknown, so this is the ski
+//! rental problem: prune once the rent paid so far equals the price. The rule has no constant fitted to any data.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use super::plan::{Edit, Skip};
 use super::policy::Policy;
 use super::transcript::Transcript;
 
-/// What a message with a stub of full length costs; results are weighed without building their stubs.
+/// The token count of a message with a full-length stub. It lets us estimate savings without building the stubs.
 const STUB_TOKENS: u64 = 60;
 
 pub(super) fn edits(transcript: &Transcript, policy: &Policy, editable_end: usize) -> Result<Vec<Edit>, Skip> {

@@ -1,4 +1,4 @@
-//! The conditions that decide whether a prune happens.
+//! The planner's entry point, and the checks that decide whether to prune at all.
 
 use super::plan::{Edit, PrunePlan, Skip};
 use super::policy::{Policy, Strategy};
@@ -7,7 +7,8 @@ use super::{cost, passes};
 
 /// Chooses the tool results to shorten. Equal inputs give equal plans.
 ///
-/// `current_tokens` is the size of the whole prompt as the host knows it. `None` passes the trigger.
+/// `current_tokens` is the size of the whole prompt as the caller knows it. With `None`, the check against
+/// [`Policy::prune_tokens`] is skipped.
 pub fn plan(transcript: &Transcript, policy: &Policy, current_tokens: Option<u64>) -> PrunePlan {
     plan_within(transcript, policy, current_tokens, transcript.messages().len())
 }

@@ -1,4 +1,4 @@
-//! The planner: pure functions from a transcript to the tool results to shorten. No store, clock or model.
+//! The prune planner: pure functions that choose which tool results to shorten. It uses no store, clock or model.
 
 mod cost;
 mod gates;

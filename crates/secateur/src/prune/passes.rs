@@ -1,4 +1,4 @@
-//! The summary, duplicate and image passes: which results change, and into what.
+//! Chooses the edits of a threshold prune in three passes: oversized results, duplicate results, and old images.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,9 +11,9 @@ use super::stub::{self, Call};
 use super::transcript::Transcript;
 use crate::message::Message;
 
-/// The newest results that keep their images.
+/// How many of the newest results with images keep them.
 const IMAGES_KEPT: usize = 3;
-/// A skill that was loaded within this many messages is in use, however short the tail.
+/// A skill loaded within this many messages of the end counts as in use, even if the protected tail is shorter.
 const RECENT_SKILL_MESSAGES: usize = 10;
 
 pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
@@ -46,7 +46,8 @@ pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
     bodies.into_iter().map(|(index, body)| Edit { index, replacement: messages[index].with_body(body) }).collect()
 }
 
-/// The tail grows over the results that the model has not seen, unless they would crowd its window.
+/// Where the protected tail starts. It is extended to cover results that the model has not seen yet, unless they take
+/// more than a fifth of the context window.
 fn tail_start(transcript: &Transcript, policy: &Policy) -> usize {
     let count = transcript.messages().len();
     let pending: Range<usize> = transcript.unseen_start()..count;
@@ -66,8 +67,8 @@ pub(super) fn without_images(message: &Message) -> Value {
     stub::without_images(message.content(), message.body_handle())
 }
 
-/// The results that the agent still works from: its task list, and the skills that were loaded lately or that the
-/// user names in the tail.
+/// The results that must not be pruned because the agent still uses them: its todo list, and skills that were loaded
+/// recently or that the user mentions in the protected tail.
 pub(super) struct InUse<'a> {
     transcript: &'a Transcript,
     recent: &'a [Message],

@@ -11,19 +11,19 @@ use crate::message::Message;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Skip {
-    /// The trigger is 0.
+    /// [`Policy::prune_tokens`](crate::Policy::prune_tokens) is 0.
     Off,
-    /// The prompt is smaller than the trigger.
+    /// The prompt is smaller than [`Policy::prune_tokens`](crate::Policy::prune_tokens).
     BelowTrigger,
-    /// The protected head and tail are nearly all there is.
+    /// The transcript has almost no messages between its protected head and tail.
     TailOnly,
-    /// The transcript has not regrown to the mark that the last prune set.
+    /// The transcript has not grown back to the re-arm mark, the size that the last prune set for the next one.
     NotRearmed,
     /// No result outside the protected parts is long enough.
     NothingEligible,
     /// The prune would save fewer tokens than the minimum.
     ReclaimBelowMinimum,
-    /// The prune would not yet pay for the prompt cache that it forfeits.
+    /// The savings would not yet cover the cost of invalidating the prompt cache.
     NotWorthTheCache,
 }
 
@@ -64,6 +64,7 @@ pub struct PrunePlan {
     pub tokens_before: u64,
     /// Its estimated size after the edits.
     pub tokens_after: u64,
-    /// The re-arm mark to commit with the edits.
+    /// The new re-arm mark, to commit with the edits: the size in tokens that the transcript must reach before the next
+    /// prune.
     pub rearm_tokens: Option<u64>,
 }

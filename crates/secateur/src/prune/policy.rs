@@ -7,7 +7,7 @@ use crate::setters::setters;
 
 const DEFAULT_MIN_RESULT_CHARS: u64 = 8000;
 
-/// How a prune decides that it is time.
+/// How to decide when to prune.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -15,7 +15,8 @@ pub enum Strategy {
     /// Hermes's rule: prune once the prompt passes a trigger and enough can be reclaimed.
     #[default]
     Threshold,
-    /// Prune when, and from where, the saving outweighs the prompt cache that is forfeited.
+    /// Prune when the savings outweigh the cost of invalidating the prompt cache, starting at the message where the net
+    /// gain is largest.
     Cost,
 }
 
@@ -48,18 +49,18 @@ impl Default for CachePrices {
     }
 }
 
-/// When to prune and what to spare. The defaults are Hermes's, with the prune on at its recommended trigger.
+/// When to prune and what to protect. The defaults are Hermes's, but with pruning on, at its recommended trigger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {
-    /// [`Strategy::Cost`] ignores the three settings that follow, and the re-arm mark.
+    /// How to decide when to prune. [`Strategy::Cost`] ignores the next three settings and the re-arm mark.
     pub strategy: Strategy,
     /// `proactive_prune_tokens`: the prompt size from which to prune. 0 turns the prune off.
     pub prune_tokens: u64,
-    /// `proactive_prune_min_result_chars`: only longer results are summarised. 0 means 8000; the least is 200.
+    /// `proactive_prune_min_result_chars`: only longer results are summarised. 0 means 8000; the minimum is 200.
     pub min_result_chars: u64,
-    /// `proactive_prune_min_reclaim_tokens`: a prune that would save less is not worth the broken cache.
+    /// `proactive_prune_min_reclaim_tokens`: skip a prune that saves less, as it would invalidate the prompt cache.
     pub min_reclaim_tokens: u64,
     /// Leading messages that stay as they are, after any system message, until the session is compacted.
     pub protect_first_n: usize,
@@ -70,7 +71,7 @@ pub struct Policy {
     /// The prompt size at which the host compacts; from there on the re-arm mark is ignored.
     /// By default it follows from `context_window` as in Hermes.
     pub compaction_threshold: Option<u64>,
-    /// What [`Strategy::Cost`] weighs.
+    /// The prices that [`Strategy::Cost`] uses.
     pub prices: CachePrices,
 }
 

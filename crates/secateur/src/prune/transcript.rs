@@ -1,4 +1,4 @@
-//! A list of messages, with the running figures that let a prune skip everything it will not change.
+//! An in-memory transcript, with running token totals and indexes so that planning a prune need not scan every message.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -18,16 +18,17 @@ const SUMMARY_OPENINGS: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"
 pub struct Transcript {
     messages: Vec<Message>,
     entries: Vec<Entry>,
-    /// For each call id, the turn and the position in it of the latest calls that carry it and await a result.
+    /// For each call id, the latest calls with that id, as `(message position, index in its tool calls)`.
     latest_calls: HashMap<String, Vec<(usize, usize)>>,
     /// The results that a stub could shorten, by position.
     pub(super) bulky: BTreeMap<usize, Bulky>,
     pub(super) bulky_by_chars: BTreeSet<(u64, usize)>,
     bulky_by_body: HashMap<Handle, BTreeSet<usize>>,
-    /// The bodies that several bulky results have.
+    /// The handles of bodies that occur in more than one bulky result.
     repeated: BTreeSet<Handle>,
     pub(super) with_images: BTreeSet<usize>,
-    /// The result from which Hermes restores the agent's task list. With a stub there it would restore an older one.
+    /// The position of the latest todo list result. Hermes restores the list from it, and would restore an older list
+    /// if it were pruned.
     pub(super) task_list: Option<usize>,
     pub(crate) unwritten: BTreeSet<usize>,
     compacted: bool,
@@ -39,7 +40,7 @@ struct Entry {
     tokens: u64,
     /// The size of the transcript up to and including this message.
     total: u64,
-    /// The assistant turns up to and including this message; each stands for one request.
+    /// The number of assistant messages up to and including this one. Each counts as one request to the model.
     turns: u64,
     call: Option<(usize, usize)>,
 }
@@ -66,7 +67,7 @@ impl Transcript {
         self.rearm_tokens
     }
 
-    /// Sets the re-arm mark, for a host that keeps it itself.
+    /// Sets the re-arm mark (see [`Transcript::rearm_tokens`]), for a caller that stores it itself.
     pub fn set_rearm_tokens(&mut self, tokens: u64) {
         self.rearm_tokens = tokens;
     }
@@ -106,7 +107,7 @@ impl Transcript {
             && message.text().contains("\"todos\"")
     }
 
-    /// Applies a plan made for this transcript in memory alone, for a host with no store.
+    /// Applies a plan to this transcript in memory only, for a caller with no store.
     pub fn apply(&mut self, plan: PrunePlan) {
         self.rearm_tokens = plan.rearm_tokens.unwrap_or(self.rearm_tokens);
         let first = plan.edits.iter().map(|edit| edit.index).fold(self.entries.len(), usize::min);
@@ -136,7 +137,7 @@ impl Transcript {
         self.classify(at);
     }
 
-    /// Files a result under what the passes look for.
+    /// Adds a tool result to the indexes that the planner uses: results with images, bulky ones and duplicates.
     fn classify(&mut self, at: usize) {
         let message = &self.messages[at];
         if !message.is_tool_result() {
@@ -177,12 +178,12 @@ impl Transcript {
         self.entries.last().map_or(0, |entry| entry.turns)
     }
 
-    /// The requests made since the transcript grew past this position.
+    /// The number of requests made after the message at this position was added.
     pub(super) fn turns_after(&self, at: usize) -> u64 {
         self.entries.get(at).map_or(0, |entry| self.turns() - entry.turns)
     }
 
-    /// Each set of results with one handle, oldest first.
+    /// The positions of each group of identical results, oldest first.
     pub(super) fn repeats(&self) -> impl Iterator<Item = &BTreeSet<usize>> {
         self.repeated.iter().filter_map(|handle| self.bulky_by_body.get(handle))
     }
@@ -198,7 +199,7 @@ impl Transcript {
         usize::from(system).saturating_add(if self.compacted { 0 } else { policy.protect_first_n })
     }
 
-    /// Where the last assistant turn is. The model has seen no result after it.
+    /// The position of the last assistant message. The model has not yet seen the results after it.
     pub(super) fn unseen_start(&self) -> usize {
         let turns = self.turns();
         self.entries.partition_point(|entry| entry.turns < turns)

@@ -1,10 +1,10 @@
-//! What a run's prompts would cost.
+//! Estimates the prompt cost of a replay by simulating a provider's prompt cache.
 
 use crate::prune::{CachePrices, Transcript};
 
 #[derive(Debug, Default)]
 pub(crate) struct PromptMeter {
-    /// The leading messages that the provider has cached, and their size.
+    /// How many leading messages the provider has cached. `cached_tokens` is their size.
     cached_len: usize,
     cached_tokens: u64,
     pub(crate) tokens_sent: u64,
@@ -20,7 +20,7 @@ impl PromptMeter {
         (self.cached_len, self.cached_tokens) = (transcript.messages().len(), tokens);
     }
 
-    /// The cache ends before the first message that a prune edited.
+    /// Invalidates the cache from position `first`, the first message that a prune edited.
     pub(crate) fn edited(&mut self, transcript: &Transcript, first: usize) {
         if first < self.cached_len {
             (self.cached_len, self.cached_tokens) = (first, transcript.tokens_before(first));

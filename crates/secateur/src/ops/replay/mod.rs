@@ -1,4 +1,4 @@
-//! Feeding a recorded transcript into a store as an agent would, pruning on the way.
+//! Replaying a recorded transcript into a store as an agent would: appending messages and pruning between them.
 
 mod meter;
 
@@ -20,14 +20,14 @@ use crate::ops::sessions;
 use crate::progress::{Progress, step};
 use crate::prune::Policy;
 
-/// About how many points a replay records of its store's growth, besides those at commits.
+/// Roughly how many times a replay samples the store's size, not counting the sample after each prune.
 const GROWTH_POINTS: usize = 50;
 
 /// What one replay wrote and what its prompts would cost.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ReplayReport {
-    /// The session that it made.
+    /// The id of the session that the replay created.
     pub session_id: String,
     /// Messages appended.
     pub messages: u64,
@@ -39,13 +39,13 @@ pub struct ReplayReport {
     pub rows: u64,
     /// The summed size of all requests, one before each assistant message.
     pub tokens_sent: u64,
-    /// The same, with each token at the policy's price for a cached or an uncached one.
+    /// `tokens_sent`, with each token weighted by the policy's price for a cached or an uncached token.
     pub cache_priced_tokens: u64,
     /// Time spent appending and pruning.
     pub time: Duration,
     /// The part of it spent in the prunes that were committed.
     pub commit_time: Duration,
-    /// The store's size in bytes after so many messages, from the first message to the last.
+    /// Samples of `(messages appended, store size in bytes)`, from the start of the replay to its end.
     pub growth: Vec<(u64, u64)>,
 }
 

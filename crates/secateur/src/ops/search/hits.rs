@@ -1,4 +1,4 @@
-//! Collecting hits from rows, one for each message however many rows hold it.
+//! Turning matching rows into search hits, one for each message however many rows hold a copy of it.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -14,7 +14,7 @@ use crate::json;
 use crate::message::{Handle, MessageId, content};
 use crate::terms::{Fit, Terms};
 
-/// A message that answers a search.
+/// A message that matches a search.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Hit {
@@ -26,7 +26,7 @@ pub struct Hit {
     pub role: String,
     /// One line of text around the match, which is marked `>>>` and `<<<`.
     pub snippet: String,
-    /// Unix seconds; `None` if the stored value is no number.
+    /// Unix seconds; `None` if the stored value is not a number.
     pub timestamp: Option<f64>,
     /// Whether the row is part of the live transcript.
     pub live: bool,
@@ -34,7 +34,7 @@ pub struct Hit {
     pub handle: Option<Handle>,
 }
 
-/// The hits so far. Those that match only inside longer words count if there turn out to be no others.
+/// The hits collected so far. Matches inside longer words are returned only if there is no whole-word match.
 pub(crate) struct Hits<'a> {
     terms: &'a Terms,
     limit: usize,
@@ -45,9 +45,11 @@ pub(crate) struct Hits<'a> {
 #[derive(Default)]
 struct Found {
     hits: Vec<Hit>,
-    /// The texts among the hits, under each key of their message.
+    /// `(message key, text key)` for each hit, to recognise copies. A message can have two keys: by uid and by
+    /// timestamp.
     texts: HashSet<(Key, Key)>,
-    /// The messages that have a hit, each with that hit's position while it is only a stub's.
+    /// The keys of the messages with a hit. If the hit is a stub, the value is its position, so that the original can
+    /// replace it.
     messages: HashMap<Key, Option<usize>>,
 }
 
@@ -64,9 +66,9 @@ impl<'a> Hits<'a> {
         self.words.hits.is_empty()
     }
 
-    /// Adds the row if it answers the query.
+    /// Adds the row if it matches the query.
     ///
-    /// `is_searchable` is asked last, and never of a live row, since it may have to read the whole session.
+    /// `is_searchable` may read the whole session, so it is called last, and never for a live row.
     pub(crate) fn offer(
         &mut self,
         candidate: &Candidate<'_>,
@@ -78,7 +80,8 @@ impl<'a> Hits<'a> {
         let body = readable_body(stored);
         let calls = unescaped(bytes("tool_calls"));
         let texts = [&*body, &*calls, bytes("tool_name")];
-        // An index also holds the keys and images of a list of parts, and may cut a long result inside a word.
+        // Recheck index matches that may be false: the index also covers the JSON keys and images of multipart content,
+        // and may truncate a long result in mid-word.
         let is_cut = bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
         let is_proved = candidate.matched_by_index && !is_cut && !stored.starts_with(content::MARKER.as_bytes());
         let found = match if is_proved { Fit::Words } else { self.terms.fit(&texts) } {
@@ -87,7 +90,8 @@ impl<'a> Hits<'a> {
             _ => return Ok(()),
         };
         let row = Version::read(|name| candidate.row.get(name));
-        // A copy keeps its timestamp or its uid, and so does a stub. Hermes trims the text of its copies.
+        // Recognise copies and stubs of a message by its uid or timestamp. Trim the text, as Hermes does when it
+        // copies.
         let by_uid = row.uid.map(|uid| key_of((session_id, uid, bytes("role"), bytes("tool_call_id"))));
         let keys = Vec::from_iter(by_uid.into_iter().chain([key_of((session_id, row.moment))]));
         let text = key_of((stored.trim_ascii(), first_call(bytes("tool_calls"))));
@@ -121,7 +125,7 @@ impl<'a> Hits<'a> {
 }
 
 impl Found {
-    /// Where a row's hit goes: at the end, in place of its stub's, or nowhere if its message has a hit as good.
+    /// The position for a row's hit: the end, or that of its stub's hit. `None` if the row duplicates an existing hit.
     fn place_for(&self, keys: &[Key], text: Key, is_stub: bool) -> Option<usize> {
         let earlier = keys.iter().find_map(|key| self.messages.get(key));
         if is_stub && earlier.is_some() || keys.iter().any(|&key| self.texts.contains(&(key, text))) {
@@ -132,12 +136,13 @@ impl Found {
     }
 }
 
-/// The calls up to their first arguments, which Hermes 0.19 shortens in its copies.
+/// The `tool_calls` JSON up to the first `"arguments"`. Hermes 0.19 shortens arguments in copies, so they cannot be
+/// compared.
 fn first_call(tool_calls: &[u8]) -> &[u8] {
     &tool_calls[..memchr::memmem::find(tool_calls, b"\"arguments\"").unwrap_or(tool_calls.len())]
 }
 
-/// A list of parts is searched for its text, not for its JSON or its images.
+/// The text to search in a stored body. For multipart content that is the text parts, without JSON syntax or images.
 fn readable_body(stored: &[u8]) -> Cow<'_, [u8]> {
     match stored.starts_with(content::MARKER.as_bytes()) {
         true => content::text(&content::decode(stored)).into_owned().into_bytes().into(),
@@ -146,7 +151,8 @@ fn readable_body(stored: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// JSON text with its `\u` escapes turned back into characters, also those of JSON inside its strings.
+/// Makes JSON with `\u` escapes searchable by prepending its decoded strings, including those of JSON nested in a
+/// string.
 fn unescaped(json_text: &[u8]) -> Cow<'_, [u8]> {
     fn strings(value: &serde_json::Value, depth: u8, out: &mut Vec<u8>) {
         use serde_json::Value;

@@ -1,4 +1,4 @@
-//! Search over live and archived text: the indexes first, then a scan of what they cannot see.
+//! Searching live and archived messages: first the search indexes, then a scan for text that they do not cover.
 
 mod hits;
 
@@ -24,8 +24,8 @@ use crate::terms::Terms;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Search {
-    /// Terms that must all occur, in any letter case. `"Double quotes"` join words, a final `*` matches any ending,
-    /// and all other punctuation is looked for as it stands.
+    /// Terms that must all occur, in any letter case. `"Double quotes"` make a phrase, a final `*` matches any ending,
+    /// and all other punctuation is matched literally.
     pub query: String,
     /// Look in this session only.
     pub session_id: Option<String>,
@@ -58,7 +58,7 @@ impl Search {
     }
 }
 
-/// Searches the sessions that Hermes sees.
+/// Searches the sessions in the store, but not the frozen ones.
 pub(crate) fn search_stored(client: &Client, search: &Search) -> Result<Vec<Hit>> {
     let among = if search.indexed_only { Among::Indexed } else { Among::Stored };
     client.read(|reader| search_among(reader, search, among))
@@ -83,7 +83,8 @@ fn search_among(reader: &dyn Reader, search: &Search, among: Among) -> Result<Ve
     Ok(hits.into_hits())
 }
 
-/// Only a withdrawn row or a twin depends on the rest of its session, which is then read once into `sessions`.
+/// Whether a row that is not live should appear in results. For a withdrawn row or a twin, that depends on the
+/// session's other rows, which are read once and cached in `sessions`.
 fn is_searchable(
     reader: &dyn Reader,
     candidate: &Candidate<'_>,

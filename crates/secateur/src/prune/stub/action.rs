@@ -1,4 +1,4 @@
-//! Saying what a tool call did and to what, from its name and arguments.
+//! Describes a tool call for its stub, such as "read src/main.rs", from the tool's name and arguments.
 
 use serde_json::{Map, Value};
 
@@ -16,21 +16,21 @@ pub(super) fn runs_a_command(tool: &str) -> bool {
     SHELLS.contains(&tool.as_str()) || tool == "execute_code" || tool == "write_stdin"
 }
 
-/// How the size of a result is best given.
+/// The unit in which a stub states the result's size.
 #[derive(Clone, Copy)]
 pub(super) enum Measure {
     Lines,
     Chars,
 }
 
-/// Reads as `before`, `subject`, `after`. Only the subject is cut to fit.
+/// A description of a call, printed as `before`, `subject`, `after`. Only the subject is truncated to fit.
 pub(super) struct Action {
     pub(super) before: &'static str,
     pub(super) subject: String,
     pub(super) after: &'static str,
     pub(super) is_path: bool,
     pub(super) measure: Measure,
-    /// Said whole if there is room, and otherwise not at all.
+    /// Extra detail. It is never truncated: if it does not fit, it is left out.
     pub(super) note: Option<String>,
 }
 
@@ -173,7 +173,7 @@ fn spelled(value: &Value) -> String {
     }
 }
 
-/// In a long command, the folder that it starts in would crowd out what it does.
+/// Strips `cd DIR && ` from a long command, so that the directory does not use up the stub's space.
 fn without_leading_cd(command: &str) -> &str {
     let step = command.strip_prefix("cd ").and_then(|rest| rest.split_once(" && "));
     step.filter(|(folder, _)| command.len() > 48 && !folder.contains(' ')).map_or(command, |(_, rest)| rest)

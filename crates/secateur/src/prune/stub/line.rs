@@ -1,4 +1,4 @@
-//! Fitting a tool's text into one short line.
+//! Text helpers for stubs: flattening to one line, truncating and formatting counts.
 
 use std::sync::LazyLock;
 
@@ -14,7 +14,7 @@ pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a pattern written in this crate is valid")
 }
 
-/// Collapses white space and control characters, and defuses anything that would read as a second handle.
+/// Collapses white space and control characters, and rewrites `recall:` so that it cannot be mistaken for a handle.
 pub(super) fn one_line(text: &str) -> String {
     let end = text.char_indices().nth(SOURCE_CHARS).map_or(text.len(), |(at, _)| at);
     let plain =
@@ -31,13 +31,13 @@ pub(super) fn clip(text: &str, chars: usize) -> String {
     text.chars().take(chars.saturating_sub(ELLIPSIS.len())).chain(ELLIPSIS.chars()).take(chars).collect()
 }
 
-/// The end of a text, which is where a path says most.
+/// As [`clip`], but keeps the end of the text, which is the most informative part of a path.
 pub(super) fn clip_start(text: &str, chars: usize) -> String {
     let reversed = |text: &str| text.chars().rev().collect::<String>();
     reversed(&clip(&reversed(text), chars))
 }
 
-/// As [`clip`], but long paths first lose all but their last folder.
+/// As [`clip`], but first shortens long paths to their last folder and file name.
 pub(super) fn abridge(text: &str, chars: usize) -> String {
     static FOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[ '"])~?(?:/[^ /:'"]+){3,}(/[^ /:'"]+/)"#));
     let fits = text.chars().nth(chars).is_none();

@@ -1,4 +1,4 @@
-//! Stubs: one line that says what ran, on what and how it ended, and holds the handle of the full result.
+//! Building stubs: one-line summaries of a tool call and its outcome, ending with the handle of the full result.
 
 mod action;
 mod line;
@@ -15,7 +15,7 @@ use crate::message::{Handle, content};
 
 const NAME_CHARS: usize = 40;
 const ERROR_CHARS: usize = 80;
-/// However long the error, this much room stays for the command or path.
+/// The space reserved for the command or path, however long the error is.
 const SUBJECT_CHARS: usize = 32;
 
 /// The call that a result answers.
@@ -25,7 +25,7 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// `named` is the tool's name on the result itself, which serves when the call is missing.
+    /// `named` is the tool name stored on the result. It is used if the call is missing.
     pub(super) fn new(call: &'a Value, named: Option<&'a str>) -> Self {
         let function = call.get("function").unwrap_or(call);
         let tool = function.get("name").and_then(Value::as_str).or(named).filter(|name| !name.is_empty());
@@ -62,7 +62,7 @@ pub(crate) fn is_stub(text: &str) -> bool {
         || chars < 2000 && text.contains(" — full result: ") && text.contains("cache/pruned/")
 }
 
-/// The stub of a result. `same_as_call` names a later call whose equal result stays in the transcript.
+/// Builds the stub of a result. `same_as_call` is the id of a later call whose identical result is being kept.
 pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_call: Option<&str>) -> String {
     let text = content::text(body);
     let outcome = Outcome::read(&text, action::runs_a_command(call.tool));
@@ -72,7 +72,7 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
     let verdict = verdict(&outcome);
     let closing = format!(" {handle}");
 
-    // What must be said is measured first; the error, the notes and the subject share the rest, in that order.
+    // Measure the mandatory parts first. The error, the notes and the subject share the remaining space, in that order.
     let length = |text: &str| text.chars().count();
     let fixed: usize = [&opening, action.after, &size, verdict, &closing].map(length).iter().sum();
     let mut room = (STUB_CHARS - 1).saturating_sub(fixed);
@@ -117,7 +117,7 @@ fn verdict(outcome: &Outcome) -> &'static str {
         Ending::Done if outcome.error.is_empty() => "",
         Ending::Done => " with errors",
         Ending::Running => " still running",
-        // That is how `grep`, `test` and `which` say no, so the code is left to speak for itself.
+        // `grep`, `test` and `which` exit with 1 when they find nothing, so do not label that a failure.
         Ending::Failed if outcome.exit == Some(1) && outcome.error.is_empty() => "",
         Ending::Failed => " FAILED",
         Ending::Skipped => " SKIPPED",
@@ -127,7 +127,7 @@ fn verdict(outcome: &Outcome) -> &'static str {
     }
 }
 
-/// The body with a stub in place of each image. Its text stays.
+/// The body with a stub in place of each image. A list of parts keeps its text; any other body becomes one stub.
 pub(super) fn without_images(body: &Value, handle: Handle) -> Value {
     let Some(parts) = body.as_array() else {
         let summary = body.get("text_summary").and_then(Value::as_str).map_or_else(|| content::text(body), Into::into);

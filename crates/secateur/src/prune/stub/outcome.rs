@@ -1,4 +1,4 @@
-//! Reading how a tool call ended from its result, in the conventions of Hermes, Claude Code, Codex and pi.
+//! Parses a tool result for its status, exit code and error. Knows the formats of Hermes, Claude Code, Codex and pi.
 
 use std::sync::LazyLock;
 
@@ -15,7 +15,7 @@ pub(super) enum Ending {
     Failed,
     Skipped,
     Blocked,
-    /// Blocked by the user in person.
+    /// The user declined the call.
     Refused,
     AwaitingApproval,
 }
@@ -29,16 +29,15 @@ impl Ending {
 pub(super) struct Outcome {
     pub(super) ending: Ending,
     pub(super) exit: Option<i64>,
-    /// The error's own words, or nothing. A command that seems to have ended well can have one too, since a pipe
-    /// hides its exit code.
+    /// The error message, or empty. A command that exited with 0 can have one too, since a pipe can hide a failure.
     pub(super) error: String,
-    /// Lines of the output proper, inside any JSON wrapper.
+    /// The number of output lines, not counting any JSON wrapper.
     pub(super) lines: usize,
     /// The result's keys, if it is a JSON object.
     pub(super) fields: Map<String, Value>,
 }
 
-/// Lines that state an error, the most telling kind first.
+/// Patterns for lines that state an error, the most specific first.
 static ERROR_LINES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     [
         r"(?m)^[ \t]*(--- FAIL|panic:|FAILED |thread '[^\n]*panicked)[^\n]*",
@@ -48,7 +47,7 @@ static ERROR_LINES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     .map(pattern)
 });
 
-/// Lines by which test runners and compilers report a failure, and which source code does not start with.
+/// Failure lines of test runners and compilers. The patterns are strict, so that printed source code does not match.
 static REPORTED_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?m)^( *--- FAIL:|FAIL\t|FAILED [^ \n]+::|panic: |thread '[^\n]*panicked|(error(\[E[0-9]+\])?|fatal): ",
@@ -56,7 +55,7 @@ static REPORTED_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// How a plain-text result opens when the tool itself failed.
+/// How a plain-text result starts when the tool itself failed.
 static FAILED_OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^((?i-u:error|fatal|failed)( [^\n:]{0,80})?:|(Error|Failed) (?-u:[a-z])|[A-Za-z]+(Error|Exception):|E[A-Z]{4,}:",
@@ -136,7 +135,7 @@ impl Outcome {
     }
 }
 
-/// Separates the exit code, and whether the command still runs, from its output.
+/// Splits a plain-text result into its exit code, whether the command is still running, and its output.
 fn split_status(body: &str) -> (Option<i64>, bool, &str) {
     let code_after = |line: &str, opening: &str| line.strip_prefix(opening)?.trim().parse::<i64>().ok();
     let (first_line, rest) = body.split_once('\n').unwrap_or((body, ""));
@@ -154,7 +153,7 @@ fn split_status(body: &str) -> (Option<i64>, bool, &str) {
     {
         return (Some(code), false, output.trim_end());
     }
-    // A JSON result that was cut short still shows its code.
+    // Truncated JSON does not parse, but may still contain the exit code.
     let cut_short = body.starts_with('{').then(|| body.split_once("\"exit_code\":")).flatten();
     let digits = cut_short.and_then(|(_, rest)| rest.split([',', '}']).next());
     (digits.and_then(|digits| digits.trim().parse().ok()), false, body)
