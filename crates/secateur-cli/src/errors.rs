@@ -7,7 +7,7 @@ use secateur::{Remedy, transfer};
 use crate::failure::{Failure, failed};
 use crate::ui;
 
-/// An error and its causes, in one line. A library error ends the line, since its message includes its own cause.
+/// An error and its causes, in one line. It stops at a library error, whose message already includes its cause.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     let library_error = error.chain().position(|cause| cause.is::<secateur::Error>());
     let shown = error.chain().take(library_error.map_or(usize::MAX, |at| at + 1));
@@ -25,7 +25,7 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(own.map_or(1, |failure| failure.status))
 }
 
-/// Fails if any part of the work did, after naming each.
+/// Prints all failures but the last, which it returns as the error. Succeeds if there are none.
 pub(crate) fn require_no_failures(failures: &[transfer::Failure]) -> anyhow::Result<()> {
     let Some((last, others)) = failures.split_last() else { return Ok(()) };
     for (failure, next) in others.iter().zip(&failures[1..]) {

@@ -41,7 +41,7 @@ impl Global {
         self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
     }
 
-    /// The config that governs the store: the profile's, or the one beside `--db`.
+    /// The path of the store's config: the profile's, or the one in the same folder as `--db`.
     pub(crate) fn config_path(&self) -> Result<PathBuf> {
         match (&self.db, self.profile.as_deref()) {
             (Some(store), None) => Ok(store.with_file_name("config.yaml")),

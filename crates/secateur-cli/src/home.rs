@@ -10,10 +10,10 @@ use crate::failure::failed;
 use crate::surroundings::Subject;
 
 const DEFAULT: &str = "default";
-/// Far more than any profile's name takes.
+/// The most to read from the `active_profile` file. Far more than any profile name needs.
 const MARKER_BYTES: u64 = 1024;
 
-/// One of the homes under a root. Each has its own `state.db` and `config.yaml`.
+/// A Hermes profile: a home folder with its own `state.db` and `config.yaml`.
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub(crate) name: String,
@@ -44,7 +44,7 @@ pub(crate) fn find(profile: Option<&str>) -> Result<PathBuf> {
     }
 }
 
-/// The name of the profile whose store this is, if it is one's.
+/// The name of the profile that this store belongs to, if any.
 pub(crate) fn profile_of(store: &Path) -> Option<String> {
     let resolved = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     let store = std::path::absolute(store).ok().filter(|store| store.ends_with("state.db"))?;
@@ -78,7 +78,7 @@ fn profiles(root: &Path) -> Vec<Profile> {
     [Profile { name: DEFAULT.into(), home: root.to_owned() }].into_iter().chain(named).collect()
 }
 
-/// Hermes leaves a tombstone for a deleted profile, whose folder a late writer may have brought back.
+/// Whether a profile exists. Hermes records deleted ones in `.deleted`, since a late write can recreate the folder.
 fn is_live(root: &Path, name: &str) -> bool {
     root.join("profiles").join(name).is_dir() && !root.join("profiles/.deleted").join(name).exists()
 }
@@ -98,7 +98,7 @@ fn is_profile_name(name: &str) -> bool {
     name.len() <= 64 && name.starts_with(is_plain) && name.chars().all(|c| is_plain(c) || matches!(c, '_' | '-'))
 }
 
-/// The folder whose `profiles` count: the usual one, unless `HERMES_HOME` lies outside it.
+/// The root folder, which contains `profiles`: `~/.hermes`, unless `HERMES_HOME` is outside it.
 fn root() -> Result<PathBuf> {
     let suffix = env::var("HERMES_DATA_DIR_SUFFIX").unwrap_or_default();
     let usual = env::home_dir().map(|home| home.join(format!(".hermes{suffix}")));
@@ -111,7 +111,7 @@ fn root() -> Result<PathBuf> {
     }
 }
 
-/// The root, if this is a profile's own folder.
+/// The root folder, if `home` has the form `<root>/profiles/<name>`.
 fn root_above(home: &Path) -> Option<&Path> {
     home.parent().filter(|parent| parent.ends_with("profiles"))?.parent()
 }

@@ -1,4 +1,4 @@
-//! The `secateur` command: arguments in, one library call, a report out.
+//! The `secateur` command-line program. Each command parses its arguments, calls the library and prints a report.
 
 mod commands;
 mod config;

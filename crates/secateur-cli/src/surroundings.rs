@@ -1,4 +1,4 @@
-//! Saying which store a command works on, and warning of what around it makes the work wrong or unsafe.
+//! Prints which store a command uses, and warns about risks such as replication, file sync or an unsafe journal mode.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use secateur::maintain::{JournalMode, Surroundings, surroundings};
 use crate::config::Config;
 use crate::ui::{self, text};
 
-/// The snapshot that `hermes update` takes first leaves out any larger file.
+/// `hermes update` takes a snapshot before updating, but skips files larger than this.
 const SNAPSHOT_LIMIT: u64 = 1 << 30;
 
 /// A store that a command is about to use.
@@ -23,7 +23,7 @@ impl Subject {
         let store = std::path::absolute(&self.store).unwrap_or_else(|_| self.store.clone());
         let profile = self.profile.as_ref().map(|name| format!(" (profile {name})")).unwrap_or_default();
         ui::store(text::line(&format!("{}{profile}", store.display())));
-        // A command that needs the config reports what is wrong with it.
+        // Ignore config errors here: a command that needs the config reports them itself.
         let config = Config::read(self.config.clone()).unwrap_or_else(|_| Config::defaults());
         let provider = config.effective("persistence.provider");
         if let Some(provider) = provider.as_str().filter(|name| !["", "sqlite"].contains(&name.trim())) {
@@ -35,7 +35,7 @@ impl Subject {
         config
     }
 
-    /// Also gives every other warning. What is wrong with the store itself is left to the command.
+    /// Like `announce`, but also prints the maintenance warnings. Errors in the store itself are left to the command.
     pub(crate) fn announce_with_warnings(&self) {
         let config = self.announce();
         if let Some(found) = self.store.is_file().then(|| surroundings(&self.store).ok()).flatten() {

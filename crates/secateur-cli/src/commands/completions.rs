@@ -18,7 +18,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, global: &Global, mut commands: clap::Command) -> Result<()> {
-        // The generator panics if its writer fails, as a closed pipe does.
+        // Generate into a buffer: the generator panics on a write error, such as a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut commands, "secateur", &mut script);
         match global.ui().json {

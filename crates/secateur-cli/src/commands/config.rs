@@ -70,7 +70,7 @@ fn get(global: &Global, name: &str) -> Result<()> {
     global.ui().print(&value, |out| writeln!(out, "{}", text::block(&shown)))
 }
 
-/// The stored value. A known key that has none gives its default, also as part of its section.
+/// The stored value of a key or section, with defaults filled in for known keys that are not set.
 fn with_defaults(config: &Config, name: &str) -> Option<Value> {
     if let Some(key) = keys::find(name) {
         return Some(config.expanded(name).unwrap_or_else(|| key.default()));
@@ -114,7 +114,7 @@ fn set(global: &Global, name: &str, typed: &str, force: bool) -> Result<()> {
 fn unset(global: &Global, name: &str) -> Result<()> {
     let mut config = global.config()?;
     config.stored(name).ok_or_else(|| not_set(name))?;
-    // A misspelt key may go too, since that is how its warning is put right.
+    // Misspelt keys can be unset too, since that is how the user gets rid of the warning about them.
     keys::meant_by(name).ok_or_else(|| not_ours(name, "unset"))?;
     config.unset(name)?;
     config.save()?;

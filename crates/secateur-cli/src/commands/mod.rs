@@ -16,7 +16,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::global::Global;
 use crate::{failure, home, ui};
 
-/// Commands that only print what is stored. The warnings about a store's upkeep would be noise there.
+/// Commands that only print stored data. They skip the maintenance warnings.
 const LOOKUPS: [&str; 5] = ["list", "show", "search", "export", "recall"];
 
 /// Explain, shrink and maintain a Hermes Agent state.db without losing a word
@@ -61,7 +61,7 @@ pub(crate) fn run() -> Result<()> {
     if let Some((name, flags)) = store_command {
         announce(&cli.global, name, flags);
     }
-    // Any other command has work to finish, so a closed pipe that stops it is a failure.
+    // A closed pipe is harmless if the command only prints. Any other command may have left work unfinished.
     let only_prints = store_command.is_none_or(|(name, _)| LOOKUPS.contains(&name));
     match cli.run() {
         Err(error) if only_prints && failure::is_closed_pipe(&error) => Ok(()),
@@ -83,7 +83,7 @@ impl Cli {
     }
 }
 
-/// Names each store that this command will use. If there is none to be found, the command says why.
+/// Prints the path of each store that the command will use. If none is found, the command itself reports that.
 fn announce(global: &Global, command: &str, flags: &ArgMatches) {
     let subjects = match flags.try_get_one::<bool>("all_profiles") {
         Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),

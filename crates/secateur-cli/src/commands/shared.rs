@@ -1,4 +1,4 @@
-//! What commands of several groups need.
+//! Helpers shared by several command groups.
 
 use anyhow::Result;
 use secateur::maintain::holders;
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::failure::failed;
 
-/// The full id of a session that a command is to change. A frozen session cannot be changed.
+/// Resolves a session's full id. Fails if the session is frozen, since it cannot be changed then.
 pub(crate) fn resolve_unfrozen(store: &ReadOnlyStore, id_or_prefix: &str) -> Result<String> {
     match store.locate(id_or_prefix)? {
         Located { id, frozen: false, .. } => Ok(id),
@@ -18,7 +18,8 @@ pub(crate) fn resolve_unfrozen(store: &ReadOnlyStore, id_or_prefix: &str) -> Res
     }
 }
 
-/// The session's id, unless an agent may hold it in memory: that agent would publish its own copy over our edit.
+/// Like `resolve_unfrozen`, but without `force` it also fails if an agent may have the session in memory. That agent
+/// would overwrite our edit with its own copy.
 pub(crate) fn resolve_unattended(store: &ReadOnlyStore, session: &str, force: bool) -> Result<String> {
     let id = resolve_unfrozen(store, session)?;
     if !force
@@ -31,7 +32,8 @@ pub(crate) fn resolve_unattended(store: &ReadOnlyStore, session: &str, force: bo
     Ok(id)
 }
 
-/// A message with its lone surrogates. Only if Python's `NaN` would make that no JSON is it written roughly.
+/// A message as raw JSON, keeping lone surrogates. If it has Python's `NaN`, which is invalid JSON, a lossy form is
+/// used.
 pub(crate) fn spell_message(message: &Message) -> serde_json::Result<Box<RawValue>> {
     RawValue::from_string(message.to_json()).or_else(|_| serde_json::value::to_raw_value(message))
 }

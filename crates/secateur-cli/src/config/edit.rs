@@ -1,4 +1,4 @@
-//! Edits of a YAML text that replace as few bytes as they can. The caller checks what the result means.
+//! Minimal in-place edits of YAML text. The caller must parse the result to verify it.
 //!
 //! This is our own code because the file is the user's: YAML serializers drop its comments, quoting and line ends. A
 //! real parser still finds the positions (see `outline`), and only the splicing is done here.
@@ -53,7 +53,7 @@ pub(super) fn unset(text: &str, path: &[&str]) -> Option<String> {
     let mapping = top.at(above)?;
     let at = mapping.position(name)?;
     let edited = remove(text, mapping, at..at + 2)?;
-    // A heading that is left with neither keys nor a comment goes too, so that `unset` undoes `set`.
+    // Also remove a section that is left with no keys or comments, so that `unset` undoes `set`.
     let is_bare = |section: &Node| text[..line_start(text, section.span.start)].trim_end().ends_with(':');
     match !above.is_empty() && !mapping.flow && mapping.children.len() == 2 && is_bare(mapping) {
         true => unset(&edited, above),
@@ -61,7 +61,7 @@ pub(super) fn unset(text: &str, path: &[&str]) -> Option<String> {
     }
 }
 
-/// Adds an item to a list that has some.
+/// Appends an item to a non-empty list.
 pub(super) fn push(text: &str, path: &[&str], item: &Value) -> Option<String> {
     let top = Node::of(text)?;
     let list = top.at(path)?;
@@ -75,7 +75,7 @@ pub(super) fn remove_item(text: &str, path: &[&str], at: usize) -> Option<String
     remove(text, Node::of(text)?.at(path)?, at..at + 1)
 }
 
-/// Removes these children with their lines, or within brackets with one comma.
+/// Removes these children: whole lines in block style, or the entries and one comma in flow style.
 fn remove(text: &str, parent: &Node, children: Range<usize>) -> Option<String> {
     let (start, end) =
         (parent.children.get(children.start)?.span.start, parent.children.get(children.end - 1)?.span.end);
@@ -89,7 +89,7 @@ fn remove(text: &str, parent: &Node, children: Range<usize>) -> Option<String> {
         let first = line_start(text, start);
         match text[end..].find(LINE_ENDS) {
             Some(length) => first..end + length + if text[end + length..].starts_with("\r\n") { 2 } else { 1 },
-            // A last line that has no line end takes the one before it along.
+            // The last line has no line end, so remove the one before it instead.
             None => first.saturating_sub(eol(text).len())..text.len(),
         }
     };
@@ -103,7 +103,7 @@ fn add_in_flow(text: &str, parent: &Node, entry: &str) -> String {
     }
 }
 
-/// Adds lines after the one that holds this place.
+/// Inserts lines after the line that contains byte offset `place`.
 fn add_below(text: &str, place: usize, lines: &str) -> String {
     let end = text[place..].find(LINE_ENDS).map_or(text.len(), |length| place + length);
     splice(text, end..end, &format!("{}{lines}", eol(text)))
@@ -119,7 +119,7 @@ fn nested(path: &[&str], value: &Value) -> Value {
     path.iter().rfold(value.clone(), |inner, &name| json!({ name: inner }))
 }
 
-/// The value on one line. JSON is YAML, so only plain words and the spacing need care.
+/// Formats a value as one line of YAML: JSON, but with spaces after separators and no quotes around plain words.
 fn spell(value: &Value) -> String {
     match value {
         Value::String(word) if is_plain_word(word) => word.clone(),

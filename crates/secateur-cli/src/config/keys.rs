@@ -1,4 +1,4 @@
-//! The keys that bear on the store, with the defaults of Hermes 0.22 and the way in which it reads each.
+//! The config keys that affect the store, with their defaults in Hermes 0.22 and how Hermes parses each.
 
 use serde_json::Value;
 
@@ -6,14 +6,14 @@ use super::parse_value;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
-    /// A whole number. Hermes takes the default for anything else, and says nothing.
+    /// A whole number. For anything else, Hermes silently uses the default.
     Count,
-    /// A number, of which Hermes drops any fraction. Anything else stops the work that needs it.
+    /// A number, truncated to an integer. Anything else makes Hermes fail where it uses the setting.
     StrictCount,
     Share,
-    /// Text counts as true only if it spells a yes.
+    /// A boolean. A string is true only if it is `true`, `yes`, `on` or `1`.
     Switch,
-    /// Any text but the empty one counts as true, even `"false"`.
+    /// A boolean by Python's rules: any non-empty string is true, even `"false"`.
     Truthy,
     OneOf(&'static [&'static str]),
     Text,
@@ -24,7 +24,7 @@ pub(crate) enum Kind {
 pub(crate) struct Key {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
-    /// As YAML.
+    /// The default value, as YAML.
     default: &'static str,
 }
 
@@ -32,9 +32,9 @@ const fn key(name: &'static str, kind: Kind, default: &'static str) -> Key {
     Key { name, kind, default }
 }
 
-/// Turns on Hermes's own prune, which in 0.22 copies the whole transcript.
+/// The prompt size that triggers Hermes's own prune, which in 0.22 copies the whole transcript. 0 turns it off.
 pub(crate) const HERMES_TRIGGER: &str = "compression.proactive_prune_tokens";
-/// The plugin's trigger. Without it, the plugin goes by Hermes's.
+/// The prompt size that triggers the plugin's prune. If it is unset, the plugin uses `HERMES_TRIGGER`.
 pub(crate) const OWN_TRIGGER: &str = "plugins.entries.secateur.settings.prune_tokens";
 
 pub(crate) const KEYS: [Key; 22] = [
@@ -66,12 +66,12 @@ pub(crate) fn find(name: &str) -> Option<&'static Key> {
     KEYS.iter().find(|key| key.name == name)
 }
 
-/// The known key that this one is a slip for: misspelt, in other letter case, or under the wrong section or none.
+/// The known key that `name` probably means, allowing for typos, letter case, and a wrong or missing section.
 pub(crate) fn meant_by(name: &str) -> Option<&'static Key> {
     let name = name.trim().to_lowercase().replace('-', "_");
     let leaf = |name: &'_ str| name.rsplit('.').next().unwrap_or_default().to_owned();
     let distance = |key: &Key| {
-        // Short names such as `enabled` occur in many sections.
+        // Assume a wrong section only for distinctive names: ones such as `enabled` occur in many sections.
         let is_misplaced = leaf(key.name) == leaf(&name) && (leaf(&name).contains('_') || !name.contains('.'));
         if is_misplaced { 1 } else { strsim::damerau_levenshtein(key.name, &name) }
     };
@@ -102,7 +102,7 @@ impl Key {
         read.unwrap_or_else(|| text.into())
     }
 
-    /// What Hermes makes of a stored value; `None` if it cannot use it.
+    /// The value as Hermes interprets it; `None` if Hermes cannot use it.
     pub(crate) fn read(&self, value: &Value) -> Option<Value> {
         let word = value.as_str().map(|text| text.trim().to_lowercase());
         let number = value.as_f64().or_else(|| Some(whole_number(word.as_ref()?)? as f64));
@@ -121,7 +121,7 @@ impl Key {
         }
     }
 
-    /// Says so if Hermes would not take this value the way that it was meant.
+    /// A warning, if Hermes would reject or misread this value.
     pub(crate) fn complaint(&self, value: &Value) -> Option<String> {
         let Self { name, default, .. } = self;
         if *name == OWN_TRIGGER {
@@ -154,7 +154,7 @@ impl Key {
     }
 }
 
-/// As Python reads one: `48_000` is a number, and `48,000` is not.
+/// Parses an integer as Python does: `48_000` is valid, and `48,000` is not.
 fn whole_number(text: &str) -> Option<i64> {
     (!text.split('_').any(str::is_empty)).then(|| text.replace('_', "").parse().ok())?
 }

@@ -1,4 +1,4 @@
-//! Hermes's `config.yaml`: reading its settings as Hermes does, and editing it without disturbing another byte.
+//! Hermes's `config.yaml`: reading its settings as Hermes does, and editing one key while preserving the rest exactly.
 
 mod edit;
 pub(crate) mod keys;
@@ -24,7 +24,7 @@ pub(crate) use settings::PLUGIN;
 const BOM: &str = "\u{feff}";
 const MAX_BYTES: u64 = 16 << 20;
 
-/// The file's text and what it means. Edits stay in memory until [`Config::save`].
+/// The file's text and its parsed value. Edits stay in memory until [`Config::save`].
 #[derive(Debug)]
 pub(crate) struct Config {
     path: PathBuf,
@@ -44,7 +44,7 @@ impl Config {
         Ok(Self { path, on_disk: text.clone(), text, tree })
     }
 
-    /// Hermes's defaults, for going on when the file cannot be read.
+    /// An empty config, which gives Hermes's defaults. Used when the file cannot be read.
     pub(crate) fn defaults() -> Self {
         Self { path: PathBuf::new(), on_disk: String::new(), text: String::new(), tree: Map::new().into() }
     }
@@ -75,7 +75,7 @@ impl Config {
         Ok(was_set)
     }
 
-    /// Makes a list hold this item, or not hold it. The comments between its other items stay.
+    /// Adds an item to a list or removes it, depending on `listed`. Comments between the other items are kept.
     pub(crate) fn set_listed(&mut self, key: &str, item: &str, listed: bool) -> Result<()> {
         let mut items = match self.stored(key) {
             None | Some(Value::Null) => Vec::new(),
@@ -98,7 +98,7 @@ impl Config {
         }
     }
 
-    /// Takes an edit only if the result reads as before, but for this key.
+    /// Applies a text edit, but only if reparsing shows that `key` has the wanted value and nothing else changed.
     fn change(
         &mut self,
         key: &str,
@@ -121,7 +121,7 @@ impl Config {
         failed(message, "make the change in an editor")
     }
 
-    /// Replaces the file in one step, if anything was edited. A link to it stays a link, and its mode stays.
+    /// Atomically replaces the file, if anything was edited. Symlinks and permissions are preserved.
     pub(crate) fn save(&mut self) -> Result<()> {
         if self.text == self.on_disk {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Where each key and value of a YAML text stands.
+//! Parses YAML into a tree with the byte range of each key and value.
 
 use std::ops::Range;
 
@@ -6,12 +6,12 @@ use serde_saphyr::granit_parser::{Event, Parser, StructureStyle};
 
 #[derive(Debug)]
 pub(super) struct Node {
-    /// Its bytes. Those of a block mapping or list end with its last value.
+    /// The node's byte range. A block mapping or list ends with its last value.
     pub(super) span: Range<usize>,
     pub(super) shape: Shape,
     /// Written in braces or brackets.
     pub(super) flow: bool,
-    /// The items of a list, or a mapping's keys and values in turn.
+    /// The items of a list, or a mapping's keys and values, alternating.
     pub(super) children: Vec<Node>,
 }
 
@@ -55,13 +55,13 @@ impl Node {
         self
     }
 
-    /// A block scalar takes in the line ends after it.
+    /// Trims the span, since the parser includes trailing line ends in a block scalar.
     fn trimmed(mut self, text: &str) -> Self {
         self.span.end = self.span.start + text[self.span.clone()].trim_end().len();
         self
     }
 
-    /// A value that is left out has no place of its own, so it is given the one just after its key's colon.
+    /// Adds a child. An omitted value, as in `key:`, gets an empty span just after the colon.
     fn adopt(&mut self, mut child: Self, text: &str) {
         let is_left_out = matches!(child.shape, Shape::Scalar(_)) && matches!(&text[child.span.clone()], "" | ":");
         let key = self.children.last().filter(|_| self.shape == Shape::Mapping && self.children.len() % 2 == 1);
@@ -71,7 +71,7 @@ impl Node {
         self.children.push(child);
     }
 
-    /// For a key: the place just after its colon.
+    /// For a key: the byte offset just after its colon.
     pub(super) fn after_colon(&self, text: &str) -> Option<usize> {
         let rest = text[self.span.end..].trim_start_matches([' ', '\t']).strip_prefix(':')?;
         Some(text.len() - rest.len())

@@ -1,4 +1,4 @@
-//! Replacing the config file in one step.
+//! Atomically replacing the config file.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use secateur::maintain::{create_folder, inherit_owner};
 
-/// The name is fixed, so that a rerun clears what a killed one left.
+/// The temporary file. Its name is fixed, so that the next run removes what an interrupted one left.
 const DRAFT: &str = ".secateur-config-draft";
 
-/// The file behind any link, with its folder locked against other runs of this program.
+/// The config file's path with symlinks resolved, and a lock on its folder that blocks concurrent edits by Secateur.
 pub(super) struct Place {
     target: PathBuf,
     folder: PathBuf,
@@ -36,7 +36,7 @@ impl Place {
             if old.permissions().readonly() {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
-            // Under sudo the file would otherwise pass to root, and Hermes could no longer read it.
+            // Keep the owner. Under sudo, root would otherwise own the file, and Hermes could no longer read it.
             if draft.as_file().metadata()?.uid() != old.uid() {
                 fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
             }

@@ -1,4 +1,4 @@
-//! The values of the prune's settings, as every command that takes them as flags reads them.
+//! Flag value types for the prune settings, shared by the `context` and `plugin` commands.
 
 use clap::ValueEnum;
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! What the config comes to, once Hermes has applied its defaults and coercions.
+//! The effective settings: the config after Hermes's defaults and type coercions.
 
 use std::path::PathBuf;
 
@@ -22,12 +22,12 @@ impl Config {
         })
     }
 
-    /// What Hermes makes of a key in [`keys::KEYS`], if the file gives it a value that Hermes can use.
+    /// The value of a key in [`keys::KEYS`] as Hermes interprets it; `None` if it is unset or unusable.
     fn chosen(&self, key: &str) -> Option<Value> {
         keys::find(key)?.read(&self.expanded(key)?)
     }
 
-    /// The value that Hermes 0.22 goes by for a key in [`keys::KEYS`]; null for any other.
+    /// The value that Hermes 0.22 uses for a key in [`keys::KEYS`], which may be its default; null for any other key.
     pub(crate) fn effective(&self, key: &str) -> Value {
         self.chosen(key).or_else(|| Some(keys::find(key)?.default())).unwrap_or_default()
     }
@@ -48,7 +48,7 @@ impl Config {
         }
     }
 
-    /// The prompt size from which a prune runs, the plugin's or else Hermes's own; 0 if none does.
+    /// The prompt size that triggers a prune: the plugin's setting, or else Hermes's. 0 if pruning is off.
     pub(crate) fn prune_tokens(&self) -> u64 {
         let own = self.chosen(OWN_TRIGGER).filter(|_| self.names_our_plugin());
         let tokens = own.unwrap_or_else(|| self.effective(HERMES_TRIGGER)).as_u64();
@@ -70,7 +70,7 @@ impl Config {
         self.path.with_file_name("plugins").join(PLUGIN)
     }
 
-    /// The settings for a prune that the user asks for. Unlike Hermes's own, it is on unless the file turns it off.
+    /// The policy for `secateur context prune`. Unlike Hermes's own prune, it is on unless the file turns it off.
     pub(crate) fn policy(&self) -> Policy {
         let count = |name: &str| Some(self.chosen(&format!("compression.{name}"))?.as_u64().unwrap_or(0));
         let mut policy = Policy::default();
@@ -99,7 +99,7 @@ impl Config {
         days.as_u64().filter(|_| is_on)
     }
 
-    /// The most rows that Hermes resumes; `None` if the cap is lifted.
+    /// The most rows that a session may have for Hermes to resume it; `None` if there is no limit.
     pub(crate) fn resume_cap(&self) -> Option<u64> {
         let key = "sessions.max_resume_messages";
         self.effective(key).as_u64().or_else(|| keys::find(key)?.default().as_u64()).filter(|&cap| cap > 0)

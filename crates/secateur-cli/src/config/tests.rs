@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-/// Runs the edit on the text as each system saves it, and requires exactly these bytes.
+/// Checks that the edit turns `before` into exactly `after`, with LF, BOM and CRLF, and CR line ends.
 #[track_caller]
 fn assert_edits(before: &str, after: &str, edit: impl Fn(&mut Config) -> Result<()>) {
     let savings = [("", "\n"), (BOM, "\r\n"), ("", "\r")];

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::failure::failed;
 pub(crate) use progress::Bar;
 
-/// What the global flags ask of the output.
+/// The global flags that control output and confirmation.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ui {
     pub(crate) json: bool,
@@ -22,10 +22,10 @@ pub(crate) struct Ui {
 }
 
 impl Ui {
-    /// Prints a command's one result: as JSON, or as `for_people` writes it. Stored text must pass [`text::line`]
-    /// or [`text::block`] first; styles are dropped where there is no terminal or `NO_COLOR` is set.
+    /// Prints a command's result: as JSON, or as text written by `for_people`. Escape stored text with [`text::line`]
+    /// or [`text::block`] first. Styles are dropped if stdout is not a terminal or `NO_COLOR` is set.
     ///
-    /// A reader that has gone away, as `head` does, is no failure: the command goes on to its own exit status.
+    /// A closed pipe, as with `| head`, is not an error: the command continues and keeps its own exit status.
     pub(crate) fn print(
         self,
         result: &impl Serialize,
@@ -44,7 +44,7 @@ impl Ui {
         }
     }
 
-    /// Asks before anything is removed. With no terminal to ask on, only `--yes` goes ahead.
+    /// Asks for confirmation, and fails if it is not given. Without a terminal, `--yes` is required.
     pub(crate) fn confirm(self, question: &str) -> Result<()> {
         if self.yes {
             return Ok(());
@@ -96,7 +96,8 @@ pub(crate) fn start_logging(verbose: bool) {
     log.with_writer(|| Log).log_internal_errors(false).init();
 }
 
-/// Stderr for the log, whose lines quote paths and stored text. Each line arrives in one write.
+/// Writes the log to stderr with control characters escaped, as it quotes paths and stored text. Each write is one
+/// line.
 struct Log;
 
 impl Write for Log {

@@ -29,7 +29,7 @@ impl Bar {
     }
 }
 
-/// A second signal, or one that no work is listening for, ends the process. Every write survives that.
+/// Requests a stop. A second signal, or one while no `Bar` exists, exits at once, which is safe during any write.
 fn on_signal() {
     if STOP_REQUESTED.swap(true, Ordering::Relaxed) || BARS_ALIVE.load(Ordering::Relaxed) == 0 {
         super::error("interrupted");

@@ -1,4 +1,4 @@
-//! Turning Ctrl-C, a kill and a closed terminal into a request to stop.
+//! Catching SIGINT (Ctrl-C), SIGTERM and SIGHUP, so that work can stop cleanly.
 
 use std::ffi::c_int;
 use std::io;
@@ -6,7 +6,8 @@ use std::io;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-/// Calls `on_signal` on a thread of its own. A signal that our parent set to be ignored, as `nohup` does, stays ignored.
+/// Calls `on_signal` on a background thread for each signal. Signals that are already ignored, as under `nohup`, stay
+/// ignored.
 pub(super) fn listen(on_signal: fn()) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
     std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| on_signal())).map(drop)

@@ -1,19 +1,19 @@
-//! Spelling figures for people, and making stored text harmless to a terminal.
+//! Formatting numbers, times and tables, and escaping stored text so that it is safe to print to a terminal.
 
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 
-/// Characters that a terminal would obey, or that would reorder the text around them.
+/// Whether `c` is a control character or a bidirectional formatting character, which can reorder the text around it.
 fn is_command(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text on one line, with control characters spelled out.
+/// Text on one line, with control characters escaped.
 pub(crate) fn line(text: &str) -> String {
     block(text).replace(['\n', '\t'], " ")
 }
 
-/// Text with its line breaks and tabs, and every other control character spelled out.
+/// Text with control characters escaped, except line breaks and tabs.
 pub(crate) fn block(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
@@ -25,7 +25,7 @@ pub(crate) fn block(text: &str) -> String {
     shown
 }
 
-/// The same JSON, with the control characters escaped that JSON itself lets through.
+/// The same JSON, but also escaping the control and bidirectional characters that JSON allows unescaped.
 pub(crate) fn json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
@@ -59,7 +59,7 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// Unix seconds as a local date and time, or `?` for what is no time.
+/// Unix seconds as a local date and time, or `?` if the value is missing or implausible.
 pub(crate) fn time(seconds: Option<f64>) -> String {
     let instant = seconds.filter(|seconds| (0.0..=4.2e9).contains(seconds));
     let instant = instant.and_then(|seconds| jiff::Timestamp::from_second(seconds as i64).ok());
@@ -68,7 +68,7 @@ pub(crate) fn time(seconds: Option<f64>) -> String {
     })
 }
 
-/// A plain table of harmless text. The columns from `figures_from` on are set flush right.
+/// A borderless table, with its cells escaped. The columns from `figures_from` on are right-aligned.
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>, figures_from: usize) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);

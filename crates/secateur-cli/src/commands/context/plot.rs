@@ -12,7 +12,7 @@ const COLOURS: [&str; 2] = ["#1b7f5c", "#c2410c"];
 
 pub(super) struct Curve<'a> {
     pub(super) name: &'static str,
-    /// Messages so far, and the store's bytes.
+    /// Samples of `(messages appended, store size in bytes)`.
     pub(super) points: &'a [(u64, u64)],
 }
 

@@ -1,4 +1,4 @@
-//! The flags that say when to prune and what to spare.
+//! The command-line flags that override the prune policy.
 
 use secateur::{Policy, Strategy};
 
@@ -34,7 +34,7 @@ pub(super) struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    /// The policy with the flags that were given in place of its own settings.
+    /// Returns `policy`, overridden by the flags that were given.
     pub(super) fn over(&self, mut policy: Policy) -> Policy {
         policy.strategy = match self.policy {
             Some(StrategyFlag::Threshold) => Strategy::Threshold,

@@ -47,12 +47,12 @@ enum CommitFlag {
     Full,
 }
 
-/// The chart replaces any file of its name, which must therefore not be a store's or a transcript's.
+/// Requires the `.svg` extension, so that the chart cannot overwrite a store or a transcript by mistake.
 fn svg_file(name: &str) -> Result<PathBuf, &'static str> {
     name.to_lowercase().ends_with(".svg").then(|| name.into()).ok_or("give a name that ends in .svg")
 }
 
-/// All files through one kind of commit.
+/// The totals from replaying all files with one kind of commit.
 #[derive(Debug, Default, Serialize)]
 struct Run {
     commit: Commit,
@@ -66,7 +66,7 @@ struct Run {
     cache_priced_tokens: u64,
     seconds: f64,
     commit_seconds: f64,
-    /// The store's size after so many messages.
+    /// Samples of `(messages appended, store size in bytes)`.
     #[serde(skip)]
     growth: Vec<(u64, u64)>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,8 +107,8 @@ impl Args {
         Ok(())
     }
 
-    /// Counts the messages, so that a bad line stops the run before anything is written. It keeps only those of
-    /// pipes, which cannot be read again.
+    /// Parses every file first, so that a bad line stops the run before anything is written. Returns the total message
+    /// count, and the messages of pipes, which cannot be read again.
     fn check_files(&self) -> Result<(u64, Vec<Option<Vec<Message>>>)> {
         let (mut total, mut piped) = (0, Vec::new());
         for file in &self.files {

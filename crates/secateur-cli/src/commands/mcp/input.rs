@@ -1,4 +1,4 @@
-//! The server's input. `rmcp` drops a line that is not JSON in silence, which would leave its sender waiting.
+//! Reads the MCP server's stdin. `rmcp` silently drops lines that are not JSON, which would leave the client waiting.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver};
@@ -8,7 +8,8 @@ use tokio::runtime::Handle;
 
 use crate::commands::serving::lines;
 
-/// Above the 16 MiB from which `rmcp` refuses a request itself, as its reply can name the request's id.
+/// Higher than `rmcp`'s own limit of 16 MiB, so that `rmcp` rejects most oversized requests: its reply includes their
+/// id.
 const MAX_LINE_BYTES: usize = 64 << 20;
 const NO_REQUEST: &[u8] = b"{}";
 

@@ -1,4 +1,4 @@
-//! The tools' arguments and answers. The comments on the fields are what the model reads.
+//! The MCP tools' arguments and results. The doc comments on the fields go into the schemas that the model reads.
 
 use anyhow::Result;
 use rmcp::schemars::{self, JsonSchema};
@@ -145,7 +145,7 @@ impl Stats {
     }
 }
 
-/// Shortens a list or map that grows with the store, and counts what went.
+/// Truncates a list or map to `MAX_ITEMS`. Returns how many items were dropped, or `None` if none were.
 fn cut(value: &mut Value) -> Option<usize> {
     let length =
         value.as_array().map(Vec::len).or(value.as_object().map(Map::len)).filter(|&length| length > MAX_ITEMS)?;
@@ -161,7 +161,7 @@ fn text_page(text: &str, offset: usize, max_chars: Option<usize>) -> Value {
     json!(Page::of(text, offset, max_chars.unwrap_or(DEFAULT_CHARS).min(MAX_CHARS)))
 }
 
-/// The part of a list that one answer holds.
+/// The range of a list that one page covers.
 struct Window {
     start: usize,
     end: usize,
@@ -173,7 +173,7 @@ impl Window {
         Self { start, end: start.saturating_add(limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MAX_ITEMS)) }
     }
 
-    /// One more than is shown tells whether a next page exists.
+    /// How many items to fetch: one past the end of the page, to learn whether there is a next page.
     fn fetched(&self) -> usize {
         self.end.saturating_add(1)
     }

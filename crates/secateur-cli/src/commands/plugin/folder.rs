@@ -1,7 +1,7 @@
 //! The plugin's folder in a Hermes home: the Python package that this program embeds, and a copy of the program.
 //!
-//! With its own copy, the plugin goes on working when the program is moved, upgraded or removed, and when it lies
-//! where Hermes's user or container cannot reach it.
+//! The copy keeps the plugin working if the program is moved, upgraded or removed, or is installed where Hermes's user
+//! or container cannot access it.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -36,16 +36,17 @@ const PACKAGE: &[(&str, &str)] = &package![
 ];
 const PROGRAM: &str = "bin/secateur";
 const MANIFEST: &str = "plugin.yaml";
-/// The manifest's first line, by which every release knows the folder as its own.
+/// The manifest's first line. Every release of Secateur recognises its plugin folder by it.
 const MARK: &str = "# Written by `secateur plugin enable`, which replaces this whole folder.\n";
-/// Hermes takes a folder for a context engine only if this file names that call.
+/// The folder's `__init__.py`. Hermes treats a folder as a context engine only if this file mentions
+/// `register_context_engine`.
 const ENTRY_POINT: &str = r#""""Secateur's context engine. `register` hands it to `register_context_engine`."""
 
 from .secateur.hermes import register
 
 __all__ = ["register"]
 "#;
-/// The name is fixed, so that a rerun clears what a killed one left.
+/// The name is fixed, so that the next run removes what an interrupted one left.
 const WORK_DIR: &str = ".secateur-draft";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,7 +54,7 @@ pub(super) enum State {
     Missing,
     /// Something that `enable` did not write.
     Foreign,
-    /// Ours, but from another build, or changed since.
+    /// Written by `enable`, but by a different build, or modified since.
     Outdated,
     Current,
 }
@@ -94,13 +95,13 @@ pub(super) fn written_at(folder: &Path) -> Option<SystemTime> {
     fs::metadata(folder.join(MANIFEST)).and_then(|manifest| manifest.modified()).ok()
 }
 
-/// A change of the folder. It is prepared beside it, and what is left of it goes when this is dropped.
+/// An update of the plugin folder, staged in a work folder next to it. The work folder is removed on drop.
 pub(super) struct Update {
     folder: PathBuf,
     work_dir: PathBuf,
-    /// `plugins`, if this update made it.
+    /// The `plugins` folder, if this update created it.
     new_parent: Option<PathBuf>,
-    /// Keeps out other runs of this program.
+    /// A lock on the `plugins` folder, which blocks concurrent updates.
     _lock: File,
 }
 
@@ -120,7 +121,7 @@ impl Update {
         Ok(update)
     }
 
-    /// Writes the new folder where Hermes does not look yet, and says where.
+    /// Writes the new plugin folder inside the work folder, where Hermes does not look, and returns its path.
     pub(super) fn write_draft(&self) -> io::Result<PathBuf> {
         let draft = self.work_dir.join("new");
         write_file(&draft.join(PROGRAM), &fs::read(std::env::current_exe()?)?, 0o755)?;
@@ -130,7 +131,7 @@ impl Update {
         Ok(draft)
     }
 
-    /// Puts the draft in the folder's place or, with no draft, takes the folder away.
+    /// Replaces the plugin folder with the draft. If no draft was written, this removes the folder.
     pub(super) fn apply(&self) -> io::Result<()> {
         rename_if_there(&self.folder, &self.work_dir.join("old"))?;
         rename_if_there(&self.work_dir.join("new"), &self.folder)

@@ -1,4 +1,4 @@
-//! `secateur plugin`: installing our context engine in a Hermes home, and taking it out again.
+//! `secateur plugin`: installing Secateur's context engine in a Hermes home, checking it, and removing it.
 
 mod folder;
 mod python;
@@ -79,7 +79,7 @@ impl Command {
         global.ui().print(&status, |out| status.write(out))
     }
 
-    /// A profile that fails does not stop the others.
+    /// Runs the command for every profile, continuing after failures.
     fn run_on_all(&self, global: &Global) -> Result<()> {
         if global.db.is_some() || global.profile.is_some() {
             return Err(misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));

@@ -11,14 +11,14 @@ use anyhow::Result;
 
 use crate::failure::failed;
 
-/// Where Hermes's installer puts it, below the root of the profiles.
+/// Where Hermes's installer puts its Python, relative to Hermes's root folder (usually `~/.hermes`).
 const INSTALLER_PYTHON: &str = "hermes-agent/venv/bin/python";
 
 #[derive(Debug)]
 pub(super) struct Probe {
     pub(super) python: Option<PathBuf>,
     pub(super) failure: Option<String>,
-    /// It was asked about a plugin folder, not about an installed wheel.
+    /// Whether the probe tested a plugin folder rather than an installed wheel.
     pub(super) is_of_folder: bool,
 }
 
@@ -30,7 +30,7 @@ impl Probe {
     pub(super) fn run(named: Option<&Path>, config: &Path, folder: Option<&Path>) -> Result<Self> {
         let python = Self::without_asking(named, config).python;
         let failure = match python.as_deref().map(|python| ask(python, folder)).transpose() {
-            // Only a Python that the user named is a mistake that --force cannot pass.
+            // Failing to run a Python given with --python is fatal. For a detected one, --force can override it.
             Err(error) if named.is_none() => Some(error.to_string()),
             answer => answer?.flatten(),
         };
@@ -47,7 +47,7 @@ fn find(config: &Path) -> Option<PathBuf> {
     hermes.and_then(|hermes| interpreter_of(&hermes)).or_else(installed)
 }
 
-/// The Python on a script's first line or, where that names a shell, the one of the script's virtual environment.
+/// The Python in a script's shebang line or, if that names none, the one in the script's virtual environment.
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut first_line = String::new();
     BufReader::new(File::open(script).ok()?.take(4096)).read_line(&mut first_line).ok()?;
@@ -57,16 +57,16 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
     named.or_else(|| beside.parent()?.with_file_name("pyvenv.cfg").exists().then_some(beside))
 }
 
-/// Why this Python cannot load the plugin, if it cannot.
+/// Has this Python try to load the plugin. Returns the problem, or `None` if it loads.
 fn ask(python: &Path, folder: Option<&Path>) -> Result<Option<String>> {
-    // Importing Hermes creates files in its home, and `-m` imports from the working folder.
+    // Use a temporary home, since importing Hermes creates files there. `-m` imports from the working folder.
     let scratch = tempfile::tempdir()?;
     let is_bare_name = python.components().count() == 1;
     let mut command = Command::new(if is_bare_name { python.to_owned() } else { std::path::absolute(python)? });
     command.args(["-B", "-m", "secateur.hermes"]).current_dir(folder.unwrap_or(scratch.path()));
     command.env("HERMES_HOME", scratch.path()).env_remove("PYTHONSAFEPATH");
     let mut user = String::new();
-    // Under sudo, the code in a user's home must not run as root.
+    // When run as root, as under sudo, switch to the folder's owner: a user's code must not run as root.
     if let Some(owner) = folder.map(fs::metadata).transpose()?.filter(|owner| owner.uid() != 0)
         && fs::metadata(&scratch)?.uid() == 0
     {

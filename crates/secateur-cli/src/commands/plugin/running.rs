@@ -1,4 +1,4 @@
-//! What is running on a home now. Hermes's gateway and our plugin each keep a file locked while they run.
+//! Detects running gateways and loaded plugins in a Hermes home, from the files that they keep locked.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
@@ -24,7 +24,7 @@ pub(super) struct Running {
 pub(super) struct Loaded {
     pub(super) pid: u64,
     since: SystemTime,
-    /// By dotted key.
+    /// The settings that the process started with, by dotted key.
     settings: Map<String, Value>,
 }
 
@@ -51,7 +51,7 @@ impl Loaded {
     /// Whether a restart would change the plugin's code or settings.
     pub(super) fn is_behind(&self, config: &Config) -> bool {
         let differs = |(key, then): (&String, &Value)| match config.stored(key).unwrap_or(&Value::Null) {
-            // That process has filled in its own variables.
+            // The process expanded `${...}` from its own environment, so the values cannot be compared.
             Value::String(now) if now.contains("${") => false,
             now if now.is_number() => now.as_f64() != then.as_f64(),
             now => now != then,
@@ -64,7 +64,7 @@ fn gateway_of(home: &Path) -> Option<u64> {
     locked_record(&home.join("gateway.lock"))?.get("pid")?.as_u64()
 }
 
-/// The default profile's gateway can serve other profiles too.
+/// The pid of the default profile's gateway, if it also serves this profile.
 fn shared_gateway_of(home: &Path) -> Option<u64> {
     let root = home.parent().filter(|parent| parent.ends_with("profiles"))?.parent()?;
     let state = json_in(open_plain(&root.join("gateway_state.json"))?)?;
@@ -72,13 +72,13 @@ fn shared_gateway_of(home: &Path) -> Option<u64> {
     gateway_of(root).filter(|_| is_served)
 }
 
-/// The JSON in a file that some process holds a lock on.
+/// The JSON in a file, but only if some process holds a lock on it.
 fn locked_record(path: &Path) -> Option<Value> {
     let file = open_plain(path)?;
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| json_in(file))?
 }
 
-/// Opening a named pipe would wait for ever.
+/// Opens only regular files, since opening a named pipe could block for ever.
 fn open_plain(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }

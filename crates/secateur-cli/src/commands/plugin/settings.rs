@@ -15,9 +15,10 @@ pub(super) const DISABLED: &str = "plugins.disabled";
 pub(super) const POLICY: &str = "plugins.entries.secateur.settings.policy";
 pub(super) const READ_PRICE: &str = "plugins.entries.secateur.settings.cache_read_price";
 pub(super) const WRITE_PRICE: &str = "plugins.entries.secateur.settings.cache_write_price";
-/// The first release of `enable` turned on Hermes's own prune, and left this note for `disable`.
+/// A flag set by the first release of `plugin enable`, which turned on Hermes's own prune. It tells us to turn that off
+/// again.
 const TURNED_PRUNE_ON: &str = "plugins.entries.secateur.settings.turned_prune_on";
-/// Hermes runs its own engine under each of these names.
+/// The values of `context.engine` that select Hermes's built-in engine.
 const BUILT_IN_ENGINES: [&str; 3] = ["", "compressor", "default"];
 
 #[derive(Debug, clap::Args)]
@@ -51,7 +52,7 @@ pub(super) fn switch_on(config: &mut Config, flags: &SettingFlags) -> Result<()>
 
     let configured = [OWN_TRIGGER, HERMES_TRIGGER].into_iter().find_map(|key| trigger(config, key));
     let default = (policy(config) != Some(StrategyFlag::Cost)).then(|| Policy::default().prune_tokens);
-    // A trigger of our own stays as it is spelt, which may be as a variable.
+    // Keep an existing plugin trigger as written, since it may be a `${...}` variable.
     if (flags.prune_tokens.is_some() || trigger(config, OWN_TRIGGER).is_none())
         && let Some(tokens) = flags.prune_tokens.map(u64::from).or(configured).or(default)
     {
@@ -83,7 +84,7 @@ pub(super) fn we_turned_prune_on(config: &Config) -> bool {
     config.stored(TURNED_PRUNE_ON) == Some(&Value::Bool(true))
 }
 
-/// The value of one of the two triggers; `None` if it is off.
+/// The value of `OWN_TRIGGER` or `HERMES_TRIGGER`; `None` if it is unset or 0.
 pub(super) fn trigger(config: &Config, key: &str) -> Option<u64> {
     config.effective(key).as_u64().filter(|&tokens| tokens > 0)
 }
@@ -94,7 +95,7 @@ pub(super) fn other_engine(config: &Config) -> Option<String> {
     engine.as_str().filter(|engine| *engine != PLUGIN && !BUILT_IN_ENGINES.contains(engine)).map(str::to_owned)
 }
 
-/// `None` if the config names one that does not exist.
+/// The configured prune strategy; `None` if the name is not a valid one.
 pub(super) fn policy(config: &Config) -> Option<StrategyFlag> {
     text_of(config, POLICY).map_or(Some(StrategyFlag::Threshold), |name| StrategyFlag::from_str(&name, true).ok())
 }

@@ -1,4 +1,5 @@
-//! Whether the plugin runs: what would stop it in the config, its folder and Hermes's Python, and what is running now.
+//! The plugin's status: problems in the config, the plugin folder or Hermes's Python, and processes that need a
+//! restart.
 
 use std::io::{self, Write};
 
@@ -24,7 +25,7 @@ pub(super) struct Status {
     profile: Option<String>,
     active: bool,
     problems: Vec<Finding>,
-    /// What does not stop the plugin.
+    /// Findings that do not stop the plugin from running.
     notes: Vec<Finding>,
     policy: Option<StrategyFlag>,
     prune_tokens: u64,
@@ -67,7 +68,7 @@ impl Serialize for Finding {
 }
 
 impl Status {
-    /// Without a probe, Hermes's Python is not judged.
+    /// Works out the status. Without a `probe`, Hermes's Python is not checked.
     pub(super) fn of(config: &Config, state: State, probe: Option<&Probe>) -> Self {
         let running = Running::on(config.path().parent().unwrap_or(config.path()));
         let is_installed = matches!(state, State::Current | State::Outdated);
@@ -143,7 +144,7 @@ impl Status {
     }
 }
 
-/// The first thing that would stop a plugin that is installed with this config.
+/// The first problem in the config or in Hermes's Python that would stop the plugin from running.
 pub(super) fn obstacle(config: &Config, probe: &Probe) -> Option<Finding> {
     in_config(config).into_iter().next().or_else(|| in_python(probe))
 }
@@ -227,11 +228,11 @@ fn notes(config: &Config, state: State) -> Vec<Finding> {
     notes
 }
 
-/// The processes that do not run what the config and the folder now say.
+/// A finding for each process that must be restarted to pick up the current plugin and settings.
 fn restarts(config: &Config, running: &Running, should_be_loaded: bool) -> Vec<Finding> {
     let mut restarts = Vec::new();
     if let Some(pid) = running.gateway_without_plugin().filter(|_| should_be_loaded) {
-        // Only a plugin that is listed is loaded at the start, and so leaves a record.
+        // Hermes loads the plugin at startup, which writes its record file, only if `plugins.enabled` lists it.
         let fix = match config.lists_our_plugin(ENABLED) {
             true => format!("{RESTART_GATEWAY}; if that does not help, its logs/errors.log says why"),
             false => format!("{ENABLE}, and {RESTART_GATEWAY}"),

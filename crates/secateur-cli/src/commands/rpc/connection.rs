@@ -1,4 +1,4 @@
-//! The server's hold on its store: opened on demand, and given up without forgetting the sessions in use.
+//! The server's connection to the store. It opens on demand, and can be closed without dropping the cached sessions.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use secateur::maintain::JournalMode;
 use secateur::{Message, MessageId, Policy, PruneReport, ReadOnlyStore, Result, Session, Store};
 
-/// So many transcripts stay in memory, so that a prune reads only what has changed.
+/// How many sessions to cache in memory, so that a prune need not reload an unchanged transcript.
 const KEPT_SESSIONS: usize = 32;
 
 pub(super) struct Connection {
     path: PathBuf,
-    /// For a store that has to be created.
+    /// The journal mode to use if the store has to be created.
     journal_mode: JournalMode,
     reader: Option<ReadOnlyStore>,
     writer: Option<Store>,
-    /// The most recently pruned first.
+    /// The cached sessions, most recently used first.
     sessions: VecDeque<Session>,
 }
 
@@ -46,7 +46,7 @@ impl Connection {
         Ok(self.reader.insert(store))
     }
 
-    /// The store, for a caller whose own leases are those of `lease_holder`.
+    /// The store, opened for writing. Leases held by `lease_holder` do not block its edits.
     pub(super) fn writer(&mut self, lease_holder: Option<&str>) -> Result<&mut Store> {
         self.reader = None;
         let mut store = self.writer.take().map_or_else(|| Store::open(&self.path), Ok)?;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::MAX_REQUEST_BYTES;
 
-/// A message may quote the request, which may be huge.
+/// Messages are truncated to this length, since they may quote a huge request.
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 pub(super) type Outcome<T> = Result<T, Fault>;
@@ -68,7 +68,7 @@ impl Fault {
         Self::new(-32602, Kind::InvalidParams, format_args!("invalid params: {why}"), Some(hint))
     }
 
-    /// Says where in the request it happened, in front of the message.
+    /// Prefixes the message with the place in the request that caused the error.
     pub(super) fn at(mut self, place: impl Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self

@@ -1,4 +1,4 @@
-//! Closing the store once calls stop coming. Hermes puts off its maintenance while anyone has it open.
+//! Closes the store when the server is idle, since Hermes postpones its maintenance while another process has it open.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 
-/// Only a burst of calls shares a connection.
+/// How long the store stays open after a call, so that a burst of calls shares one connection.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// A connection that a second thread closes. Calls stay on their own thread, as a handover would slow every append.
+/// A connection that a background thread closes when it is idle. Calls run on the caller's thread, since passing them
+/// to another would slow every append.
 pub(super) struct Lingering {
     state: Arc<Mutex<State>>,
     burst_began: Sender<()>,
@@ -18,7 +19,7 @@ pub(super) struct Lingering {
 
 struct State {
     connection: Connection,
-    /// `None` between bursts.
+    /// When to close the connection. `None` once it has been closed.
     close_at: Option<Instant>,
 }
 
@@ -40,7 +41,7 @@ impl Lingering {
         let mut state = lock(&self.state);
         let outcome = work(&mut state.connection);
         if state.close_at.replace(Instant::now() + LINGER).is_none() {
-            // The receiver lives as long as this sender.
+            // This cannot fail: the receiver lives as long as this sender.
             let _ = self.burst_began.send(());
         }
         outcome
@@ -53,7 +54,7 @@ impl Drop for Lingering {
     }
 }
 
-/// Returns the time that is left, if it is not yet due.
+/// Closes the connection if its deadline has passed. Otherwise returns the time left.
 fn close_if_due(state: &Mutex<State>) -> Option<Duration> {
     let mut state = lock(state);
     let rest = state.close_at?.checked_duration_since(Instant::now());

@@ -15,9 +15,9 @@ use crate::global::Global;
 use connection::Connection;
 use linger::Lingering;
 
-/// Rises only if a method or field changes its meaning. Additions leave it alone.
+/// Incremented only when a method or field changes its meaning, not when one is added.
 const PROTOCOL_VERSION: u32 = 1;
-/// JSON can spell a byte in six, so this admits any tool result of 50 MB.
+/// Large enough for any 50 MB tool result, since a JSON escape takes up to six bytes for one.
 const MAX_REQUEST_BYTES: usize = 320 << 20;
 
 /// Serve the store as JSON-RPC 2.0 on stdin and stdout

@@ -8,7 +8,8 @@ use crate::commands::serving::lines::Line;
 
 const MAX_BATCH: usize = 1000;
 
-/// Members stay text: an id goes back as it came, and `params` may hold lone surrogates, which a `Value` cannot.
+/// Members are kept as raw JSON: the id must be echoed exactly, and `params` may hold lone surrogates, which `Value`
+/// rejects.
 #[derive(Deserialize)]
 struct Request<'a> {
     #[serde(borrow)]

@@ -1,21 +1,21 @@
-//! Splitting input into lines without ever holding more than a limit.
+//! Splitting input into lines, with a limit on line length that bounds memory use.
 
 use std::io::{self, BufRead, Read};
 
 use crate::failure::failed;
 
-/// A line that goes on for this much past the limit is taken to be endless.
+/// How much of an overlong line to skip before giving up on the input.
 const MAX_SKIPPED_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Line {
     Whole(Vec<u8>),
-    /// It was read to its end and dropped.
+    /// The line exceeded the limit and was discarded.
     TooLong,
 }
 
 impl Line {
-    /// Without a BOM and the blanks around it; `None` if it was too long.
+    /// The line without a BOM or surrounding white space; `None` if it was too long.
     pub(crate) fn trimmed(&self) -> Option<&[u8]> {
         let Self::Whole(bytes) = self else { return None };
         Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii())

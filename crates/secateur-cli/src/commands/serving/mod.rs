@@ -1,4 +1,4 @@
-//! What the `rpc` and `mcp` servers share.
+//! Code shared by the `rpc` and `mcp` servers: reading input lines, and paging long text.
 
 pub(crate) mod lines;
 pub(crate) mod page;

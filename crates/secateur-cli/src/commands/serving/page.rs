@@ -11,7 +11,8 @@ pub(crate) struct Page {
 }
 
 impl Page {
-    /// The characters from `offset` on that JSON spells in at most `max_chars`, and at least one, so that paging ends.
+    /// The page that starts at character `offset` and takes at most `max_chars` once JSON-escaped. It has at least one
+    /// character if any is left, so that paging always ends.
     pub(crate) fn of(text: &str, offset: usize, max_chars: usize) -> Self {
         let (mut taken, mut spelled) = (0, 0usize);
         let fits = |c: &char| {

@@ -64,7 +64,7 @@ struct Outcome {
 #[serde(untagged)]
 enum Done {
     Applied(DedupeReport),
-    /// The fields of a report, as the plan foresees them.
+    /// A dry run: the same fields as a report, with predicted values.
     Planned {
         rows_removed: u64,
         bytes_before: u64,

@@ -161,7 +161,7 @@ fn to_stdout(store: &ReadOnlyStore, plan: &ExportPlan, options: &ExportOptions) 
     if out.is_closed { Err(io::Error::from(io::ErrorKind::BrokenPipe).into()) } else { Ok(report?) }
 }
 
-/// Remembers that its reader has gone, and keeps stored text from commanding a terminal.
+/// Stdout that records a broken pipe, and escapes control characters when it is a terminal.
 struct Stdout {
     is_terminal: bool,
     is_closed: bool,

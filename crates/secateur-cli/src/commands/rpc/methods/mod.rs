@@ -1,4 +1,4 @@
-//! The methods. Each is a struct of its params, whose names are promised for ever.
+//! The RPC methods. Each is a struct of its params. The field names are part of the protocol and must never change.
 
 mod prune;
 mod server;
@@ -60,7 +60,7 @@ methods! {
 }
 
 fn run<'a, M: Method + Deserialize<'a>>(connection: &mut Connection, params: &'a str) -> Outcome<String> {
-    // Serde would fill a struct from a list, which would make a promise of the order of its fields.
+    // Reject positional params. Serde would accept them, which would make field order part of the protocol.
     if !params.starts_with('{') {
         return Err(Fault::invalid_params("they must be an object"));
     }
@@ -77,7 +77,8 @@ struct ConfigParam<'a> {
     model_config: Option<&'a RawValue>,
 }
 
-/// A message keeps numbers of any size, but the library takes a `model_config` with numbers of 64 bits.
+/// Rejects a `model_config` with a number that 64 bits cannot hold exactly. Messages keep such numbers, so this parses
+/// it as part of a message, both exactly and rounded, and compares the two.
 fn require_exact_numbers(param: &ConfigParam<'_>) -> Outcome<()> {
     let Some(config) = param.model_config else { return Ok(()) };
     let exact = format!(r#"{{"role": "user", "config": {}}}"#, config.get());

@@ -1,4 +1,4 @@
-//! Methods about the server and its connection.
+//! Methods that report the server's version, and open or close its store.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;

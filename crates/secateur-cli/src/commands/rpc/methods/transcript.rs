@@ -15,7 +15,7 @@ pub(super) struct Append<'a> {
     session_id: String,
     #[serde(borrow)]
     messages: Vec<&'a RawValue>,
-    /// On a retry: the Unix time at which the attempt was sent that got no reply.
+    /// Set on a retry: the Unix time at which the first, unanswered attempt was sent.
     first_sent_at: Option<f64>,
 }
 
@@ -31,7 +31,8 @@ impl Method for Append<'_> {
     }
 }
 
-/// The rows that an earlier attempt left. A message with a timestamp of its own is known by that.
+/// The row ids of `batch`, if an earlier attempt already wrote it. Rows must be no older than `since`, unless the
+/// message has its own timestamp.
 fn written_since(live: &[Message], batch: &[Message], since: f64) -> Option<Vec<MessageId>> {
     let time = |message: &Message| message.get("timestamp").and_then(Value::as_f64);
     let is_repeat = |(stored, sent): (&Message, &Message)| {

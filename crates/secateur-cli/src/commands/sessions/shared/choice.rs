@@ -26,7 +26,7 @@ pub(crate) struct Choice {
 }
 
 impl Choice {
-    /// `None` if nothing was said.
+    /// The chosen sessions; `None` if no id, filter or `--all` was given.
     pub(crate) fn selection(&self) -> Result<Option<Selection>> {
         Ok(match (self.ids.is_empty(), self.filter.is_empty()) {
             (false, false) => return Err(both_ids_and_filters()),
@@ -41,7 +41,8 @@ pub(crate) fn both_ids_and_filters() -> anyhow::Error {
     misused("sessions were named and filters were given too", "use one or the other")
 }
 
-/// These commands lose nothing, so unlike `prune` they do not pass over archived and pinned sessions.
+/// The selection for `export`, `freeze` and `thaw`. They lose no data, so unlike `prune` they include archived and
+/// pinned sessions.
 pub(crate) fn matching(flags: &FilterFlags) -> Result<Selection> {
     let mut filter = flags.to_filter()?;
     (filter.include_archived, filter.include_pinned) = (true, true);

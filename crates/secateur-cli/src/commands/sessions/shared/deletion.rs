@@ -21,7 +21,7 @@ pub(crate) struct DeletionFlags {
     erase: bool,
 }
 
-/// A session that goes, with what goes or moves because of it.
+/// A deleted session in the JSON output, with its deleted files and the originals copied from it to other sessions.
 #[derive(Serialize)]
 struct Deleted<'a> {
     #[serde(flatten)]

@@ -1,4 +1,4 @@
-//! The flags with which Hermes's bulk commands choose sessions.
+//! The filter flags that select sessions, the same as in Hermes's bulk commands.
 
 use anyhow::Result;
 use secateur::catalog::Filter;
@@ -78,7 +78,7 @@ pub(crate) struct FilterFlags {
     max_tool_calls: Option<u64>,
 }
 
-/// An unset shell variable must not turn into a filter that takes every session.
+/// Rejects an empty value, so that an unset shell variable cannot become a filter that matches every session.
 fn word(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("an empty filter would match every session") } else { Ok(text.to_owned()) }
 }
@@ -94,7 +94,8 @@ impl FilterFlags {
         *self == Self::default()
     }
 
-    /// The filter, which takes ended sessions that are neither archived nor pinned until the caller widens it.
+    /// Builds the filter. Unless the caller changes it, it matches only ended sessions that are neither archived nor
+    /// pinned.
     pub(crate) fn to_filter(&self) -> Result<Filter> {
         require_window(("--newer-than", self.newer_than), ("--older-than", self.older_than))?;
         require_window(("--after", self.after), ("--before", self.before))?;

@@ -5,7 +5,7 @@ use crate::ui::{self, text};
 pub(crate) const OLD_INDEXES: &str =
     "the search indexes have an old layout; `secateur sessions optimize-storage` replaces them";
 
-/// How many sessions a note names before it only counts them.
+/// The most session ids that a message lists.
 const NAMED: usize = 5;
 
 /// Such as `2 sessions (a, b)`.

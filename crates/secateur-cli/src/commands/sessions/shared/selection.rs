@@ -23,7 +23,7 @@ pub(crate) fn note_spared(spared: Spared) {
     }
 }
 
-/// Shows the first of the sessions, and asks.
+/// Lists the first few sessions and asks for confirmation.
 pub(crate) fn confirm(global: &Global, verb: &str, sessions: &[SessionEntry]) -> Result<()> {
     if !global.ui().yes {
         let (shown, rest) = sessions.split_at(sessions.len().min(SHOWN));

@@ -1,4 +1,4 @@
-//! Sessions as a table.
+//! Formatting sessions as a table.
 
 use secateur::catalog::SessionEntry;
 

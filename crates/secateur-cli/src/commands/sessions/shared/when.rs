@@ -1,4 +1,4 @@
-//! Ages and dates as people type them.
+//! Parsing the ages and dates in filter flags, such as `36h` or `2026-07-05`.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::{rfc2822, strtime};
@@ -73,7 +73,7 @@ fn spelled_date(text: &str) -> Result<DateTime, String> {
         return Ok(date);
     }
     match DAY_OR_MONTH_FIRST.each_ref().map(read) {
-        // Only the day-first countries write dots.
+        // A date with dots is not ambiguous: only countries that put the day first write it that way.
         [Some(one), Some(other)] if one != other && !text.contains('.') => {
             Err(format!("that could be {} or {}; write it in that form", one.date(), other.date()))
         }

@@ -1,4 +1,4 @@
-//! Which commands are worth running.
+//! Suggests maintenance commands, ranked by the space that they would free.
 
 use std::cmp::Reverse;
 
@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use crate::ui::text;
 
-/// A gain is worth a line from both this size and this share of the file on.
+/// A command is suggested only if it frees at least this many bytes, and at least `LEAST_SHARE` of the file.
 const LEAST_BYTES: u64 = 100_000;
 const LEAST_SHARE: f64 = 0.005;
-/// Freezing takes sessions out of Hermes's sight, so it is named only when the other commands free less than this.
+/// Freezing hides sessions from Hermes, so it is suggested only if the other commands free less than this share of the
+/// file.
 const PLAIN_BULK: f64 = 0.25;
 
 #[derive(Serialize)]

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     all_profiles: bool,
 }
 
-/// The library's figures, with what the config adds to them.
+/// The library's statistics, plus the relevant settings and the suggested commands.
 #[derive(Serialize)]
 struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ struct Report {
     #[serde(flatten)]
     stats: Stats,
     settings: Settings,
-    /// The most bytes first.
+    /// Suggested commands, the largest saving first.
     advice: Vec<Advice>,
     /// The start of each command that is suggested, with the flag that picks this store.
     #[serde(skip)]
@@ -51,7 +51,7 @@ struct Settings {
     prune_tokens: u64,
     prunes_in_place: bool,
     retention_days: Option<u64>,
-    /// False where the store's Hermes is one that deletes nothing unless told to.
+    /// False if retention is off, including when it is unset and the store's Hermes release has it off by default.
     retention_applies: bool,
     resume_cap: Option<u64>,
 }
@@ -94,7 +94,7 @@ impl Args {
         });
         config.complaints(&["compression", "sessions"]).into_iter().for_each(ui::warn);
         let mut options = StatsOptions::default();
-        // The owner of a store before 0.22 is told what an upgrade to it would delete.
+        // Assume 0.22's default for older stores too, to show what upgrading would delete.
         options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
         options.resume_cap = config.resume_cap();
         options.quick = self.quick;
@@ -112,7 +112,7 @@ impl Args {
     }
 }
 
-/// A suggested command must act on the store that the report is about.
+/// The start of a suggested command, with the `--db` or `-p` flag that selects the same store.
 fn program(global: &Global) -> String {
     match (&global.db, &global.profile) {
         (Some(store), _) => format!("secateur --db {}", text::shell_word(store)),

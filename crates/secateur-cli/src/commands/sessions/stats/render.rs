@@ -1,4 +1,4 @@
-//! The report as a person reads it.
+//! Formatting the `sessions stats` report as text.
 
 use std::io::{self, Write};
 
@@ -41,7 +41,7 @@ impl Report {
         section(out, "What would free space", &self.advice())
     }
 
-    /// Word for word, since scripts read these lines. Hermes's megabyte is 2^20 bytes.
+    /// Starts with the exact lines of `hermes sessions stats`, since scripts parse them. Hermes's MB is 2^20 bytes.
     fn write_as_hermes(&self, out: &mut dyn Write) -> io::Result<()> {
         let stats = &self.stats;
         writeln!(out, "Total sessions: {}\nTotal messages: {}", stats.sessions, stats.rows)?;
