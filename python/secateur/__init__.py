@@ -1,6 +1,7 @@
-"""A session store for LLM agents in which a change costs what it changes and no word is ever lost.
+"""A session store for LLM agents that shortens a transcript by rewriting only changed rows, and keeps the originals.
 
-The store is a Hermes Agent `state.db`. This package links no SQLite: each `Store` talks to a `secateur rpc` child.
+The store is a Hermes Agent `state.db`. This package does not load SQLite: each `Store` talks to a `secateur rpc` child
+process.
 """
 
 from ._errors import (

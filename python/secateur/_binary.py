@@ -9,7 +9,7 @@ from ._errors import SecateurError
 
 
 def find_binary() -> Path:
-    """The program that `SECATEUR_BIN` names, or else the wheel's own. `PATH` may hold another version, or none."""
+    """The program named by `SECATEUR_BIN`, or else the wheel's. `PATH` is ignored, as it may have another version."""
     named = os.environ.get("SECATEUR_BIN")
     for path in [Path(named)] if named else _installed():
         if path.is_file() and os.access(path, os.X_OK):
@@ -22,7 +22,7 @@ def find_binary() -> Path:
 
 def _installed() -> Iterator[Path]:
     site = Path(__file__).parents[1]
-    # `secateur plugin enable` puts it here, and so does `pip install --target`, whatever the record says.
+    # `secateur plugin enable` puts it here. So does `pip install --target`, whose RECORD file may say otherwise.
     yield site / "bin" / "secateur"
     for distribution in metadata.distributions(name="secateur"):
         yield from (Path(str(file.locate())) for file in distribution.files or () if file.name == "secateur")

@@ -20,7 +20,7 @@ _DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
 
 
 def encode(value: object) -> str:
-    """Standard JSON in ASCII, which can carry lone surrogates."""
+    """Encodes a value as standard JSON. The output is ASCII, so lone surrogates survive as escapes."""
     try:
         return _ENCODER.encode(value)
     except RecursionError:
@@ -30,14 +30,14 @@ def encode(value: object) -> str:
 
 
 class _Process:
-    """One run of the program. Its pipes have no buffer, which a fork would inherit and flush."""
+    """One child process. Its pipes are unbuffered, since a fork would inherit a buffer and flush it again."""
 
     def __init__(self, store: Path) -> None:
         command = [str(find_binary()), "--db", str(store), "rpc"]
         pipe = subprocess.PIPE
         with _starting:
             try:
-                # A session of its own keeps the terminal's Ctrl-C from it.
+                # Start a new session, so that Ctrl-C in the terminal does not reach the child.
                 popen = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, cwd="/", start_new_session=True)
             except OSError as error:
                 raise SecateurError(f"cannot start {command[0]}: {error}", "install it again") from error
@@ -58,7 +58,8 @@ class _Process:
         return b"".join(chunks)
 
     def disown(self) -> None:
-        """In a fork: let go of the parent's child, which must see the end of its input when the parent is done."""
+        """After a fork: closes the inherited pipes, so that the child process sees EOF when the parent closes its own.
+        """
         self.stop.detach()
         self._stdin.close()
         self._stdout.close()
@@ -76,7 +77,7 @@ def _stop(popen: "subprocess.Popen[bytes]") -> None:
 
 
 class Child:
-    """Calls methods, and starts a new process whenever the last one has gone. It never sends a request twice."""
+    """Calls RPC methods, and starts a new process if the last one has exited. It never retries a request."""
 
     def __init__(self, store: Path) -> None:
         self.lock = threading.RLock()
@@ -86,7 +87,7 @@ class Child:
         _children.add(self)
 
     def call(self, method: str, params: str) -> Any:
-        """Runs a method on params that are JSON already."""
+        """Calls a method with params that are already encoded as JSON."""
         with self.lock:
             if self.closed:
                 raise SecateurError(f"the store {self._store} is closed", "open it again")
@@ -115,7 +116,7 @@ class Child:
         try:
             reply = _DECODER.decode(process.exchange(request).decode())
         except BaseException as error:
-            # After Ctrl-C too: the reply that is still to come would be taken for that of the next call.
+            # Kill it after Ctrl-C too, or its late reply would be mistaken for the reply to the next call.
             process.popen.kill()
             process.stop()
             if not isinstance(error, OSError | ValueError):
@@ -134,7 +135,7 @@ class Child:
 
 _children: "weakref.WeakSet[Child]" = weakref.WeakSet()
 _processes: "weakref.WeakSet[_Process]" = weakref.WeakSet()
-# A fork waits for this, so that it inherits no pipe that it does not know of.
+# Held while a child starts. A fork waits for it, so that every inherited pipe is in `_processes` and gets closed.
 _starting = threading.Lock()
 
 

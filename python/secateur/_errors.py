@@ -60,7 +60,7 @@ class SessionClosedError(SecateurError):
 
 
 class PruneRowUnresolvedError(SecateurError):
-    """A message cannot be tied to exactly one row, for the reason in `refusal`. Nothing was written."""
+    """A message cannot be matched to exactly one row, for the reason in `refusal`. Nothing was written."""
 
     kind = "unresolved"
     refusal: str | None = None

@@ -1,4 +1,4 @@
-"""The `recall` tool as a model sees it, whichever framework offers it."""
+"""The `recall` tool's schema and handler, shared by the Hermes plugin and the OpenAI Agents SDK session."""
 
 import json
 from typing import Any
@@ -19,14 +19,14 @@ _ENVELOPE_CHARS = len(json.dumps({"content": "", "next_offset": 10**9, "total_ch
 
 
 def parameters() -> dict[str, Any]:
-    """The JSON schema, new each time since frameworks edit it."""
+    """The tool's JSON schema. Each call returns a new copy, since frameworks modify it."""
     handle = {"type": "string", "description": "The end of the stub, such as recall:3fa94c07d1e2b856."}
     offset = {"type": "integer", "description": "The character to start at: 0, or the last next_offset."}
     return {"type": "object", "properties": {"handle": handle, "offset": offset}, "required": ["handle"]}
 
 
 def answer(store: Store, session_id: str, arguments: object, policy: Policy) -> str:
-    """A page or an error, as JSON. It stays under the policy's size floor, or it would be pruned in its turn."""
+    """A page or an error, as JSON. A page stays within `min_result_chars`, so that it is not pruned itself."""
     given = arguments if isinstance(arguments, dict) else {}
     handle, offset = given.get("handle"), str(given.get("offset") or 0)
     if not isinstance(handle, str) or not (offset.isdecimal() and len(offset) < 19):

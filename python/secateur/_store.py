@@ -17,12 +17,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def scrub(value: Any) -> Any:
-    """Text as Hermes stores it, with U+FFFD for each surrogate. Inside lists and dicts they are kept."""
+    """Replaces a string's surrogates with U+FFFD, as Hermes does. Strings inside lists and dicts are left alone."""
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) and not value.isascii() else value
 
 
 def _scrubbed(message: _AnyMessage) -> _AnyMessage:
-    # What is no message at all is the server's to refuse.
+    # Pass anything but a mapping through, for the server to reject.
     return {key: scrub(value) for key, value in message.items()} if isinstance(message, Mapping) else message
 
 
@@ -33,18 +33,18 @@ def _encode_params(params: Mapping[str, object]) -> str:
 class Store:
     """A Hermes `state.db`, which is created if it is missing unless `create` is false.
 
-    Each write is one transaction, on disk before the call returns. A store may be shared by threads and used after
-    a fork. Its child process ends with `close`, with the object or with the program, and has the file open only
-    while calls keep coming.
+    Each write is one transaction, on disk before the call returns. A store may be shared by threads and used after a
+    fork. Its child process ends on `close`, on garbage collection or at exit, and closes the file when it is idle.
 
-    `lease_holder`, where a method takes it, names the caller's own Hermes turn lease, which then does not stop it.
+    Where a method takes `lease_holder`, pass the holder name of your own Hermes turn lease, so that the lease does not
+    block the call.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
         self.path = Path(path).expanduser().absolute()
         self._child = Child(self.path)
-        # The params of an append that got no reply, and when they were sent. The key has the pid, as a fork may
-        # inherit the entry of a call that is only under way.
+        # By (pid, session id): the params of an append that got no reply, and when they were sent. The pid keeps a fork
+        # from mistaking its parent's call in progress for one that failed.
         self._in_doubt: dict[tuple[int, str], tuple[str, float]] = {}
         try:
             self._call("open", create=create)
@@ -63,7 +63,7 @@ class Store:
         self._child.close()
 
     def release(self) -> None:
-        """Closes the file now instead of within a moment, for a command that needs it alone."""
+        """Closes the file now instead of after the idle delay, for a command that needs exclusive access."""
         self._call("release")
 
     def create_session(
@@ -77,7 +77,7 @@ class Store:
         parent_id: str | None = None,
         model_config: Mapping[str, Any] | None = None,
     ) -> str:
-        """Creates a session and returns its id, by default one of the shape that Hermes makes."""
+        """Creates a session and returns its id. By default the id is generated in Hermes's format."""
         about = {"source": source, "model": model, "title": title, "system_prompt": system_prompt}
         created = self._call("create_session", id=id, parent_id=parent_id, model_config=model_config, **about)
         return str(created["session_id"])
@@ -104,11 +104,11 @@ class Store:
         return cast(list[Trace], self._call("delete_session", session_id=session_id, erase=erase)["traces"])
 
     def end_session(self, session_id: str, reason: str) -> None:
-        """Marks a session as ended, from when on Hermes's retention may delete it."""
+        """Marks a session as ended, which makes it eligible for deletion by Hermes's retention."""
         self._call("end_session", session_id=session_id, reason=reason)
 
     def set_model(self, session_id: str, model: str) -> None:
-        """Records a change of model, and clears the re-arm mark: the new model has no cache to protect."""
+        """Records a change of model. The next prune need not wait for regrowth, as there is no cache to protect."""
         self._call("set_model", session_id=session_id, model=model)
 
     def patch_model_config(self, session_id: str, patch: Mapping[str, Any]) -> None:
@@ -153,7 +153,7 @@ class Store:
         return messages
 
     def rewind(self, session_id: str, message_id: int, *, lease_holder: str | None = None) -> int:
-        """Withdraws a live message and all after it, and returns their number. Their rows stay, hidden."""
+        """Withdraws a live message and all later ones, and returns how many. Their rows are kept, but hidden."""
         result = self._call("rewind", session_id=session_id, message_id=message_id, lease_holder=lease_holder)
         return int(result["withdrawn"])
 
@@ -233,7 +233,7 @@ class Store:
         return int(result["live_rows"])
 
     def handle(self, message: _AnyMessage) -> str:
-        """The handle that recalls this message's body, for a stub of your own."""
+        """The recall handle of this message's body, for use in a stub that you write yourself."""
         return str(self._call("handle", message=_scrubbed(message))["handle"])
 
     def recall(self, session_id: str, handle: str) -> str:
@@ -241,7 +241,7 @@ class Store:
         return str(self._call("recall", session_id=session_id, handle=handle)["content"])
 
     def recall_page(self, session_id: str, handle: str, *, offset: int = 0, max_chars: int = 8000) -> Page:
-        """As much of that body, from the character at `offset` on, as JSON spells in `max_chars`."""
+        """One page of that body: from the character at `offset`, up to `max_chars` once JSON-escaped."""
         page = self._call("recall", session_id=session_id, handle=handle, offset=offset, max_chars=max_chars)
         return cast(Page, page)
 
@@ -251,9 +251,9 @@ class Store:
         return cast(RestoreReport, report)
 
     def adopt_originals(self, session_id: str) -> int:
-        """Gives a branch its own copy of each original that only an ancestor has, and returns their number.
+        """Copies to a branch each original that only an ancestor has, and returns how many it copied.
 
-        Its handles then outlive the ancestors, whoever deletes them. It can safely be repeated.
+        Its stubs can then be recalled even if the ancestors are deleted. It can safely be repeated.
         """
         return int(self._call("adopt_originals", session_id=session_id)["adopted"])
 
@@ -267,7 +267,10 @@ class Store:
         indexed_only: bool = False,
         frozen: bool = False,
     ) -> list[Hit]:
-        """Finds live and archived messages that have every term, one hit for each; or those of `frozen` sessions."""
+        """Finds live and archived messages that have every term, one hit each.
+
+        With `frozen`, it searches the frozen sessions instead.
+        """
         wanted = [roles] if isinstance(roles, str) else list(roles)
         within = {"session_id": session_id, "roles": wanted, "limit": limit, "indexed_only": indexed_only}
         return cast(list[Hit], self._call("search_frozen" if frozen else "search", query=query, **within)["hits"])
@@ -280,10 +283,10 @@ _shared: "weakref.WeakValueDictionary[Path, Store]" = weakref.WeakValueDictionar
 
 
 def shared_store(path: str | os.PathLike[str], *, create: bool) -> Store:
-    """One store for each file, so that a thousand sessions share a child. Drop it instead of closing it."""
+    """One shared store for each file, so that many sessions use one child process. Do not close it."""
     key = Path(path).expanduser().absolute()
     store = _shared.get(key)
     if store is None or store._child.closed or not key.exists():
-        # Two threads may both get here, which costs a second child and nothing else.
+        # Two threads may both get here. That only starts an extra child process.
         store = _shared[key] = Store(key, create=create)
     return store

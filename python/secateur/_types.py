@@ -1,4 +1,4 @@
-"""The shapes of settings and results. All are plain dicts, with the fields of the RPC protocol."""
+"""The types of settings and results. All are plain dicts, with the fields of the RPC protocol."""
 
 from typing import Any, Literal, TypedDict
 
@@ -16,10 +16,10 @@ class CachePrices(TypedDict, total=False):
 
 
 class Policy(TypedDict, total=False):
-    """When to prune and what to spare. The defaults are Hermes's, with the prune on."""
+    """When to prune and what to protect. The defaults are Hermes's, but with pruning on."""
 
     strategy: Literal["threshold", "cost"]
-    """`cost` weighs `prices`, and ignores the three settings that follow. By default `threshold`."""
+    """`cost` decides by `prices`, and ignores the next three settings. By default `threshold`."""
     prune_tokens: int
     """The prompt size from which to prune; 0 turns the prune off. By default 48000."""
     min_result_chars: int
@@ -33,7 +33,7 @@ class Policy(TypedDict, total=False):
     context_window: int | None
     """The model's window, less what is reserved for its output."""
     compaction_threshold: int | None
-    """The prompt size at which the host compacts; from there on the re-arm mark is ignored."""
+    """The prompt size at which the host compacts. From there on, a prune does not wait for the transcript to regrow."""
     prices: CachePrices
 
 
@@ -46,7 +46,7 @@ class Edit(TypedDict):
 
 
 class PrunePlan(TypedDict):
-    """What a prune would change, or the `reason` why nothing."""
+    """What a prune would change, or the `reason` why it would change nothing."""
 
     edits: list[Edit]
     reason: str | None
@@ -56,7 +56,7 @@ class PrunePlan(TypedDict):
 
 
 class PruneReport(TypedDict):
-    """How many results became stubs and at which positions, or the `reason` why none."""
+    """How many results became stubs and at which positions, or the `reason` why none did."""
 
     edits: int
     edited: list[int]
@@ -67,7 +67,7 @@ class PruneReport(TypedDict):
 
 
 class RestoreReport(TypedDict):
-    """How many bodies are live again, and the handles whose originals are gone."""
+    """How many results were restored, and the handles whose originals are missing."""
 
     restored: int
     missing: list[str]
@@ -82,7 +82,7 @@ class Page(TypedDict):
 
 
 class Hit(TypedDict):
-    """A message that answers a search. The `handle` of a tool result recalls its whole body."""
+    """A message that matches a search. The `handle` of a tool result recalls its whole body."""
 
     session_id: str
     message_id: int

@@ -1,7 +1,7 @@
-"""Responses API items as chat messages, so that they can be searched, pruned and read by Hermes, and back exactly.
+"""Lossless conversion between Responses API items and chat messages, which can be searched, pruned and read by Hermes.
 
-An item's text goes where a chat message has it. The rest is kept as JSON text under `NOTE_KEY`, where its key order,
-numbers and surrogates cannot change: `[version, path to the text, item with null at that path]`.
+An item's text becomes the message's content or tool call arguments. The rest is kept as JSON text under `NOTE_KEY`,
+which preserves its key order, numbers and surrogates: `[version, path to the text, item with null at that path]`.
 """
 
 import json
@@ -38,7 +38,7 @@ def to_message(item: Item) -> Message:
 
 
 def _shape(item: Item) -> tuple[Message, _Path]:
-    """The message without its text, and where the item has that."""
+    """The chat message for an item, without its text, and the path to that text in the item."""
     kind, role, call_id = str(item.get("type", "message")), item.get("role"), item.get("call_id")
     if kind == "message" and role and isinstance(role, str):
         match item.get("content"):
@@ -48,7 +48,7 @@ def _shape(item: Item) -> tuple[Message, _Path]:
                 return {"role": role}, ["content"]
         return {"role": role}, []
     if isinstance(call_id, str) and kind.endswith("_output"):
-        # Only these take a stub's text in place of whatever they held.
+        # Only these two kinds accept a string in place of a list, so only their lists can be replaced by a stub.
         takes_stub = str | list if kind in ("function_call_output", "custom_tool_call_output") else str
         return {"role": "tool", "tool_call_id": call_id}, ["output"] if isinstance(
             item.get("output"), takes_stub
@@ -61,7 +61,8 @@ def _shape(item: Item) -> tuple[Message, _Path]:
 
 
 def from_message(message: Message) -> list[Item]:
-    """The item that was stored, with its stub if it was pruned. Another writer's message may make several."""
+    """The stored item, with its stub if it was pruned. A message written by another program may become several items.
+    """
     if NOTE_KEY not in message:
         return _from_chat(message)
     version, *note = json.loads(message[NOTE_KEY])
@@ -112,7 +113,7 @@ def _as_input(part: Any) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether a column gives the value back unchanged."""
+    """Whether the value can be stored in a column and read back unchanged."""
     match value:
         case str():
             return bool(scrub(value) == value)
@@ -133,7 +134,7 @@ def _at(item: Item, path: _Path) -> Any:
 
 
 def _put(within: Any, path: _Path, value: Any) -> Any:
-    """A copy with the value at the path."""
+    """A copy of `within`, with `value` at `path`."""
     if not path:
         return value
     copy = within.copy()

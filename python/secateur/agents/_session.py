@@ -1,4 +1,4 @@
-"""The session itself."""
+"""`SecateurSession`, which implements the OpenAI Agents SDK's session interface."""
 
 import asyncio
 import json
@@ -48,7 +48,7 @@ class SecateurSession(SessionABC):
         path = Path(self._scratch.name, "state.db") if self._scratch else db_path
         self._store: Store | None = shared_store(path, create=True)
         if prune is not None:
-            # A wrong setting is reported here, since a failed prune must not fail the append before it.
+            # Validate the policy now. Later prune errors are only logged, so that they do not fail the append.
             self._store.plan([], prune)
 
     @property
@@ -59,7 +59,7 @@ class SecateurSession(SessionABC):
         return self._store
 
     def close(self) -> None:
-        """Lets go of the store. Its child process ends with the last session that uses it."""
+        """Releases the store. Its child process ends when the last session that uses it is closed."""
         if self._scratch and self._store:
             self._store.close()
             self._scratch.cleanup()
@@ -87,7 +87,7 @@ class SecateurSession(SessionABC):
             await _settled(lambda: self.store.delete_session(self.session_id))
 
     def recall_tool(self) -> FunctionTool:
-        """A tool with which the model pages through the original of a stub."""
+        """A tool that lets the model read a stub's original, one page at a time."""
 
         async def recall(_context: object, arguments: str) -> str:
             parsed = None
@@ -99,7 +99,7 @@ class SecateurSession(SessionABC):
         return FunctionTool(_recall_tool.NAME, _recall_tool.DESCRIPTION, schema, recall, strict_json_schema=False)
 
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
-        """For `RunConfig(call_model_input_filter=...)`: sends the stubs within the run that made them.
+        """For `RunConfig(call_model_input_filter=...)`: makes new stubs take effect during the current run.
 
         Without it they take effect in the next run, as the runner reads the session only when it starts.
         """
@@ -114,7 +114,7 @@ class SecateurSession(SessionABC):
         try:
             messages = self.store.messages(self.session_id, last=last)
         except NotFoundError:
-            # The store itself must be there; the session is made by the first item.
+            # A missing session is just empty, as the first item creates it. A missing store is an error.
             if not self.store.path.exists():
                 raise
             return []
@@ -145,14 +145,14 @@ class SecateurSession(SessionABC):
 
 
 def _outputs(items: list[Item]) -> dict[str, Item]:
-    """Tool outputs by their call id, where only one has it."""
+    """Tool outputs by call id, leaving out any id that several outputs share."""
     outputs = [item for item in items if "output" in item and isinstance(item.get("call_id"), str)]
     uses = Counter(item["call_id"] for item in outputs)
     return {item["call_id"]: item for item in outputs if uses[item["call_id"]] == 1}
 
 
 async def _settled(write: Callable[[], _T]) -> _T:
-    """Runs a write on a thread. A cancellation waits for it, so that the caller knows that nothing is in flight."""
+    """Runs a write on a thread. If cancelled, it waits for the write to finish before it raises."""
     future = asyncio.get_running_loop().run_in_executor(None, write)
     try:
         return await asyncio.shield(future)

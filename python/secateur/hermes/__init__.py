@@ -1,6 +1,6 @@
 """The Hermes Agent plugin: a context engine that prunes in place and offers `recall`.
 
-`secateur plugin enable` installs it. Whatever is raised here, Hermes carries on with its own engine.
+`secateur plugin enable` installs it. If loading it raises an exception, Hermes falls back to its own engine.
 """
 
 import os
@@ -14,13 +14,13 @@ __all__ = ["register"]
 
 
 def register(ctx: Any) -> None:
-    """The entry point of both of Hermes's loaders. It has a time limit, so it starts no child process."""
+    """The entry point for both of Hermes's plugin loaders. Loading has a time limit, so it starts no child process."""
     if os.environ.get("HERMES_PLUGIN_HOST_PROCESS") == "1":
         raise SecateurError("a context engine cannot run in a plugin host", "unset plugins.isolation in config.yaml")
     config = _host.config()
     _settings.require_not_disabled(config)
-    # The general loader runs once, at the start, and clones the engine for each agent. The loader of context
-    # engines runs for each agent, and uses the engine as it is.
+    # Hermes's general plugin loader, whose `ctx` has a `manifest`, runs once at startup and clones the engine for each
+    # agent. Its context engine loader runs for each agent, and uses the engine as it is.
     if hasattr(ctx, "manifest"):
         ctx.register_context_engine(_prototype())
         _running.announce(_host.home(), _settings.summary(config))
@@ -29,7 +29,7 @@ def register(ctx: Any) -> None:
 
 
 def _prototype() -> Any:
-    """An engine without settings, good only for `clone_for_agent`."""
+    """An unconfigured engine, only for calling `clone_for_agent` on."""
     find_binary()
     from ._engine import SecateurEngine
 

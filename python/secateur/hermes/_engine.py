@@ -19,16 +19,16 @@ _warned: set[tuple[str, str]] = set()
 
 
 class SecateurEngine(ContextCompressor):  # type: ignore[misc]
-    """One agent's engine. `_session_id` is read at each call, as Hermes changes it.
+    """One agent's context engine. `_session_id` is read on each call, since Hermes changes it.
 
-    The inherited `proactive_prune_tokens` stays as the user set it: it arms Hermes's copying prune, and the TUI
-    resets it from the config before each turn.
+    The inherited `proactive_prune_tokens` is left as the user set it: it turns on Hermes's own prune, which copies the
+    transcript, and the TUI resets it from the config before each turn.
     """
 
     def __init__(self, own_settings: _settings.Settings, **arguments: Any) -> None:
         self._own_settings = own_settings
         self._storage: Storage | None = None
-        # Results whose rows have changed or cannot be found. They would stop every prune.
+        # Results to skip because their rows have changed or cannot be found. They would make every prune fail.
         self._spared: set[object] = set()
         self._has_originals = False
         super().__init__(**arguments)
@@ -68,9 +68,9 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
     def prune_tool_results_only(
         self, messages: list[Message], current_tokens: int | None = None, **more: Any
     ) -> tuple[list[Message], int]:
-        """A new list and the number of edits, or the same list and 0. Hermes would swallow an exception."""
+        """A new list and the number of edits, or the same list and 0. Errors are logged, as Hermes would hide them."""
         if not self._storage:
-            # A handle would lead nowhere. Hermes's own stubs promise nothing.
+            # Without a store, our handles could not be recalled. Hermes's own stubs have none, so use its prune.
             return self._hermes_prune(messages, current_tokens, more)
         self._adopt_originals()
         if self._storage.read_only or not self._is_due(current_tokens):
@@ -100,7 +100,7 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
         return pruned, count
 
     def _adopt_originals(self) -> None:
-        """A branch starts with stubs whose originals are in its parent, which Hermes may delete."""
+        """Copies a branch's originals from its parent, so that recall still works if Hermes deletes the parent."""
         if self._has_originals or not self._storage or self._storage.read_only:
             return
         try:
@@ -115,7 +115,7 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
         return int(self.proactive_prune_tokens) if own is None else own
 
     def _is_due(self, current_tokens: int | None) -> bool:
-        """The planner's first gates, asked here so that a short session starts no child."""
+        """Repeats the planner's trigger check, so that a short session does not start a child process."""
         trigger = self._trigger()
         over_trigger = trigger > 0 and (current_tokens is None or current_tokens >= trigger)
         return over_trigger or self._own_settings.policy.get("strategy") == "cost"
@@ -149,12 +149,12 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
         try:
             snapshots = self._commit(storage, changes, plan["rearm_tokens"])
         except ChildDiedError as error:
-            # The rows may hold the stubs already, in which case the next prune finds them done.
+            # The commit may have succeeded. If so, the next prune sees the stubs in the rows and skips them.
             _warn_once("a prune was put off", error)
             return messages, 0
         pruned = list(messages)
         for change, snapshot in zip(changes, snapshots, strict=True):
-            # Hermes writes a later edit of its own only if this digest is that of the row.
+            # Update the digest: Hermes writes its own later edits only if it matches the stored row.
             pruned[change.index] = change.edited() | ({"_db_row_snapshot": snapshot} if snapshot else {})
         logger.info("pruned %d results: %d -> %d tokens", len(changes), plan["tokens_before"], plan["tokens_after"])
         return pruned, len(changes)

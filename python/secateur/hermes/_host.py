@@ -1,4 +1,4 @@
-"""What the plugin borrows from Hermes, in one place, so that it can be checked before it is needed."""
+"""The Hermes internals that the plugin uses, listed in one place so that they can be checked before use."""
 
 import importlib
 import inspect
@@ -17,7 +17,7 @@ _IN_EVERY_RELEASE = {
     "reserve": "agent.agent_init:_compressor_max_tokens",
     "flushed": "agent.session_persistence:_durable_content",
 }
-# Hermes 0.22 has no storage interface, so these are private.
+# Hermes 0.22 has no storage interface, so the plugin uses these private functions.
 FOR_SESSION_DB = {
     "snapshot": "agent.transcript_repair:transcript_row_snapshot",
     "read_one": "hermes_state:SessionDB._read_one",
@@ -29,7 +29,7 @@ _FOR_PERSISTENCE = {
     "new_message": "persistence.conversation.messages:NewMessage.from_live",
     "row_change": "persistence.conversation.messages:PrunedRowChange",
 }
-# The engine's arguments, with their names among Hermes's parsed settings.
+# Maps each argument of the engine to its attribute in Hermes's parsed compression settings.
 _SETTINGS = {
     "threshold_percent": "threshold",
     "threshold_tokens_cap": "threshold_tokens",
@@ -57,7 +57,10 @@ def require_engine(engine: object) -> None:
 
 
 def require_functions(compressor: Any) -> None:
-    """Not for the general loader's thread: Hermes may be halfway through importing these modules on another."""
+    """Checks that Hermes has every function that the plugin uses.
+
+    Do not call it on the general plugin loader's thread: another thread may be halfway through importing these modules.
+    """
     has_persistence = "persistence" in inspect.signature(compressor.bind_session_state).parameters
     for role in _IN_EVERY_RELEASE | (_FOR_PERSISTENCE if has_persistence else FOR_SESSION_DB):
         borrow(role)
@@ -80,7 +83,7 @@ def config() -> Any:
 
 
 def engine_arguments(compressor: Any) -> dict[str, Any]:
-    """What Hermes would give its own engine. It gives a plugin's nothing but the model and the window."""
+    """The arguments that Hermes would pass to its own engine. A plugin's engine only gets the model and window."""
     agent = _agent_being_built()
     settings = borrow("settings")(agent, config())
     accepted = inspect.signature(compressor).parameters
@@ -95,9 +98,10 @@ def engine_arguments(compressor: Any) -> dict[str, Any]:
 
 
 def _agent_being_built() -> SimpleNamespace:
-    """A copy of what moves the compaction trigger, such as the output reserve.
+    """A copy of the agent's attributes that affect the compaction trigger, such as the tokens reserved for output.
 
-    No hook and no config key tells of it, so it is read from the caller. With no agent there, nothing is reserved.
+    No hook or config key exposes them, so this looks for the agent in the call stack. If there is none, it uses
+    defaults that reserve nothing.
     """
     frame = inspect.currentframe()
     while frame and not hasattr(frame.f_locals.get("agent"), "max_tokens"):

@@ -1,4 +1,4 @@
-"""Hermes's messages in three forms: as the agent holds them, as the planner needs them, and as their rows say them."""
+"""Converts the agent's in-memory messages to the forms that the planner needs and that the stored rows have."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ _IMAGE_TYPES = ("image_url", "input_image", "image")
 
 
 def for_planning(position: int, message: Message, *, editable: bool) -> Message:
-    """What the planner reads of a message. It counts every role, but edits only results."""
+    """The parts of a message that the planner reads. A non-editable result gets another role, so it is only counted."""
     light = {key: message[key] for key in _MEASURED_KEYS if message.get(key) is not None}
     if message.get("role") == "tool" and not editable:
         light["role"] = "spared_tool"
@@ -35,7 +35,8 @@ def for_planning(position: int, message: Message, *, editable: bool) -> Message:
 
 
 def _without_pixels(content: Any, position: int) -> Any:
-    """An image has a flat price. The position keeps two results that differ only in their images apart."""
+    """Drops image data, as every image costs the same. `position` keeps different images from looking like duplicates.
+    """
     if isinstance(content, list):
         return [{"type": part["type"], "of": position} if _is_image(part) else part for part in content]
     if isinstance(content, dict) and isinstance(content.get("content"), list):
@@ -66,7 +67,7 @@ class Change:
         return cls(edit["index"], message, original, name | {"content": stub})
 
     def edited(self) -> Message:
-        """The held message with its stub. Every other key stays, or Hermes would append the message again."""
+        """The agent's message with its stub. The other keys are kept, or Hermes would append the message again."""
         edited = self.held | {"content": self.replacement["content"]}
         if self.replacement != self.original:
             edited.pop("api_content", None)
@@ -74,7 +75,10 @@ class Change:
 
 
 def _as_stored(store: Store, session_id: str, message: Message) -> tuple[Message, str]:
-    """A list of parts is stored flattened, until a compaction writes it again as it is. Returns it with its handle."""
+    """A multipart message in the form that its row has, and the handle of that form.
+
+    Hermes first stores a list of parts flattened, but a compaction rewrites it as a list.
+    """
     handle = store.handle(message)
     try:
         store.recall_page(session_id, handle, max_chars=1)

@@ -1,4 +1,4 @@
-"""How a Hermes process shows `secateur plugin status` that it has the plugin: by a file that it keeps locked.
+"""Tells `secateur plugin status` that this Hermes process has loaded the plugin, by keeping a file locked.
 
 The lock ends with the process, and is visible from outside a container, where a process id means nothing.
 """
@@ -25,7 +25,7 @@ def announce(home: Path, summary: Mapping[str, object]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for other in folder.glob("*.json"):
             _remove_if_unlocked(other)
-        # It takes its name only once it is locked, or another process could remove it as a leftover.
+        # Lock the file before giving it its final name, or another process could remove it as a leftover.
         draft = path.with_suffix(".draft")
         file = _held[path] = draft.open("w")
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

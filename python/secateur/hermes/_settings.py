@@ -14,9 +14,9 @@ _SECTION = "plugins.entries.secateur.settings"
 class Settings:
     # The part of the policy that Hermes has no keys for.
     policy: Policy = field(default_factory=Policy)
-    # None means Hermes's trigger.
+    # None means use Hermes's `proactive_prune_tokens`.
     prune_tokens: int | None = None
-    # An earlier `plugin enable` turned Hermes's prune on. The user did not ask for its copies.
+    # True if an old `plugin enable`, and not the user, turned Hermes's own prune on. We then do not fall back to it.
     turned_prune_on: bool = False
 
 
@@ -34,13 +34,13 @@ def read(config: Any) -> Settings:
 
 
 def summary(config: Any) -> dict[str, object]:
-    """The keys that a running Hermes does not read again, by their dotted names."""
+    """The settings that need a restart to change, by dotted key."""
     own = ("prune_tokens", "policy", "cache_read_price", "cache_write_price")
     return {key: _lookup(config, key) for key in ("context.engine", *(f"{_SECTION}.{name}" for name in own))}
 
 
 def require_not_disabled(config: Any) -> None:
-    """Hermes's loader of context engines ignores the list that `hermes plugins disable` writes."""
+    """Fails if `plugins.disabled` lists this plugin, since Hermes's context engine loader does not check that."""
     disabled = _lookup(config, "plugins.disabled")
     if isinstance(disabled, list) and "secateur" in disabled:
         raise SecateurError("plugins.disabled lists secateur", "run `secateur plugin enable`")

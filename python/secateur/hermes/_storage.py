@@ -1,4 +1,4 @@
-"""The two ways to commit a prune: through our child in Hermes 0.22, and through Hermes's own interface after it."""
+"""Commits a prune: through the `secateur rpc` child in Hermes 0.22, and through Hermes's storage interface later."""
 
 import os
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from . import _host
 from ._messages import Change
 
 _T = TypeVar("_T")
-# By class name, as the module that defines them is no part of Hermes's interface.
+# Hermes's exceptions are matched by class name, since the module that defines them is not public.
 _HERMES_ERRORS = {
     "PruneRowStale": PruneRowStaleError,
     "PruneRowUnresolved": PruneRowUnresolvedError,
@@ -46,7 +46,7 @@ class Storage(ABC):
         """Writes all of the changes or none. Returns Hermes's digest of each row, where there is a new one."""
 
     def refuses(self, session_id: str, change: Change) -> bool:
-        """Whether the row cannot be found or has changed. An edit that changes nothing tells, and writes nothing."""
+        """Whether the row is missing or has changed. It finds out by committing a no-op edit, which writes nothing."""
         try:
             self.commit(session_id, [replace(change, replacement=change.original)], {})
         except PruneRowUnresolvedError:
@@ -55,7 +55,7 @@ class Storage(ABC):
 
 
 class SessionDbStorage(Storage):
-    """Hermes 0.22 cannot rewrite a row in place, so our child does."""
+    """For Hermes 0.22, which cannot rewrite a row in place, so the child process does it."""
 
     def __init__(self, db: Any) -> None:
         super().__init__(Path(db.db_path), read_only=bool(getattr(db, "read_only", False)))
@@ -65,7 +65,7 @@ class SessionDbStorage(Storage):
         return bool((self._db.get_session(session_id) or {}).get("parent_session_id"))
 
     def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
-        # A missing part must stop the commit before it writes.
+        # Check for the Hermes functions that are needed after the write, so that a missing one fails before it.
         for role in _host.FOR_SESSION_DB:
             _host.borrow(role)
         pairs = [(change.original, change.replacement) for change in changes]
@@ -84,7 +84,7 @@ class SessionDbStorage(Storage):
 
 
 class PersistenceStorage(Storage):
-    """Later releases rewrite rows in place themselves. Their handle is read-only where another process writes."""
+    """For releases after 0.22, which rewrite rows in place themselves. Read-only if another process is the writer."""
 
     def __init__(self, path: Path, persistence: Any) -> None:
         super().__init__(path, read_only=persistence.read_only)
@@ -122,7 +122,7 @@ def _row_change(change: Change) -> Any:
 
 
 def bound_to(session_db: Any, persistence: Any) -> Storage | None:
-    """None for an agent that has no store, or none in a file."""
+    """The storage for an agent's session, or None if it has no store or its store is not a file."""
     if persistence is not None:
         path = _host.borrow("location")(persistence.scope)
         return PersistenceStorage(Path(path), persistence) if path else None
@@ -130,14 +130,14 @@ def bound_to(session_db: Any, persistence: Any) -> Storage | None:
 
 
 def _own_lease_holder() -> str:
-    """How the agent's turn lease begins. It names this process, not the child."""
+    """The prefix of the holder name in this agent's turn lease. It identifies this process, not the child."""
     with suppress(OSError):
         return f"pid={os.getpid()}:pidns={os.stat('/proc/self/ns/pid').st_ino}"
     return f"pid={os.getpid()}"
 
 
 def twice(call: Callable[[], _T]) -> _T:
-    """For a call that can safely be repeated. A commit whose reply was lost then finds its rows done."""
+    """Retries once if the child process died. The call must be safe to repeat, as `rewrite_pruned_rows` is."""
     try:
         return call()
     except ChildDiedError:
