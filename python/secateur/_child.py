@@ -58,8 +58,7 @@ class _Process:
         return b"".join(chunks)
 
     def disown(self) -> None:
-        """After a fork: closes the inherited pipes, so that the child process sees EOF when the parent closes its own.
-        """
+        """After a fork: closes the inherited pipes, so that the child sees EOF when the parent closes its own."""
         self.stop.detach()
         self._stdin.close()
         self._stdout.close()

@@ -157,6 +157,12 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
+/// One spelling for all JSON texts with this value: sorted keys, no spaces, and non-ASCII text unescaped.
+pub(crate) fn canonical(mut value: Value) -> String {
+    value.sort_all_objects();
+    value.to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

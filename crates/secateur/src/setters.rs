@@ -21,7 +21,7 @@ macro_rules! setters {
         setters!(@write $method $field $type, $field);
     };
     (@write $method:ident $field:ident $argument:ty, $value:expr) => {
-        #[doc = concat!("Sets [`", stringify!($field), "`](Self::", stringify!($field), ").")]
+        #[doc = concat!("Sets the field `", stringify!($field), "`.")]
         #[must_use]
         pub fn $method(mut self, $field: $argument) -> Self {
             self.$field = $value;

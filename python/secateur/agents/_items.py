@@ -61,8 +61,7 @@ def _shape(item: Item) -> tuple[Message, _Path]:
 
 
 def from_message(message: Message) -> list[Item]:
-    """The stored item, with its stub if it was pruned. A message written by another program may become several items.
-    """
+    """The stored item, with its stub if it was pruned. Another program's message may become several items."""
     if NOTE_KEY not in message:
         return _from_chat(message)
     version, *note = json.loads(message[NOTE_KEY])

@@ -35,8 +35,7 @@ def for_planning(position: int, message: Message, *, editable: bool) -> Message:
 
 
 def _without_pixels(content: Any, position: int) -> Any:
-    """Drops image data, as every image costs the same. `position` keeps different images from looking like duplicates.
-    """
+    """Drops image data, as every image costs the same. `position` keeps images from looking like duplicates."""
     if isinstance(content, list):
         return [{"type": part["type"], "of": position} if _is_image(part) else part for part in content]
     if isinstance(content, dict) and isinstance(content.get("content"), list):

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use secateur::Policy;
+use secateur::{HermesRelease, Policy};
 use serde_json::Value;
 
 use super::Config;
@@ -88,8 +88,10 @@ impl Config {
 
     /// The days after which Hermes deletes an idle, ended session; `None` if it does not.
     ///
-    /// `sessions.auto_prune` is on by default in 0.22, and off before and after it.
-    pub(crate) fn retention_days_given(&self, is_on_by_default: bool) -> Option<u64> {
+    /// `sessions.auto_prune` is on by default in 0.22, and off before and after it. An older or unknown `release` is
+    /// treated as 0.22, since an upgrade would start deleting.
+    pub(crate) fn retention_days(&self, release: Option<HermesRelease>) -> Option<u64> {
+        let is_on_by_default = release != Some(HermesRelease::Current);
         let key = "sessions.retention_days";
         let days = if self.stored(key).is_some() { self.chosen(key)? } else { self.effective(key) };
         let is_on = match self.stored("sessions.auto_prune") {

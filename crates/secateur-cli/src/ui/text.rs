@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 
 /// Whether `c` is a control character or a bidirectional formatting character, which can reorder the text around it.
-fn is_command(c: char) -> bool {
+fn is_unsafe_to_print(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -17,7 +17,7 @@ pub(crate) fn line(text: &str) -> String {
 pub(crate) fn block(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        match is_command(c) && !matches!(c, '\n' | '\t') {
+        match is_unsafe_to_print(c) && !matches!(c, '\n' | '\t') {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
         }
@@ -29,7 +29,7 @@ pub(crate) fn block(text: &str) -> String {
 pub(crate) fn json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
-        match c >= '\x7f' && is_command(c) {
+        match c >= '\x7f' && is_unsafe_to_print(c) {
             true => shown += &format!("\\u{:04x}", c as u32),
             false => shown.push(c),
         }

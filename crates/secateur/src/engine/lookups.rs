@@ -213,7 +213,7 @@ pub(crate) trait Lookups: Reader {
             return Ok(Vec::new());
         }
         let Some(edited) = self.versions(&session.with_id(of.id))?.pop() else { return Ok(Vec::new()) };
-        later.retain(|row| row.moment == edited.moment);
+        later.retain(|row| row.event_key == edited.event_key);
         let standings = Standings::of([&edited].into_iter().chain(&later));
         let is_own = |row: &&Version| {
             row.state == RowState::Archived

@@ -7,7 +7,7 @@ use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::ledger::Marker;
 use crate::hermes::record::RowRef;
 use crate::hermes::session_entry::SessionEntry;
-use crate::message::MessageId;
+use crate::message::{MessageId, handle};
 use crate::terms::Terms;
 
 /// What a visitor returns: continue, stop early, or an error.
@@ -125,7 +125,7 @@ impl<'a> RowQuery<'a> {
 
     /// Tool results that mention a handle. Every stub is among them.
     pub(crate) fn likely_stubs(self) -> Self {
-        Self { body_contains: Some("recall:"), ..self.results() }
+        Self { body_contains: Some(handle::PREFIX), ..self.results() }
     }
 
     pub(crate) fn with_id(self, id: MessageId) -> Self {

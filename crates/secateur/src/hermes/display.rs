@@ -52,7 +52,7 @@ impl<'a> Display<'a> {
             let place = *places.entry(group).or_insert(lines.len());
             match lines.get_mut(place) {
                 None => lines.push(Line { group, first: row, chosen: row, is_undone: false }),
-                Some(line) if stands_before(row, line.chosen) => line.chosen = row,
+                Some(line) if is_preferred_to(row, line.chosen) => line.chosen = row,
                 Some(_) => {}
             }
         }
@@ -73,7 +73,7 @@ impl<'a> Display<'a> {
         let group = |row: &Version| hosts.get(&row.id).map_or(row.identity(), |host| host.identity());
         let mut lines = self.lines(|row| (!skipped.contains_key(&row.id)).then(|| group(row)));
         for line in &mut lines {
-            line.is_undone = tokens(line.chosen).any(|token| !self.is_visible(newest[&token]));
+            line.is_undone = keys_of(line.chosen).any(|token| !self.is_visible(newest[&token]));
         }
         lines
     }
@@ -83,7 +83,7 @@ impl<'a> Display<'a> {
     pub(crate) fn later_copies(&self, slot: &Slots<'_>) -> HashMap<i64, &'a Version> {
         let results = || {
             let results = self.displayable().filter(|row| row.is_result);
-            results.filter_map(|row| Some(((row.uid?, row.moment), slot(row)?, row)))
+            results.filter_map(|row| Some(((row.uid?, row.event_key), slot(row)?, row)))
         };
         let mut originals = HashMap::default();
         for (message, slot, row) in results().filter(|(.., row)| row.state == RowState::Archived) {
@@ -116,16 +116,16 @@ impl<'a> Display<'a> {
     /// The newest row for each identity and each uid. Current Hermes hides a line if the newest row with the line's
     /// identity, or with one of its uids, is withdrawn.
     pub(crate) fn newest_by_token(&self) -> HashMap<Key, &'a Version> {
-        self.rows.iter().flat_map(|&row| tokens(row).map(move |token| (token, row))).collect()
+        self.rows.iter().flat_map(|&row| keys_of(row).map(move |token| (token, row))).collect()
     }
 }
 
 /// Whether `row` is preferred to `other` as the row to show for a message: a live row wins, and then the newer one.
-pub(crate) fn stands_before(row: &Version, other: &Version) -> bool {
+pub(crate) fn is_preferred_to(row: &Version, other: &Version) -> bool {
     let rank = |row: &Version| (row.state == RowState::Live, row.id);
     rank(row) > rank(other)
 }
 
-fn tokens(row: &Version) -> impl Iterator<Item = Key> {
+fn keys_of(row: &Version) -> impl Iterator<Item = Key> {
     [row.identity()].into_iter().chain(row.uid).chain(row.absorbed.iter().copied())
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::display::{Display, stands_before};
+use super::display::{Display, is_preferred_to};
 use crate::hermes::columns::HermesRelease;
 use crate::hermes::standing::Standings;
 use crate::hermes::version::{Key, Version};
@@ -49,9 +49,10 @@ fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: Hermes
     let mut result_places = HashMap::default();
     for row in lines {
         let place = row.uid.map_or(entries.len(), |uid| {
-            let joins = |&body: &usize| release == HermesRelease::Current || entries[body].shown.moment != row.moment;
+            let joins =
+                |&body: &usize| release == HermesRelease::Current || entries[body].shown.event_key != row.event_key;
             let of_body = result_places.get(&uid).copied().filter(|_| row.is_stub).filter(joins);
-            let place = *places.entry((uid, row.saying, row.is_summary)).or_insert(of_body.unwrap_or(entries.len()));
+            let place = *places.entry((uid, row.text_key, row.is_summary)).or_insert(of_body.unwrap_or(entries.len()));
             if row.is_result {
                 result_places.insert(uid, place);
             }
@@ -61,7 +62,7 @@ fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: Hermes
             None => entries.push(Entry { latest: row, shown: row }),
             Some(entry) => {
                 entry.shown = fuller(entry.shown, row);
-                if stands_before(row, entry.latest) {
+                if is_preferred_to(row, entry.latest) {
                     entry.latest = row;
                 }
             }

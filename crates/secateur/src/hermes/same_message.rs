@@ -42,17 +42,11 @@ pub(crate) fn message_digest(row: &Record) -> blake3::Hash {
         let respelled = marker.and_then(|marker| {
             let text = row.get(name).text()?;
             let text = text.strip_prefix(marker)?;
-            Some(Cell::from(in_key_order(json::parse(text).ok()?) + &json::rounded_numbers(text).join(" ")))
+            Some(Cell::from(json::canonical(json::parse(text).ok()?) + &json::rounded_numbers(text).join(" ")))
         });
         hash_value(&mut hasher, respelled.as_ref().unwrap_or(row.get(name)).as_ref());
     }
     hasher.update(&row.get("timestamp").number().unwrap_or(f64::NAN).to_le_bytes()).finalize()
-}
-
-/// Canonical JSON: compact, with sorted keys.
-pub(crate) fn in_key_order(mut value: serde_json::Value) -> String {
-    value.sort_all_objects();
-    value.to_string()
 }
 
 /// A hash of the exact values in these columns, except for `id`, `session_id` and the display columns.

@@ -24,12 +24,12 @@ impl Standings {
         // Also match by role, time and call id: a twin made before the store had uids was later given a different uid.
         let mut newest_at: HashMap<Key, &Version> = HashMap::default();
         for row in rows {
-            let by_moment = || newest_at.get(&row.moment).filter(|_| row.is_model_only);
+            let by_moment = || newest_at.get(&row.event_key).filter(|_| row.is_model_only);
             match newest.get(&own_message(row)).or_else(by_moment).filter(|edited| is_twin(row, edited)) {
                 Some(edited) => _ = standings.twins.insert(row.id, own_message(edited)),
                 None => {
                     newest.insert(own_message(row), row);
-                    newest_at.insert(row.moment, row);
+                    newest_at.insert(row.event_key, row);
                     for &message in row.absorbed.iter().chain([&own_message(row)]) {
                         standings.is_undone.insert(message, !row.is_visible());
                     }
@@ -69,7 +69,7 @@ impl Standings {
 }
 
 fn own_message(row: &Version) -> Key {
-    row.uid.unwrap_or(row.moment)
+    row.uid.unwrap_or(row.event_key)
 }
 
 /// Whether `row` is a twin of `edited`.
@@ -80,7 +80,7 @@ fn is_twin(row: &Version, edited: &Version) -> bool {
     // Hermes also sets `model_only` on a row into which it has merged others, so compare the merged uids too.
     let is_ours = row.is_model_only && !edited.is_model_only && row.absorbed == edited.absorbed;
     let shares_place =
-        row.uid.is_some() && row.moment == edited.moment && row.slot.is_some() && row.slot == edited.slot;
+        row.uid.is_some() && row.event_key == edited.event_key && row.slot.is_some() && row.slot == edited.slot;
     let is_upstreams = shares_place && row.size > edited.size && row.is_summary == edited.is_summary;
     row.state != RowState::Live && (is_ours || is_upstreams)
 }

@@ -28,10 +28,10 @@ pub(crate) struct Version {
     /// `display_order`: its position in Hermes's paged display.
     pub(crate) slot: Option<i64>,
     /// A hash of its role, timestamp and call id. An edit changes none of them.
-    pub(crate) moment: Key,
+    pub(crate) event_key: Key,
     /// A hash of its role, call id, tool name and content. For a turn with tool calls, the call ids are hashed instead
     /// of the content, because a prune shortens the arguments.
-    pub(crate) saying: Key,
+    pub(crate) text_key: Key,
     /// The size of `content` and `tool_calls`, in bytes.
     pub(crate) size: u64,
     pub(crate) is_result: bool,
@@ -81,8 +81,8 @@ impl Version {
             uid: Self::uid_in(column("message_uid")),
             absorbed: strings_in(column("absorbed_message_uids")),
             slot: column("display_order").integer(),
-            moment: key_of((role, time, text("tool_call_id"))),
-            saying: key_of((role, text("tool_call_id"), text("tool_name"), said)),
+            event_key: key_of((role, time, text("tool_call_id"))),
+            text_key: key_of((role, text("tool_call_id"), text("tool_name"), said)),
             size: size("content") + size("tool_calls"),
             is_result: role == b"tool",
             is_stub: bracketed.is_some_and(prune::is_stub),
@@ -104,7 +104,7 @@ impl Version {
 
     /// The key by which Hermes deduplicates its display: rows with the same identity are shown as one message.
     pub(crate) fn identity(&self) -> Key {
-        self.moment ^ self.saying
+        self.event_key ^ self.text_key
     }
 }
 

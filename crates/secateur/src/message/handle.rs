@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::content;
 use crate::error::{Error, Result};
 
-const PREFIX: &str = "recall:";
+pub(crate) const PREFIX: &str = "recall:";
 const DIGITS: usize = 16;
 
 /// A stub has fewer characters than this. Hermes accepts no lower size threshold for pruning.

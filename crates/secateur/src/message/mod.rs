@@ -15,6 +15,9 @@ use serde_json::{Map, Value, json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::{self, RawObject};
 
+/// The known roles. In a file they may be typed in any letter case; any other role is kept as it is.
+pub(crate) const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+
 /// The deepest nesting of arrays and objects that a message may have.
 pub(crate) const MAX_DEPTH: usize = 100;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::lines::Lines;
-use crate::message::Message;
+use crate::message::{Message, ROLES};
 
 /// The memory limit for messages read from a pipe, which may never end, as estimated by [`memory_for`].
 const MAX_PIPED_BYTES: u64 = 256 << 20;
@@ -47,9 +47,5 @@ fn message_on(line: &str) -> Result<Message> {
     }
     let message = Message::from_json(line)?;
     let role = message.role().trim().to_lowercase();
-    Ok(if ["system", "user", "assistant", "tool"].contains(&role.as_str()) {
-        message.with("role", role)
-    } else {
-        message
-    })
+    Ok(if ROLES.contains(&role.as_str()) { message.with("role", role) } else { message })
 }

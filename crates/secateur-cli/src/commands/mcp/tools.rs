@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use rmcp::schemars::{self, JsonSchema};
-use secateur::HermesRelease;
 use secateur::ReadOnlyStore;
 use secateur::catalog::{HistoryEntry, Listing};
 use secateur::maintain::{self, StatsOptions};
@@ -119,7 +118,7 @@ pub(super) struct Recall {
 
 impl Recall {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
-        let body = store.recall_anywhere(&store.locate(&self.session_id)?.id, self.handle.parse()?)?;
+        let body = store.recall(&store.locate(&self.session_id)?.id, self.handle.parse()?)?;
         Ok(text_page(&String::from_utf8_lossy(&body), self.offset.unwrap_or(0), self.max_chars))
     }
 }
@@ -134,7 +133,7 @@ pub(super) struct Stats {
 impl Stats {
     pub(super) fn run(self, store: &ReadOnlyStore, config: &Config) -> Result<Value> {
         let mut options = StatsOptions::default();
-        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.retention_days = config.retention_days(Some(store.hermes_release()?));
         options.resume_cap = config.resume_cap();
         options.quick = self.quick == Some(true);
         let mut stats: Map<String, Value> = serde_json::from_value(json!(maintain::stats(store, &options, &())?))?;

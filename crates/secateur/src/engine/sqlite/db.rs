@@ -11,7 +11,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use super::open::{self, Access};
 use crate::engine::query::StoreVersion;
 use crate::engine::sqlite::holders::is_held;
-use crate::engine::sqlite::journal::{remove_wal_on_close, wal_bytes};
+use crate::engine::sqlite::journal::{JournalMode, remove_wal_on_close, wal_bytes};
 use crate::engine::sqlite::meta::set_meta;
 use crate::engine::sqlite::schema::{Schema, quoted};
 use crate::engine::sqlite::trigram;
@@ -77,6 +77,11 @@ impl Db {
         let mut size =
             self.conn.prepare_cached("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")?;
         Ok(size.query_row([], |row| row.get(0))?)
+    }
+
+    pub(super) fn journal_mode(&self) -> Result<JournalMode> {
+        let mode: String = self.conn.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        Ok(if mode == "wal" { JournalMode::Wal } else { JournalMode::Delete })
     }
 
     pub(super) fn version(&self) -> Result<StoreVersion> {

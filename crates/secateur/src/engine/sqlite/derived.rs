@@ -92,7 +92,11 @@ fn object_names(conn: &Connection) -> Result<BTreeSet<String>> {
 }
 
 /// The names of the schema objects that make up an index, split into those that exist and those that are missing.
-pub(crate) fn roll_call(conn: &Connection, design: Design, index: &str) -> Result<(Vec<String>, Vec<String>)> {
+pub(crate) fn present_and_missing(
+    conn: &Connection,
+    design: Design,
+    index: &str,
+) -> Result<(Vec<String>, Vec<String>)> {
     let objects = object_names(conn)?;
     let defined = design.definitions(index).into_iter().map(|(name, _)| name);
     let expected = defined.filter(|name| design != Design::Interim || !name.ends_with("_src"));

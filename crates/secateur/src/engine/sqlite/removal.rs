@@ -19,7 +19,7 @@ const HERMES_NOTES: [&str; 2] = ["goal:", "loop:"];
 
 /// Why a session is being removed.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Fate {
+pub(crate) enum Cause {
     Deleted(Marker),
     /// It was written to the cold file at this time.
     Frozen(f64),
@@ -48,15 +48,15 @@ impl<'a> Removal<'a> {
     /// Removes whatever the store still has of a session, and returns the number of its messages.
     ///
     /// Fails with [`ErrorKind::Unsupported`] if an unknown trigger or foreign key prevents the delete.
-    pub(crate) fn remove(&self, id: &str, prompts: &[Cell], fate: Fate) -> Result<u64> {
+    pub(crate) fn remove(&self, id: &str, prompts: &[Cell], fate: Cause) -> Result<u64> {
         let conn = &self.store.conn;
         let run = |sql: &str| conn.prepare_cached(sql)?.execute([id]).map_err(|error| vetoed(error, id));
         match (self.ledger, fate) {
-            (Some(ledger), Fate::Deleted(marker)) => {
+            (Some(ledger), Cause::Deleted(marker)) => {
                 ledger::queue_files(conn, conn, id)?;
                 ledger.retire(conn, id, marker)?;
             }
-            (Some(ledger), Fate::Frozen(_)) => ledger.retire(conn, id, Marker::Permanent)?,
+            (Some(ledger), Cause::Frozen(_)) => ledger.retire(conn, id, Marker::Permanent)?,
             (None, _) => {}
         }
         self.update_notes(id, fate)?;
@@ -79,11 +79,11 @@ impl<'a> Removal<'a> {
         Ok(rows as u64)
     }
 
-    fn update_notes(&self, id: &str, fate: Fate) -> Result<()> {
+    fn update_notes(&self, id: &str, fate: Cause) -> Result<()> {
         let conn = &self.store.conn;
         Note::Parent.clear(conn, id)?;
         Note::Partial.clear(conn, id)?;
-        let Fate::Frozen(frozen_at) = fate else { return clear_hermes_notes(conn, id) };
+        let Cause::Frozen(frozen_at) = fate else { return clear_hermes_notes(conn, id) };
         let mut children = conn.prepare_cached("SELECT id FROM sessions WHERE parent_session_id = ?1")?;
         for child in children.query_map([id], |row| row.get::<_, Cell>(0))? {
             Note::Parent.set(conn, &child?.text().unwrap_or_default(), id)?;

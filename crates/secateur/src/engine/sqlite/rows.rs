@@ -168,7 +168,9 @@ pub(super) fn delete(tx: &Tx<'_>, ids: &[MessageId]) -> Result<()> {
 pub(super) fn reserve_ids(tx: &Tx<'_>, count: i64, floor: i64) -> Result<i64> {
     let counter = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'messages'";
     let used = tx.conn.query_row(counter, [], |row| row.get::<_, i64>(0))?.max(newest_id(tx)?).max(floor);
-    tx.conn.execute("UPDATE sqlite_sequence SET seq = ?1 WHERE name = 'messages'", [used.saturating_add(count)])?;
+    // A store that has never had a message has no counter yet.
+    tx.conn.execute("DELETE FROM sqlite_sequence WHERE name = 'messages'", [])?;
+    tx.conn.execute("INSERT INTO sqlite_sequence VALUES ('messages', ?1)", [used.saturating_add(count)])?;
     Ok(used.saturating_add(1))
 }
 

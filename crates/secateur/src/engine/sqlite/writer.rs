@@ -6,7 +6,7 @@ use super::cold::directory::{Directory, Place};
 use super::cold::{ColdFile, ColdWriter};
 use super::ledger::{self, Ledger};
 use super::reader::View;
-use super::removal::{self, Fate, Removal};
+use super::removal::{self, Cause, Removal};
 use crate::engine::Writer;
 use crate::engine::query::{Arrival, Deletion, Inserted};
 use crate::engine::sqlite::db::Tx;
@@ -105,7 +105,7 @@ impl Writer for SqliteWriter<'_> {
             let removal = Removal::new(tx, ledger.as_ref())?;
             without_display_trigger(&tx.conn, || {
                 for &(id, marker) in &deletion.stored {
-                    rows += removal.remove(id, &removal.prompts_of(id)?, Fate::Deleted(marker))?;
+                    rows += removal.remove(id, &removal.prompts_of(id)?, Cause::Deleted(marker))?;
                     step(progress, 1)?;
                 }
                 Ok(())

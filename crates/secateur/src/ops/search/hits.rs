@@ -93,7 +93,7 @@ impl<'a> Hits<'a> {
         // Recognise copies and stubs of a message by its uid or timestamp. Trim the text, as Hermes does when it
         // copies.
         let by_uid = row.uid.map(|uid| key_of((session_id, uid, bytes("role"), bytes("tool_call_id"))));
-        let keys = Vec::from_iter(by_uid.into_iter().chain([key_of((session_id, row.moment))]));
+        let keys = Vec::from_iter(by_uid.into_iter().chain([key_of((session_id, row.event_key))]));
         let text = key_of((stored.trim_ascii(), first_call(bytes("tool_calls"))));
         let Some(place) = found.place_for(&keys, text, row.is_stub).filter(|&place| place < self.limit) else {
             return Ok(());

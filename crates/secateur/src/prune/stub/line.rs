@@ -20,7 +20,7 @@ pub(super) fn one_line(text: &str) -> String {
     let plain =
         if text[..end].contains('\x1b') { COLOUR_CODE.replace_all(&text[..end], "") } else { text[..end].into() };
     let words = plain.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").replace("recall:", "recall ")
+    words.collect::<Vec<_>>().join(" ").replace(crate::message::handle::PREFIX, "recall ")
 }
 
 /// The start of a text, in at most `chars` characters.

@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::hermes::limits::STORABLE_TIMES;
 use crate::hermes::record::Record;
 use crate::hermes::row::Row;
-use crate::hermes::same_message::in_key_order;
 use crate::json::{self};
 
 /// Unix seconds for an ISO 8601 time with a zone, or for a number in a string.
@@ -114,7 +113,7 @@ fn id_from_contents(session: &Record, messages: &[Stamped]) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(session.get("system_prompt").bytes().unwrap_or_default());
     for Stamped { message, .. } in messages {
-        hasher.update(in_key_order(Value::Object(message.fields.clone())).as_bytes());
+        hasher.update(crate::json::canonical(Value::Object(message.fields.clone())).as_bytes());
         hasher.update(Vec::from_iter(message.rounded_numbers()).join(" ").as_bytes());
     }
     format!("import_{}", &hasher.finalize().to_hex()[..16])

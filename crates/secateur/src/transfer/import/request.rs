@@ -7,11 +7,8 @@ use super::{Format, Incoming, LeftOut, anthropic, originals};
 use crate::error::{Error, Result};
 use crate::hermes::cell::Cell;
 use crate::json::{self, RawObject};
-use crate::message::{Message, content};
+use crate::message::{Message, ROLES, content};
 use crate::transfer::values::EXTRAS_KEY;
-
-/// Roles that are normalised to lower case. Any other role is kept as it is.
-const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
 pub(super) fn read(
     body: Option<&Object<'_>>,

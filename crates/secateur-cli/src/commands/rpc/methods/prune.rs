@@ -111,7 +111,7 @@ pub(super) struct Recall {
 
 impl Method for Recall {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let body = connection.reader()?.recall_anywhere(&self.session_id, self.handle.parse()?)?;
+        let body = connection.reader()?.recall(&self.session_id, self.handle.parse()?)?;
         Ok(Page::of(&String::from_utf8_lossy(&body), self.offset, self.max_chars.unwrap_or(usize::MAX)))
     }
 }

@@ -9,7 +9,5 @@ use crate::ui;
 pub(crate) fn retention_days(global: &Global) -> Option<u64> {
     let config = global.config().inspect_err(|error| ui::warn(errors::describe(error)));
     let release = global.open_to_read().ok().and_then(|store| store.hermes_release().ok());
-    config
-        .unwrap_or_else(|_| Config::defaults())
-        .retention_days_given(release != Some(secateur::HermesRelease::Current))
+    config.unwrap_or_else(|_| Config::defaults()).retention_days(release)
 }

@@ -12,7 +12,7 @@ const LEAST_BYTES: u64 = 100_000;
 const LEAST_SHARE: f64 = 0.005;
 /// Freezing hides sessions from Hermes, so it is suggested only if the other commands free less than this share of the
 /// file.
-const PLAIN_BULK: f64 = 0.25;
+const WORTH_A_FREEZE: f64 = 0.25;
 
 #[derive(Serialize)]
 pub(super) struct Advice {
@@ -39,7 +39,7 @@ fn after_the_scan(stats: &Stats, Survey { gains, .. }: &Survey) -> Vec<(&'static
         ("optimize-storage", gains.optimize_storage, "replaces the search indexes of an old layout".into()),
         ("optimize", gains.optimize, "returns free pages and merges the search indexes".into()),
     ];
-    if (stats.reclaimable_bytes as f64) < stats.file_bytes as f64 * PLAIN_BULK && gains.freeze > gains.optimize {
+    if (stats.reclaimable_bytes as f64) < stats.file_bytes as f64 * WORTH_A_FREEZE && gains.freeze > gains.optimize {
         options.push(("freeze --all", gains.freeze, "moves the ended sessions to a compressed file beside it".into()));
     }
     options

@@ -6,8 +6,8 @@ mod render;
 use std::path::Path;
 
 use anyhow::Result;
+use secateur::ReadOnlyStore;
 use secateur::maintain::{self, Stats, StatsOptions};
-use secateur::{HermesRelease, ReadOnlyStore};
 use serde::Serialize;
 
 use crate::config::Config;
@@ -94,8 +94,7 @@ impl Args {
         });
         config.complaints(&["compression", "sessions"]).into_iter().for_each(ui::warn);
         let mut options = StatsOptions::default();
-        // Assume 0.22's default for older stores too, to show what upgrading would delete.
-        options.retention_days = config.retention_days_given(store.hermes_release()? != HermesRelease::Current);
+        options.retention_days = config.retention_days(Some(store.hermes_release()?));
         options.resume_cap = config.resume_cap();
         options.quick = self.quick;
         let stats = maintain::stats(&store, &options, &Bar::start())?;

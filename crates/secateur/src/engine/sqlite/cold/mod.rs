@@ -174,7 +174,7 @@ fn open_locked(path: &Path, access: Access, patience: Duration) -> Result<Option
             Ok(()) if fs::metadata(path).is_ok_and(|named| named.ino() == inode) => return Ok(Some(file)),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             _ if started.elapsed() >= patience => {
-                return Err(Error::new(ErrorKind::Busy, "another process has been using the cold file for a minute")
+                return Err(Error::new(ErrorKind::Busy, "another process is using the cold file")
                     .with_hint("try again when its freeze, thaw, export or backup is done"));
             }
             _ => std::thread::sleep(Duration::from_millis(25)),

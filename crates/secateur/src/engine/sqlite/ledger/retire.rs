@@ -75,7 +75,7 @@ fn bury_admission(conn: &Connection, admission: &Record, session_id: &str) -> Re
     let mut tombstone = tombstone_of(admission);
     tombstone["payload_json"] = "{}".into();
     tombstone["lineage_json"] = "[]".into();
-    set_meta(conn, &format!("{ADMISSION_TOMBSTONE}{id}"), &canonical(tombstone))?;
+    set_meta(conn, &format!("{ADMISSION_TOMBSTONE}{id}"), &json::canonical(tombstone))?;
     set_meta(conn, &request_key(admission, session_id), &json::spell(&id.as_str().into()))?;
     // Keep the reply and the token usage, for a client that repeats the request.
     edit_result(conn, &format!("{RESULT}{id}"), |result| {
@@ -100,7 +100,7 @@ fn bury_worker(conn: &Connection, worker: &Record, all_receipts: &[Record], sess
     set_meta(
         conn,
         &format!("{WORKER_TOMBSTONE}{}", worker.text("execution_id").unwrap_or_default()),
-        &canonical(tombstone),
+        &json::canonical(tombstone),
     )
 }
 
@@ -129,7 +129,7 @@ fn mark(conn: &Connection, session_id: &str, marker: Marker) -> Result<()> {
         (Marker::Permanent, Some(earlier)) if earlier["own"].is_null() => json!({"retired_at": now()}),
         (Marker::Permanent, _) => json!({"retired_at": now(), "own": true}),
     };
-    set_meta(conn, &key, &canonical(value))
+    set_meta(conn, &key, &json::canonical(value))
 }
 
 /// Queues a deleted session's attachments and spilled results for Hermes to remove. Hermes keeps any that another
@@ -167,7 +167,7 @@ fn edit_result(conn: &Connection, key: &str, edit: impl FnOnce(&mut Map<String, 
     if stored.get("_stored").is_some_and(|envelope| envelope.get("reply_ref").is_some()) {
         stored.remove("_stored");
     }
-    set_meta(conn, key, &canonical(stored.into()))
+    set_meta(conn, key, &json::canonical(stored.into()))
 }
 
 fn tombstone_of(row: &Record) -> Value {
@@ -181,13 +181,7 @@ fn request_key(admission: &Record, session_id: &str) -> String {
 }
 
 fn fingerprint(session_id: &str, payload: Value) -> String {
-    sha256_hex(canonical(json!({"target": session_id, "payload": payload})).as_bytes())
-}
-
-/// JSON in the ledger's format: sorted keys, no spaces, and non-ASCII text unescaped.
-fn canonical(mut value: Value) -> String {
-    value.sort_all_objects();
-    value.to_string()
+    sha256_hex(json::canonical(json!({"target": session_id, "payload": payload})).as_bytes())
 }
 
 fn to_json(cell: &Cell) -> Value {

@@ -130,8 +130,7 @@ fn copy_checked(store: &Db, draft: &Draft, progress: &dyn Progress) -> Result<()
             Error::new(ErrorKind::Damaged, format!("the copy fails its check: {finding}")).with_remedy(Remedy::Check)
         );
     }
-    let journal_mode: String = store.conn.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
-    copy.conn.pragma_update(None, "journal_mode", journal_mode)?;
+    copy.conn.pragma_update(None, "journal_mode", store.journal_mode()?.to_string())?;
     step(progress, 0)
 }
 

@@ -21,7 +21,7 @@ use crate::setters::setters;
 /// Short, because other writers are locked out while the last checkpoint waits for a reader.
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Options for [`optimize`] and [`optimize_storage`](super::optimize_storage).
+/// Options for [`optimize`] and [`optimize_storage`](crate::maintain::optimize_storage).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct OptimizeOptions {

@@ -48,7 +48,7 @@ fn look(path: &Path) -> Result<Surroundings> {
     let store = Db::on(conn, path)?;
     let schema = store.schema()?;
     schema.require_hermes()?;
-    let is_wal = store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? == "wal";
+    let journal_mode = store.journal_mode()?;
 
     let has_tables = |mark| schema.tables.keys().any(|table| table.contains(mark));
     let mut replicators: Vec<_> = TABLE_MARKS.iter().filter(|(_, mark)| has_tables(mark)).map(|it| it.0).collect();
@@ -61,7 +61,7 @@ fn look(path: &Path) -> Result<Surroundings> {
     }
     let is_above = |mark| path.ancestors().any(|folder| folder.join(mark).exists());
     Ok(Surroundings {
-        journal_mode: if is_wal { JournalMode::Wal } else { JournalMode::Delete },
+        journal_mode,
         file_bytes: path.metadata()?.len(),
         shared_file_system: shared_file_system(path),
         replicators,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::engine::sqlite::db::{DbWriter, Tx};
+use crate::engine::sqlite::journal::JournalMode;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 
@@ -13,7 +14,7 @@ const GAP: Duration = Duration::from_millis(120);
 
 /// Without a WAL, a reader keeps writers from committing.
 pub(crate) fn reads_block_writers(store: &DbWriter) -> Result<bool> {
-    Ok(store.conn.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal")
+    Ok(store.journal_mode()? != JournalMode::Wal)
 }
 
 pub(crate) struct Throttle<'a> {

@@ -25,7 +25,7 @@ pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progres
             .push("the CJK search index is marked stale; `hermes sessions optimize-storage` rebuilds it".into());
     }
     for index in [WORD_INDEX, TRIGRAM_INDEX] {
-        let (present, missing) = derived::roll_call(&store.conn, design, index)?;
+        let (present, missing) = derived::present_and_missing(&store.conn, design, index)?;
         if present.is_empty() {
             report.notes.push(format!("there is no search index {index}; Hermes builds one if its SQLite can"));
         } else if has_meta(store, "fts_stale")? {

@@ -23,13 +23,14 @@ impl<'a> Rule<'a> {
         // Hermes groups a summary that has a user turn merged into it by the user's text, which we cannot extract. So
         // also try grouping summaries by role and timestamp.
         let summaries: HashSet<Key> =
-            history.texts.iter().filter(|text| text.is_summary).map(|text| text.version.moment).collect();
+            history.texts.iter().filter(|text| text.is_summary).map(|text| text.version.event_key).collect();
 
         let mut changed = false;
         for is_rewound in [false, true] {
             let before = Display::of(self.present().map(|(_, row)| &row.version), is_rewound);
             changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| Some(row.identity())));
-            changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| summaries.get(&row.moment).copied()));
+            changed |=
+                self.keep_lines(&before, is_rewound, |it| it.lines(|row| summaries.get(&row.event_key).copied()));
             if unplaced.is_none() {
                 changed |= self.keep_lines(&before, is_rewound, |it| it.lines(|row| row.slot.map(i64::cast_unsigned)));
             }

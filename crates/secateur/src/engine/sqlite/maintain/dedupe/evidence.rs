@@ -20,11 +20,11 @@ const MAX_STEP: usize = 2;
 /// The messages that look restamped, oldest first. Each is identified by the hash of its role, timestamp and call id.
 pub(super) fn suspects(history: &History) -> Vec<Key> {
     let mut seen = HashSet::default();
-    let is_new = (0..history.rows.len()).map(|at| seen.insert(history.rows[at].moment)).collect();
+    let is_new = (0..history.rows.len()).map(|at| seen.insert(history.rows[at].event_key)).collect();
     let evidence = Evidence { history, is_new };
     let rows: BTreeSet<usize> =
         [evidence.by_uid(), evidence.by_summary(), evidence.by_burst()].into_iter().flatten().collect();
-    rows.into_iter().map(|at| history.rows[at].moment).collect()
+    rows.into_iter().map(|at| history.rows[at].event_key).collect()
 }
 
 struct Evidence<'a> {

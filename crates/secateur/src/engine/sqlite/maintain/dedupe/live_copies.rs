@@ -47,7 +47,7 @@ fn removable(history: &History, rows: &[Pair]) -> HashSet<usize> {
     // An edited copy no longer matches, so it stays. Keep the copies next to it too, or it would lose its context.
     let is_changed = |other: Option<&Pair>, expected: Option<usize>| {
         other.zip(expected).is_some_and(|(&other, expected)| {
-            !is_copy(other) && other.0 > expected && history.rows[other.0].moment == history.rows[expected].moment
+            !is_copy(other) && other.0 > expected && history.rows[other.0].event_key == history.rows[expected].event_key
         })
     };
 

@@ -47,7 +47,7 @@ use crate::setters::setters;
 #[non_exhaustive]
 pub struct DedupeOptions {
     /// Delete in short transactions, so that other processes can keep using the store. The file does not shrink until
-    /// the next [`optimize`](super::optimize).
+    /// the next [`optimize`](crate::maintain::optimize()).
     pub online: bool,
     /// Where to build the compact copy. By default beside the store.
     pub work_dir: Option<PathBuf>,
@@ -74,7 +74,7 @@ pub struct DedupeReport {
     pub bytes_before: u64,
     /// The same size after the run.
     pub bytes_after: u64,
-    /// The file that [`undo`](super::undo) takes. There is none if there was nothing to remove.
+    /// The file that [`undo`](crate::maintain::undo()) takes. There is none if there was nothing to remove.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub undo_file: Option<PathBuf>,
     /// Sessions that were left for the next run, because an agent was working on them or had changed them.

@@ -14,7 +14,7 @@ pub(super) fn find(history: &History) -> Vec<Vec<usize>> {
     let mut rows_of: HashMap<Key, Vec<usize>> = suspects.iter().map(|&message| (message, Vec::new())).collect();
     let mut elsewhere = Elsewhere::new(history);
     for at in 0..history.rows.len() {
-        match rows_of.get_mut(&history.rows[at].moment) {
+        match rows_of.get_mut(&history.rows[at].event_key) {
             Some(rows) => rows.push(at),
             None => elsewhere.add(at),
         }
@@ -51,7 +51,7 @@ impl<'a> Elsewhere<'a> {
             display.lines(|row| Some(row.identity())).iter().map(|line| history.position(line.chosen)).collect()
         });
         let mut first_moments = HashMap::default();
-        let uids = history.rows.iter().filter_map(|row| Some((row.uid?, row.moment)));
+        let uids = history.rows.iter().filter_map(|row| Some((row.uid?, row.event_key)));
         let carried = uids.filter(|&(uid, moment)| *first_moments.entry(uid).or_insert(moment) != moment);
         Self { history, shown, carried_uids: carried.map(|(uid, _)| uid).collect(), earliest: HashMap::default() }
     }

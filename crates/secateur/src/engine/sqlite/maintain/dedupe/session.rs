@@ -171,7 +171,7 @@ impl Verdict {
         let removal = |at: usize| {
             let (row, text, claim) = (&history.rows[at], history.text_of(at), self.claims[at]);
             if claim != Claim::None && (claim, text.role) != (Claim::LiveCopy, Role::Tool) {
-                unit = if claim == Claim::LiveCopy { at as Key } else { row.moment };
+                unit = if claim == Claim::LiveCopy { at as Key } else { row.event_key };
             }
             let survivor = match claim {
                 Claim::None => {

@@ -9,7 +9,7 @@ use super::plan::Segment;
 use crate::engine::sqlite::cold::{Frozen, Reading};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::ledger::Ledger;
-use crate::engine::sqlite::removal::{Fate, Removal};
+use crate::engine::sqlite::removal::{Cause, Removal};
 use crate::engine::sqlite::tables::{MESSAGES, Table};
 use crate::engine::sqlite::{leases, spilled};
 use crate::error::Result;
@@ -118,6 +118,6 @@ pub(super) fn rows_in_store(conn: &Connection, id: &str) -> Result<usize> {
 
 impl Departure {
     pub(super) fn finish(&self, removal: &Removal<'_>) -> Result<()> {
-        removal.remove(&self.id, &self.prompts, Fate::Frozen(self.frozen_at)).map(drop)
+        removal.remove(&self.id, &self.prompts, Cause::Frozen(self.frozen_at)).map(drop)
     }
 }

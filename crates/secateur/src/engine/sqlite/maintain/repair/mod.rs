@@ -51,7 +51,7 @@ pub struct RepairReport {
     pub backup: Option<PathBuf>,
 }
 
-/// Checks the store, puts right what is [repairable](Finding::repairable), and checks it again.
+/// Checks the store, puts right what is repairable, and checks it again.
 ///
 /// A store with damaged pages is not written at all. Work on the schema or an index fails with
 /// [`Held`](crate::ErrorKind::Held) while another process has the store open.
@@ -95,7 +95,7 @@ fn mend(path: &Path, found: &[Finding], options: &RepairOptions, progress: &dyn 
     rederive_sessions(&mut store, found, progress).in_file(path)?;
     // Leaked pages may be all that is left of a lost table, so vacuum them away only if there is a backup.
     if backup.is_some() && has(FindingKind::LeakedPages) {
-        space::require_room(folder_of(path), 2 * space::bytes_in_use(&store)?)?;
+        space::require_room(folder_of(path), space::needed_to_rewrite(space::bytes_in_use(&store)?))?;
         store.conn.execute_batch("VACUUM").in_file(path)?;
     }
     Ok(backup)

@@ -70,7 +70,7 @@ pub(super) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> 
     for table in design.tables(index) {
         tx.conn.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
     }
-    let (_, missing) = derived::roll_call(&tx.conn, design, index)?;
+    let (_, missing) = derived::present_and_missing(&tx.conn, design, index)?;
     for (name, ours) in design.definitions(index).iter().filter(|(name, _)| missing.contains(name)) {
         tx.conn.execute_batch(stored.as_ref().filter(|_| name == index).unwrap_or(ours))?;
     }

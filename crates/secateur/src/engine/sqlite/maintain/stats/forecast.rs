@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::packing::repack;
 use super::rows::Census;
-use super::scenarios::{Fate, Futures, OPTIMIZED, Scenarios};
+use super::scenarios::{OPTIMIZED, PerScenario, RemovedIn, Scenarios};
 use super::segments::merged_bytes;
 use super::trees::Tree;
 use crate::engine::sqlite::db::Db;
@@ -19,7 +19,7 @@ const TYPICAL_DENSITY: [f64; 2] = [0.4, 1.6];
 const BYTES_PER_DOCSIZE: u64 = 12;
 
 /// The predicted size in each scenario, by table name, of the tables that were scanned.
-pub(super) type Repacked = HashMap<String, Futures<u64>>;
+pub(super) type Repacked = HashMap<String, PerScenario<u64>>;
 
 /// Predicts the size of each rowid table except `sqlite_schema`, and `messages` and `sessions`, which [`Census`] scans.
 pub(super) fn repack_others(
@@ -40,7 +40,7 @@ pub(super) fn repack_others(
                 sizes => sizes?,
             },
             Some(_) => repack(store, &tree.name, progress, |record| scenarios.of(record.rowid))?,
-            None => repack(store, &tree.name, progress, |_| Fate::default())?,
+            None => repack(store, &tree.name, progress, |_| RemovedIn::default())?,
         };
         repacked.insert(tree.name.clone(), sizes);
     }
@@ -55,19 +55,19 @@ pub(super) struct Forecast<'a> {
 }
 
 impl Forecast<'_> {
-    pub(super) fn file_bytes(&self, future: usize) -> u64 {
-        self.trees.iter().map(|tree| self.tree_bytes(tree, future)).sum()
+    pub(super) fn file_bytes(&self, scenario: usize) -> u64 {
+        self.trees.iter().map(|tree| self.tree_bytes(tree, scenario)).sum()
     }
 
     /// The size with new search indexes, and with each system prompt stored once.
-    pub(super) fn upgraded_bytes(&self, future: usize) -> u64 {
+    pub(super) fn upgraded_bytes(&self, scenario: usize) -> u64 {
         let kept = self.trees.iter().filter(|tree| tree.in_search_index().is_none() && !tree.is_leftover());
-        let texts = [self.census.word_text[future], self.census.trigram_text[future]];
+        let texts = [self.census.word_text[scenario], self.census.trigram_text[scenario]];
         let indexes = texts.iter().zip(self.densities()).map(|(&text, density)| (text as f64 * density) as u64);
         let shared = self.census.prompts.values().filter(|(.., is_system_prompt)| *is_system_prompt);
         let repeats: u64 = shared.map(|(prompt, ..)| (prompt.sessions - 1) * prompt.bytes_each).sum();
-        let bytes = kept.map(|tree| self.tree_bytes(tree, future)).chain(indexes).sum::<u64>();
-        (bytes + self.census.rows[future] * BYTES_PER_DOCSIZE + 8 * self.page_size).saturating_sub(repeats)
+        let bytes = kept.map(|tree| self.tree_bytes(tree, scenario)).chain(indexes).sum::<u64>();
+        (bytes + self.census.rows[scenario] * BYTES_PER_DOCSIZE + 8 * self.page_size).saturating_sub(repeats)
     }
 
     /// Index bytes for each byte of text, for the word and trigram indexes. A layout 0 index covers all the text, so
@@ -81,28 +81,28 @@ impl Forecast<'_> {
         [measured(WORD_INDEX).unwrap_or(TYPICAL_DENSITY[0]), measured(TRIGRAM_INDEX).unwrap_or(TYPICAL_DENSITY[1])]
     }
 
-    fn tree_bytes(&self, tree: &Tree, future: usize) -> u64 {
+    fn tree_bytes(&self, tree: &Tree, scenario: usize) -> u64 {
         let used = tree.bytes.saturating_sub(tree.unused);
         let with_root = |leaves: u64| leaves + if leaves > self.page_size { self.page_size } else { 0 };
         let bytes = match (tree.name.as_str(), self.repacked.get(&tree.name)) {
-            ("messages", _) => self.census.message_pages[future],
-            ("sessions", _) => self.census.session_pages[future],
+            ("messages", _) => self.census.message_pages[scenario],
+            ("sessions", _) => self.census.session_pages[scenario],
             ("sqlite_schema", _) => tree.bytes,
-            (_, Some(sizes)) if matches!(tree.in_search_index(), Some((_, "data"))) => with_root(sizes[future]),
-            (_, Some(sizes)) => sizes[future],
-            (_, None) => with_root((used as f64 * self.share_kept(tree, future) / INDEX_FILL) as u64),
+            (_, Some(sizes)) if matches!(tree.in_search_index(), Some((_, "data"))) => with_root(sizes[scenario]),
+            (_, Some(sizes)) => sizes[scenario],
+            (_, None) => with_root((used as f64 * self.share_kept(tree, scenario) / INDEX_FILL) as u64),
         };
         bytes.next_multiple_of(self.page_size).max(self.page_size)
     }
 
     /// The fraction of a b-tree that remains. An index on `messages` shrinks with the row count, and a search index's
     /// `_idx` table with its `_data` table.
-    fn share_kept(&self, tree: &Tree, future: usize) -> f64 {
+    fn share_kept(&self, tree: &Tree, scenario: usize) -> f64 {
         let leaves =
             tree.in_search_index().filter(|(_, part)| *part == "idx").map(|(index, _)| format!("{index}_data"));
         let (kept, all) = match leaves.and_then(|name| self.trees.iter().find(|leaves| leaves.name == name)) {
-            Some(leaves) => (self.tree_bytes(leaves, future), leaves.bytes),
-            None if tree.table == "messages" => (self.census.rows[future], self.census.rows[OPTIMIZED]),
+            Some(leaves) => (self.tree_bytes(leaves, scenario), leaves.bytes),
+            None if tree.table == "messages" => (self.census.rows[scenario], self.census.rows[OPTIMIZED]),
             None => (1, 1),
         };
         kept as f64 / all.max(1) as f64

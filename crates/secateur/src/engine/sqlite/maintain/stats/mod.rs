@@ -33,7 +33,7 @@ use crate::setters::setters;
 const FREE_PAGES: &str = "free pages";
 const NOTICE_DAYS: f64 = 7.0;
 
-/// How much [`stats`] reads, and the settings of Hermes that it warns about. The defaults are those of Hermes 0.22.
+/// How much [`stats`](crate::maintain::stats) reads, and the settings of Hermes that it warns about. The defaults are those of Hermes 0.22.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -105,7 +105,7 @@ fn count_frozen(store: &Db, stats: &mut Stats) {
 
 fn measure(store: &Db, stats: &mut Stats) -> Result<()> {
     let (on_disk, in_use) = (fs::metadata(store.path())?.len(), space::bytes_in_use(store)?);
-    stats.file_bytes = on_disk.max(trees::database_bytes(store)?);
+    stats.file_bytes = on_disk.max(store.size_bytes()?);
     stats.parts = report::parts([("in use", in_use), (FREE_PAGES, stats.file_bytes - in_use)]);
     stats.disk_bytes = space::bytes_on_disk(store.path())?;
     stats.wal_bytes = stats.disk_bytes.saturating_sub(on_disk);

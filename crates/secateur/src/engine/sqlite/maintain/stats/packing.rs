@@ -2,7 +2,7 @@
 
 use rusqlite::types::ValueRef;
 
-use super::scenarios::{Fate, Futures};
+use super::scenarios::{PerScenario, RemovedIn};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::schema::{columns_of, quoted, quoted_list};
 use crate::error::Result;
@@ -42,10 +42,10 @@ pub(super) fn repack(
     store: &Db,
     table: &str,
     progress: &dyn Progress,
-    mut visit: impl FnMut(&Record<'_>) -> Fate,
-) -> Result<Futures<u64>> {
+    mut visit: impl FnMut(&Record<'_>) -> RemovedIn,
+) -> Result<PerScenario<u64>> {
     let page_size = store.conn.query_row("PRAGMA page_size", [], |row| row.get(0))?;
-    let mut futures = [Pages { size: page_size, leaves: 1, overflow: 0, filled: LEAF_HEADER }; 3];
+    let mut per_scenario = [Pages { size: page_size, leaves: 1, overflow: 0, filled: LEAF_HEADER }; 3];
     let columns = columns_of(&store.conn, table)?;
     let mut scan = store.conn.prepare(&format!("SELECT _rowid_, {} FROM {}", quoted_list(&columns), quoted(table)))?;
     let (mut rows, mut count) = (scan.query([])?, 0);
@@ -60,8 +60,8 @@ pub(super) fn repack(
             values.first().filter(|&&key| key == ValueRef::Integer(rowid)).map_or(0, |&key| value_bytes(key));
         let with_type = |&value| value_bytes(value) + varint_bytes(2 * value_bytes(value) + 13);
         let bytes = 1 + values.iter().map(with_type).sum::<u64>() - key_bytes;
-        let fate = visit(&Record { rowid, values: &values, bytes });
-        for (_, pages) in futures.iter_mut().enumerate().filter(|(future, _)| fate.stays_in(*future)) {
+        let removed_in = visit(&Record { rowid, values: &values, bytes });
+        for (_, pages) in per_scenario.iter_mut().enumerate().filter(|(scenario, _)| removed_in.stays_in(*scenario)) {
             pages.append(rowid, bytes);
         }
         count += 1;
@@ -69,7 +69,7 @@ pub(super) fn repack(
             step(progress, if table == "messages" { ROWS_PER_STEP } else { 0 })?;
         }
     }
-    Ok(futures.map(Pages::bytes))
+    Ok(per_scenario.map(Pages::bytes))
 }
 
 #[derive(Clone, Copy)]

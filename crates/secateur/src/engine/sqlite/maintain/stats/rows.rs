@@ -6,7 +6,7 @@ use rusqlite::types::ValueRef;
 
 use super::packing::{Record, repack, value_bytes};
 use super::report::{RepeatedText, SessionSize};
-use super::scenarios::{DEDUPED, FROZEN, Fate, Futures, Scenarios};
+use super::scenarios::{DEDUPED, FROZEN, PerScenario, RemovedIn, Scenarios};
 use crate::engine::sqlite::db::Db;
 use crate::error::Result;
 use crate::hermes::cell::bytes_of;
@@ -24,15 +24,15 @@ const LONG_PROMPT: usize = 4096;
 pub(super) struct Load {
     pub(super) size: SessionSize,
     /// The number of live and archived rows in each scenario.
-    pub(super) visible: Futures<u64>,
+    pub(super) visible: PerScenario<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Census {
     /// The size of `messages` after a rewrite, in bytes. `session_pages` is the same for `sessions`.
-    pub(super) message_pages: Futures<u64>,
-    pub(super) session_pages: Futures<u64>,
-    pub(super) rows: Futures<u64>,
+    pub(super) message_pages: PerScenario<u64>,
+    pub(super) session_pages: PerScenario<u64>,
+    pub(super) rows: PerScenario<u64>,
     /// The bytes of bodies and tool calls in live, archived and withdrawn rows, leaving out images and redundant
     /// copies. A tool result that a compaction withdrew counts as archived.
     pub(super) text: [u64; 3],
@@ -44,8 +44,8 @@ pub(super) struct Census {
     pub(super) inline_prompts: u64,
     /// The bytes of text that a layout 0 index covers. The next two fields are the same for layout 3's indexes.
     pub(super) all_text: u64,
-    pub(super) word_text: Futures<u64>,
-    pub(super) trigram_text: Futures<u64>,
+    pub(super) word_text: PerScenario<u64>,
+    pub(super) trigram_text: PerScenario<u64>,
     /// One entry for each session, in the order of `Family::sessions`, and a last one for orphaned rows.
     pub(super) loads: Vec<Load>,
     /// Each long prompt, with the last session that was counted for it and whether it is an inline system prompt.
@@ -72,41 +72,48 @@ impl Census {
             let [id, prompt] = pick(record, places);
             census.inline_prompts += value_bytes(prompt);
             let Some(session) = session_of(family, id) else {
-                return Fate::default();
+                return RemovedIn::default();
             };
             census.note_prompt(family, session, text_of(prompt), true);
-            if freezable.contains(&session) { Fate::default().without(FROZEN) } else { Fate::default() }
+            if freezable.contains(&session) { RemovedIn::default().without(FROZEN) } else { RemovedIn::default() }
         })?;
 
         let names = ["session_id", "role", "content", "tool_calls", "tool_name", "active", "compacted"];
         let places = places_of(&schema.messages, names);
         let originals: HashSet<_> = withdrawn_originals.iter().collect();
         census.message_pages = repack(store, "messages", progress, |record| {
-            let fate = scenarios.of(record.rowid);
-            census.add_message(family, record, places, fate, originals.contains(&record.rowid));
-            fate
+            let removed_in = scenarios.of(record.rowid);
+            census.add_message(family, record, places, removed_in, originals.contains(&record.rowid));
+            removed_in
         })?;
         Ok(census)
     }
 
-    fn add_message(&mut self, family: &Family, record: &Record<'_>, places: [usize; 7], fate: Fate, is_original: bool) {
+    fn add_message(
+        &mut self,
+        family: &Family,
+        record: &Record<'_>,
+        places: [usize; 7],
+        removed_in: RemovedIn,
+        is_original: bool,
+    ) {
         let [session_id, role, body, calls, tool, active, compacted] = pick(record, places);
         let session = session_of(family, session_id);
-        let (state, is_copy) = (RowState::of(&active.into(), &compacted.into()), !fate.stays_in(DEDUPED));
+        let (state, is_copy) = (RowState::of(&active.into(), &compacted.into()), !removed_in.stays_in(DEDUPED));
         let load = &mut self.loads[session.unwrap_or(family.sessions.len())];
         load.size.rows += 1;
         load.size.live_rows += u64::from(state == RowState::Live);
         load.size.redundant_rows += u64::from(is_copy);
         load.size.bytes += record.bytes;
-        fate.add(u64::from(state != RowState::Withdrawn), &mut load.visible);
-        fate.add(1, &mut self.rows);
+        removed_in.add(u64::from(state != RowState::Withdrawn), &mut load.visible);
+        removed_in.add(1, &mut self.rows);
 
         let (role, body, beside_body) = (text_of(role), text_of(body), value_bytes(calls) + value_bytes(tool));
         let in_word_index = if role == b"tool" { body.len().min(INDEXED_RESULT_CHARS) } else { body.len() };
         self.all_text += body.len() as u64 + beside_body;
-        fate.add(in_word_index as u64 + beside_body, &mut self.word_text);
+        removed_in.add(in_word_index as u64 + beside_body, &mut self.word_text);
         if role != b"tool" && session.is_some_and(|at| family.sessions[at].has_trigrams()) {
-            fate.add(body.len() as u64, &mut self.trigram_text);
+            removed_in.add(body.len() as u64, &mut self.trigram_text);
         }
 
         for (at, (&value, (all, uncounted))) in record.values.iter().zip(&mut self.columns).enumerate() {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::packing::varint_bytes;
-use super::scenarios::{Futures, Scenarios};
+use super::scenarios::{PerScenario, Scenarios};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::progress::{Progress, step};
@@ -28,7 +28,7 @@ pub(super) fn merged_bytes(
     index: &str,
     scenarios: &Scenarios,
     progress: &dyn Progress,
-) -> Result<Futures<u64>> {
+) -> Result<PerScenario<u64>> {
     let blocks = Blocks { conn, sql: format!("SELECT block FROM {index}_data WHERE id = ?1") };
     let mut segments = Vec::new();
     for (first, last) in leaf_ranges(&blocks.read(STRUCTURE_ROW)?)? {
@@ -37,7 +37,7 @@ pub(super) fn merged_bytes(
             segments.push(segment);
         }
     }
-    let (mut totals, mut postings, mut previous) = (Futures::default(), Vec::new(), Vec::new());
+    let (mut totals, mut postings, mut previous) = (PerScenario::default(), Vec::new(), Vec::new());
     while let Some(term) = segments.iter().map(|segment| &segment.term).min().cloned() {
         let mut at = 0;
         while let Some(segment) = segments.get_mut(at) {
@@ -58,13 +58,13 @@ pub(super) fn merged_bytes(
     Ok(totals.map(|bytes| (bytes as f64 * PAGE_OVERHEAD) as u64))
 }
 
-fn add_term(totals: &mut Futures<u64>, suffix_bytes: u64, postings: &[Posting], scenarios: &Scenarios) {
-    let (mut lists, mut last_rows) = (Futures::<u64>::default(), Futures::<i64>::default());
+fn add_term(totals: &mut PerScenario<u64>, suffix_bytes: u64, postings: &[Posting], scenarios: &Scenarios) {
+    let (mut lists, mut last_rows) = (PerScenario::<u64>::default(), PerScenario::<i64>::default());
     for &(row, positions) in postings.iter().filter(|(_, positions)| *positions > 0) {
-        let (fate, bytes) = (scenarios.of(row), varint_bytes(2 * positions) + positions);
-        for future in (0..lists.len()).filter(|&future| fate.stays_in(future)) {
-            lists[future] += varint_bytes(row.abs_diff(last_rows[future])) + bytes;
-            last_rows[future] = row;
+        let (removed_in, bytes) = (scenarios.of(row), varint_bytes(2 * positions) + positions);
+        for scenario in (0..lists.len()).filter(|&scenario| removed_in.stays_in(scenario)) {
+            lists[scenario] += varint_bytes(row.abs_diff(last_rows[scenario])) + bytes;
+            last_rows[scenario] = row;
         }
     }
     for (total, list) in totals.iter_mut().zip(lists).filter(|(_, list)| *list > 0) {

@@ -158,7 +158,7 @@ fn over_cap(family: &Family, census: &Census, cap: u64) -> Vec<OverCap> {
     let last_segments = (0..family.sessions.len()).filter(|&at| family.continuations(at).next().is_none());
     let conversation = |last: usize| {
         let segments = reach([last].into(), |at| family.predecessor(at));
-        let rows = |future: usize| segments.iter().map(|&at| census.loads[at].visible[future]).sum();
+        let rows = |scenario: usize| segments.iter().map(|&at| census.loads[at].visible[scenario]).sum();
         OverCap {
             session_id: family.sessions[last].id.clone(),
             rows: rows(OPTIMIZED),

@@ -2,6 +2,7 @@
 
 use super::ledger::LEDGER;
 use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::index_state::TRASH_PREFIX;
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::error::Result;
 
@@ -29,13 +30,8 @@ pub(super) fn read(store: &Db) -> Result<(Vec<Tree>, u64)> {
             let (name, table, has_rowids, bytes, unused) = row.try_into()?;
             Ok(Tree { name, table, has_rowids, bytes, unused })
         };
-        Ok((trees.query_map([], tree)?.collect::<Result<_, _>>()?, database_bytes(store)?))
+        Ok((trees.query_map([], tree)?.collect::<Result<_, _>>()?, store.size_bytes()?))
     })
-}
-
-pub(super) fn database_bytes(store: &Db) -> Result<u64> {
-    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-    Ok(store.conn.query_row(size, [], |row| row.get(0))?)
 }
 
 impl Tree {
@@ -46,7 +42,7 @@ impl Tree {
     }
 
     pub(super) fn is_leftover(&self) -> bool {
-        self.table.starts_with("fts_v22_trash_")
+        self.table.starts_with(TRASH_PREFIX)
     }
 
     pub(super) fn purpose(&self) -> &'static str {
