@@ -139,7 +139,7 @@ def test_each_result_has_the_fields_that_its_type_promises(store):
 
 
 def test_the_manual_names_every_method_of_the_server(store):
-    section = (ROOT / "docs" / "rpc.md").read_text().split("\n## Methods\n")[1].split("\n#")[0]
+    section = (ROOT / "docs" / "rpc.md").read_text().split("\n## Methods\n")[1].split("\n## ")[0]
     documented = re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)
     assert sorted(documented) == sorted(store._call("version")["methods"])
 
