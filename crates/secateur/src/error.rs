@@ -152,6 +152,16 @@ impl Error {
         self
     }
 
+    /// Names `shown` wherever the message names `actual`, which is a private copy of it.
+    pub(crate) fn renamed(mut self, actual: &Path, shown: &Path) -> Self {
+        self.message = self.message.replace(&*actual.to_string_lossy(), &shown.to_string_lossy());
+        self
+    }
+
+    pub(crate) fn concerns_cold_file(&self) -> bool {
+        matches!(self.remedy, Some(Remedy::ThawUndamaged | Remedy::ReplaceOrAcceptColdFile))
+    }
+
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -178,6 +188,7 @@ impl Error {
         match kind {
             ErrorKind::Busy => error.with_hint("another process is writing; try again when it is done"),
             ErrorKind::Damaged => error.with_remedy(Remedy::Check),
+            ErrorKind::NotAStore => error.with_remedy(Remedy::RecoverOrNameStore),
             ErrorKind::DiskFull => error.with_hint("free some space on that disk and try again"),
             ErrorKind::ReadOnly => error.with_hint("check the permissions of the file and of its folder"),
             ErrorKind::NotFound => error.with_hint("check the path"),

@@ -49,6 +49,8 @@ mod session;
 mod setters;
 mod store;
 mod terms;
+mod tidy;
+mod tidy_log;
 mod time;
 pub mod transfer;
 

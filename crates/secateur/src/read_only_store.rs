@@ -12,7 +12,7 @@ use crate::engine::sqlite::cold::FrozenSession;
 use crate::engine::sqlite::maintain::backup::BackupReport;
 use crate::engine::sqlite::maintain::freeze::FreezePlan;
 use crate::engine::sqlite::maintain::thaw::ThawPlan;
-use crate::engine::sqlite::maintain::{backup, freeze, thaw};
+use crate::engine::sqlite::maintain::{backup, freeze, orphans, thaw};
 use crate::engine::sqlite::{Sqlite, cold};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::columns::HermesRelease;
@@ -181,6 +181,19 @@ impl ReadOnlyStore {
         self.client.read(|reader| ops::archive::plan(reader, filter))
     }
 
+    /// The ids of the sessions that Hermes's retention would delete with this cut-off, in Unix seconds.
+    pub(crate) fn past_retention_at(&self, time: f64) -> Result<std::collections::HashSet<String>> {
+        self.client.read(|reader| {
+            let family = reader.family()?;
+            Ok(reader.retention()?.idle_since(&family, time).iter().map(|&at| family.sessions[at].id.clone()).collect())
+        })
+    }
+
+    /// The pinned conversations, as [`ReadOnlyStore::list_sessions`] lists them.
+    pub fn pinned_sessions(&self) -> Result<Vec<SessionEntry>> {
+        self.client.read(ops::pin::pinned)
+    }
+
     // Deletion.
 
     /// Plans to delete one session and its delegates, even if pinned or frozen. Fails if an agent is working on any of
@@ -256,6 +269,12 @@ impl ReadOnlyStore {
     }
 
     // Frozen sessions.
+
+    /// The session ids of the messages that have lost their session. [`Store::adopt_orphans`](crate::Store::adopt_orphans)
+    /// makes them fit to freeze.
+    pub fn orphaned_sessions(&self) -> Result<Vec<String>> {
+        orphans::orphaned_sessions(self.file()?.db())
+    }
 
     /// Where this store's cold file is, or would be.
     pub fn cold_path(&self) -> PathBuf {

@@ -38,6 +38,12 @@ pub enum Remedy {
     ReplaceOrAcceptColdFile,
     /// Choose another output, or allow this one to be replaced.
     RenameOrOverwrite,
+    /// Recover what is left of the store, or put a backup in its place.
+    Recover,
+    /// Recover the file if it was a store, or else name another.
+    RecoverOrNameStore,
+    /// Choose another backup, or recover this one.
+    RecoverBackup,
 }
 
 impl Remedy {
@@ -48,7 +54,9 @@ impl Remedy {
             Self::NameStore => "check the path",
             Self::NameDeduplicatedStore => "name the store that was deduplicated",
             Self::NameUndoFile => "name the .undo file that the dedupe wrote",
-            Self::Check => "keep a copy of the file; a check of the store lists the damage",
+            Self::Check => {
+                "keep a copy of the file; a check of the store lists the damage, and `recover` saves what is left"
+            }
             Self::CheckOrReport => "check the store; if that finds nothing, suspect the disk or report a bug",
             Self::StopOrForce => "stop that process first, or set the option `force` to go ahead beside it",
             Self::StopOrWorkOnline => "stop that process first, or set the option `online` to work beside it",
@@ -60,6 +68,9 @@ impl Remedy {
             Self::ReplaceOrAcceptColdFile => {
                 "put this store's newest cold file back; if there is none, `accept_cold_file` goes on without it"
             }
+            Self::Recover => "keep the file and its side files; `recover` saves what is left, or restore a backup",
+            Self::RecoverOrNameStore => "check the path; if this was a store, `recover` saves what is left of it",
+            Self::RecoverBackup => "choose another backup, or `recover` this one and restore the result",
             Self::RenameOrOverwrite => "choose another name, or set the option `overwrite` to replace it",
         }
     }

@@ -8,8 +8,8 @@ use crate::engine::edits::Edits;
 use crate::engine::sqlite::Sqlite;
 use crate::engine::sqlite::cold::{ColdWriter, pairing};
 use crate::engine::sqlite::journal::JournalMode;
-use crate::engine::sqlite::maintain::thaw;
 use crate::engine::sqlite::maintain::thaw::{ThawPlan, ThawReport};
+use crate::engine::sqlite::maintain::{orphans, thaw};
 use crate::error::Result;
 use crate::hermes::session::{ConfigPatch, NewSession};
 use crate::message::handle::Handle;
@@ -216,6 +216,25 @@ impl Store {
     }
 
     // Whole sessions.
+
+    /// Pins or unpins these sessions, each with the other segments of its conversation.
+    ///
+    /// Hermes's retention spares a pinned session, and so do bulk deletion, archiving and freezing.
+    pub fn set_pinned(&mut self, session_ids: &[impl AsRef<str>], pinned: bool) -> Result<()> {
+        let ids: Vec<_> = session_ids.iter().map(AsRef::as_ref).collect();
+        ops::pin::set_pinned(self.client_mut(), &ids, pinned)
+    }
+
+    /// Sets a session's title, and returns it as stored: with single spaces, and without invisible characters.
+    pub fn rename(&mut self, session_id: &str, title: &str) -> Result<String> {
+        ops::rename::rename(self.client_mut(), session_id, title)
+    }
+
+    /// Gives each of these [`orphaned_sessions`](ReadOnlyStore::orphaned_sessions) an ended session of the source
+    /// `orphan`. Freeze them next, or Hermes's retention will delete them in time.
+    pub fn adopt_orphans(&mut self, session_ids: &[String]) -> Result<()> {
+        orphans::adopt(self.reader.file_mut()?.db_writer()?, session_ids)
+    }
 
     /// Hides these sessions from lists or shows them again, each with the other segments of its conversation.
     pub fn set_archived(&mut self, session_ids: &[impl AsRef<str>], archived: bool) -> Result<()> {

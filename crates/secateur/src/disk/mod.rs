@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use draft::Draft;
 
-use crate::error::Result;
+use crate::error::{InFile, Result};
 
 /// The path with a suffix added to its file name, as in `state.db-wal`.
 pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
@@ -32,4 +32,24 @@ pub(crate) fn identity(path: &Path) -> std::io::Result<(u64, u64)> {
 /// Makes the creation, renaming or removal of this file durable.
 pub(crate) fn sync_folder(file: &Path) -> Result<()> {
     Ok(std::fs::File::open(folder_of(file))?.sync_all()?)
+}
+
+pub(crate) fn remove_if_there(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error).in_file(path),
+        _ => Ok(()),
+    }
+}
+
+/// `path` with `start`, the local time and `end` added to its name, and with a number too if that name is taken.
+pub(crate) fn unused_name(path: &Path, start: &str, end: &str) -> PathBuf {
+    let stem = format!("{start}{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+    let mut name = beside(path, &format!("{stem}{end}"));
+    for number in 2.. {
+        if ["", "-wal", ".cold"].iter().all(|suffix| !beside(&name, suffix).exists()) {
+            break;
+        }
+        name = beside(path, &format!("{stem}-{number}{end}"));
+    }
+    name
 }

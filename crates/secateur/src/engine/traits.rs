@@ -76,6 +76,9 @@ pub(crate) trait Reader {
     /// Everything stored about a session except its messages. The id may be one of the [`StrayIds`].
     fn session_record(&self, session_id: CellRef<'_>) -> Result<Option<SessionRecord>>;
 
+    /// The ids of all sessions, as far as a damaged store still gives them.
+    fn readable_ids(&self) -> Result<Vec<String>>;
+
     fn stray_ids(&self) -> Result<StrayIds>;
 
     fn rows(&self, query: &RowQuery<'_>, select: Select<'_>, visit: &mut VisitRow<'_>) -> Result<()>;

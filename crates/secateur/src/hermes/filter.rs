@@ -157,8 +157,8 @@ impl Filter {
             (details.cwd.as_ref(), is_under, &self.cwd),
             (session.model.as_ref(), contains, &self.model),
             (details.provider.as_ref(), reads, &self.provider),
-            (details.user.as_ref(), is, &self.user),
-            (details.chat_id.as_ref(), is, &self.chat_id),
+            (session.user_id.as_ref(), is, &self.user),
+            (session.chat_id.as_ref(), is, &self.chat_id),
             (details.chat_type.as_ref(), is, &self.chat_type),
             (details.branch.as_ref(), contains, &self.branch),
         ];

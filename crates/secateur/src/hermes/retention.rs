@@ -55,7 +55,12 @@ pub(crate) struct Retention {
 impl Retention {
     /// The sessions that Hermes's retention would delete if it were set to `days`.
     pub(crate) fn idle_for(&self, family: &Family, days: f64) -> Members {
-        let filter = Filter { active_before: Some(now() - days * DAY), include_archived: true, ..Filter::default() };
+        self.idle_since(family, now() - days * DAY)
+    }
+
+    /// The same, for a cut-off in Unix seconds.
+    pub(crate) fn idle_since(&self, family: &Family, time: f64) -> Members {
+        let filter = Filter { active_before: Some(time), include_archived: true, ..Filter::default() };
         self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
     }
 

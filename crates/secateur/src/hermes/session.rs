@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::limits::MAX_TITLE_CHARS;
 use crate::hermes::record::Record;
@@ -15,6 +15,8 @@ use crate::setters::setters;
 
 /// The `end_reason` of a session whose conversation goes on under another id.
 pub(crate) const ENDED_IN_COMPACTION: &str = "compression";
+/// The source of the placeholder that an export or a freeze gives to messages whose session has no row.
+pub(crate) const ORPHAN_SOURCE: &str = "orphan";
 /// The key in a subagent's `model_config` that names the session which started it.
 pub(crate) const DELEGATE_KEY: &str = "_delegate_from";
 /// The key in `model_config` of the re-arm mark: how many tokens the transcript must reach before the next prune.
@@ -159,4 +161,16 @@ pub(crate) fn numbered_title(title: &str, number: u64) -> String {
 pub(crate) fn is_title_for(stored: &str, title: &str) -> bool {
     let number = stored.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
     stored == title || number.is_some_and(|number| numbered_title(title, number) == stored)
+}
+
+/// A title as Hermes stores it: without control and invisible characters, and with single spaces.
+pub(crate) fn clean_title(title: &str) -> Result<String> {
+    let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fff9}'..='\u{fffc}');
+    let visible = title.replace(|c: char| c.is_control() && c != '\t' || is_invisible(c), "");
+    let cleaned = visible.split_whitespace().collect::<Vec<_>>().join(" ");
+    if title.contains(['\n', '\r']) || !(1..=MAX_TITLE_CHARS).contains(&cleaned.chars().count()) {
+        let message = format!("a title must be one line of 1 to {MAX_TITLE_CHARS} characters");
+        return Err(Error::invalid(message).with_hint("choose another"));
+    }
+    Ok(cleaned)
 }

@@ -29,6 +29,12 @@ pub struct SessionEntry {
     pub parent_id: Option<String>,
     /// The root of its Git repository, or else its working folder.
     pub workspace: Option<String>,
+    /// The id of the user, in a gateway's chat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<String>,
+    /// The id of that chat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat_id: Option<String>,
     /// When it began.
     pub started_at: Option<f64>,
     /// The time of its latest message or recorded activity, or else its start time.
@@ -64,8 +70,6 @@ pub(crate) struct Details {
     pub(crate) cwd: Option<String>,
     pub(crate) branch: Option<String>,
     pub(crate) provider: Option<String>,
-    pub(crate) user: Option<String>,
-    pub(crate) chat_id: Option<String>,
     pub(crate) chat_type: Option<String>,
     pub(crate) session_key: Option<String>,
     /// Whether it shows any sign of use: a message row, a counter above zero or a time of last activity.
@@ -115,6 +119,11 @@ impl SessionEntry {
         "session_key",
         "model_config",
     ];
+
+    /// Whether this is a bot's own chat, which Hermes keeps hidden and looks up by its title.
+    pub(crate) fn is_bot_chat(&self) -> bool {
+        self.details.hidden && self.title.as_deref() == Some("Bot Chat")
+    }
 
     pub(crate) fn ended_in_compaction(&self) -> bool {
         self.end_reason.as_deref() == Some(ENDED_IN_COMPACTION)
@@ -188,6 +197,8 @@ impl SessionEntry {
             model: text("model"),
             parent_id: text("parent_session_id"),
             workspace: place("git_repo_root").or_else(|| place("cwd")),
+            user_id: text("user_id"),
+            chat_id: text("chat_id"),
             started_at: time("started_at"),
             last_active: activity.or_else(|| time("started_at")),
             ended: !cell("ended_at").is_null(),
@@ -206,8 +217,6 @@ impl SessionEntry {
                 cwd: text("cwd"),
                 branch: text("git_branch"),
                 provider: text("billing_provider"),
-                user: text("user_id"),
-                chat_id: text("chat_id"),
                 chat_type: text("chat_type"),
                 session_key: text("session_key"),
                 used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),

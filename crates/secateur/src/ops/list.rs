@@ -78,18 +78,25 @@ impl Listing {
 pub(crate) fn list(client: &Client, listing: &Listing) -> Result<Vec<SessionEntry>> {
     match listing.frozen {
         true => client.read_with_frozen(|reader| list_frozen(reader, listing)),
-        false => client.read(|reader| list_stored(reader, listing)),
+        false => client.read(|reader| list_where(reader, listing, |_| true)),
     }
 }
 
-fn list_stored(reader: &dyn Reader, listing: &Listing) -> Result<Vec<SessionEntry>> {
+/// Lists the stored conversations that are `wanted`.
+pub(crate) fn list_where(
+    reader: &dyn Reader,
+    listing: &Listing,
+    wanted: fn(&SessionEntry) -> bool,
+) -> Result<Vec<SessionEntry>> {
     let unless_named = if listing.all { Sources::Any } else { Sources::Except("tool") };
     let sources = listing.source().map_or(unless_named, Sources::Only);
     let release = reader.release()?;
     let mut page = Vec::new();
     reader.sessions(SessionQuery::NewestFirst(sources), &mut |session| {
         let shown = if listing.all { Some(session) } else { as_conversation(reader, session, release)? };
-        if let Some(mut shown) = shown.filter(|shown| page.len() < listing.limit && listing.takes_workspace_of(shown)) {
+        if let Some(mut shown) =
+            shown.filter(wanted).filter(|shown| page.len() < listing.limit && listing.takes_workspace_of(shown))
+        {
             shown.preview = Some(preview(reader, &shown.id)?);
             page.push(shown);
         }

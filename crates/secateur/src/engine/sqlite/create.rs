@@ -15,6 +15,9 @@ use crate::engine::sqlite::meta::set_meta;
 use crate::error::Result;
 use crate::ids::random_hex;
 
+/// The SQL that creates the ordinary tables of a new store.
+pub(super) const TABLES: &str = include_str!("sql/tables.sql");
+
 /// Builds the store in a temporary file and then renames it. Hermes would move an empty `state.db` aside as damaged.
 pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
     require_no_stranded_wal(path)?;
@@ -37,7 +40,7 @@ pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
 fn publish(path: &Path, mode: JournalMode, draft: NamedTempFile) -> Result<()> {
     let conn = connect(draft.path(), Access::Write)?;
     conn.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; BEGIN")?;
-    conn.execute_batch(include_str!("sql/tables.sql"))?;
+    conn.execute_batch(TABLES)?;
     conn.execute_batch(&indexes::create_all())?;
     stamp(&conn)?;
     conn.execute_batch(&format!("COMMIT; PRAGMA journal_mode = {mode}"))?;

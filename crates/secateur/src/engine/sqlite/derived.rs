@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use rusqlite::Connection;
 
-use super::db::Db;
-use super::indexes::{self, TRIGRAM_INDEX, WORD_INDEX};
+use super::db::{Db, Tx};
+use super::indexes::{self, BUFFER_BYTES, TRIGRAM_INDEX, WORD_INDEX};
 use crate::error::Result;
 
 /// The suffixes of the shadow tables that FTS5 creates for every index.
@@ -130,4 +130,32 @@ pub(crate) fn duplicates(conn: &Connection) -> Result<Vec<Duplicate>> {
         Ok(Duplicate { kind: row.get(0)?, name: row.get(1)?, first_entry: row.get(2)?, is_mendable: row.get(3)? })
     };
     Ok(groups.query_map([], duplicate)?.collect::<Result<_, _>>()?)
+}
+
+/// Builds an index anew in the store's own layout. Each definition that the schema still has is kept word for word.
+pub(crate) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> Result<()> {
+    let stored = tx.schema()?.tables.get(index).cloned();
+    // `DROP TABLE` fails on an FTS5 index that is too damaged to open. Deleting its schema entry turns its shadow
+    // tables into ordinary tables, which can be dropped.
+    tx.conn.execute_batch(&format!(
+        "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE type = 'table' AND name = '{index}';
+         PRAGMA writable_schema = RESET"
+    ))?;
+    for table in design.tables(index) {
+        tx.conn.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
+    }
+    let (_, missing) = present_and_missing(&tx.conn, design, index)?;
+    for (name, ours) in design.definitions(index).iter().filter(|(name, _)| missing.contains(name)) {
+        tx.conn.execute_batch(stored.as_ref().filter(|_| name == index).unwrap_or(ours))?;
+    }
+    let text = inline_text("m", "m.content");
+    // A large buffer makes few segments, and so little merging. The setting would otherwise stay in the file.
+    tx.conn.execute_batch(&format!("INSERT INTO {index} ({index}, rank) VALUES ('hashsize', {BUFFER_BYTES})"))?;
+    tx.conn.execute_batch(&match design {
+        Design::Inline => {
+            format!("INSERT INTO {index} (rowid, content) SELECT id, {text} FROM messages AS m ORDER BY id")
+        }
+        _ => format!("INSERT INTO {index} ({index}) VALUES ('rebuild')"),
+    })?;
+    Ok(tx.conn.execute_batch(&format!("DELETE FROM {index}_config WHERE k = 'hashsize'"))?)
 }

@@ -4,6 +4,8 @@ use crate::hermes::limits::INDEXED_RESULT_CHARS;
 
 pub(crate) const WORD_INDEX: &str = "messages_fts";
 pub(crate) const TRIGRAM_INDEX: &str = "messages_fts_trigram";
+/// How much FTS5 buffers in memory before it writes a segment. Fewer segments mean less merging.
+pub(crate) const BUFFER_BYTES: u32 = 24 << 20;
 
 /// The SQL that creates both indexes, empty, with the views that they read and the triggers that feed them.
 pub(crate) fn create_all() -> String {

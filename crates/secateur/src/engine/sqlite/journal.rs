@@ -14,6 +14,7 @@ use rusqlite::config::DbConfig;
 use crate::disk::beside;
 use crate::disk::mount::shared_file_system;
 use crate::error::{Error, ErrorKind, Result};
+use crate::remedy::Remedy;
 
 /// How SQLite makes a store's commits atomic. Hermes sets it with `database.journal_mode`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -60,8 +61,7 @@ pub(crate) fn require_no_stranded_wal(store: &Path) -> Result<()> {
     };
     let message =
         format!("the store is {state}, but its -wal file has {bytes} bytes, which may hold its newest messages");
-    Err(Error::new(ErrorKind::Damaged, message)
-        .with_hint("stop Hermes and move the -wal file to a safe place; then restore a backup, or start a new store"))
+    Err(Error::new(ErrorKind::Damaged, message).with_remedy(Remedy::Recover))
 }
 
 pub(crate) fn remove_wal_on_close(conn: &Connection, remove: bool) -> Result<()> {

@@ -23,6 +23,7 @@ mod open;
 pub(crate) mod output;
 mod place;
 pub(crate) mod reader;
+pub(crate) mod recover;
 mod removal;
 mod rows;
 mod schema;
@@ -32,8 +33,8 @@ mod sessions;
 mod spilled;
 mod tables;
 mod trigram;
-mod undo_file;
-mod work;
+pub(crate) mod undo_file;
+pub(crate) mod work;
 mod writer;
 
 pub(crate) use file_engine::Sqlite;

@@ -93,7 +93,9 @@ fn first_read(conn: &Connection, path: &Path) -> Result<()> {
             })?;
             Ok(read(conn)?)
         }
-        Some((_, ffi::SQLITE_NOTADB)) => Err(not_a_store("it is not a SQLite database")),
+        Some((_, ffi::SQLITE_NOTADB)) => {
+            Err(not_a_store("it is not a SQLite database").with_remedy(Remedy::RecoverOrNameStore))
+        }
         Some((_, ffi::SQLITE_READONLY | ffi::SQLITE_CANTOPEN)) if !folder_is_writable => {
             Err(Error::new(ErrorKind::ReadOnly, "its folder is read-only, and SQLite must create side files there")
                 .with_hint("make the folder writable, or copy the store with any -wal file to a folder that is"))
@@ -115,5 +117,5 @@ pub(crate) fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<
         return Ok(());
     }
     Err(Error::new(ErrorKind::Damaged, format!("the store is cut off: it has {length} of its {whole} bytes"))
-        .with_hint(format!("copy it again; to read what is left, pad a copy with `truncate -s {whole}`")))
+        .with_remedy(Remedy::Recover))
 }

@@ -123,6 +123,14 @@ impl<Access> Reader for View<'_, Access> {
         Ok(Some(record))
     }
 
+    fn readable_ids(&self) -> Result<Vec<String>> {
+        let mut ids = sessions::readable_ids(self.store)?;
+        if let Some(cold) = self.directory.as_ref().map(Directory::cold).transpose()?.flatten() {
+            ids.extend(cold.all_entries()?.keys().cloned());
+        }
+        Ok(ids.into_iter().collect())
+    }
+
     fn stray_ids(&self) -> Result<StrayIds> {
         sessions::stray_ids(self.store)
     }

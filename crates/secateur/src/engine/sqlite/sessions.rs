@@ -1,5 +1,7 @@
 //! Reading and changing rows of `sessions`.
 
+use std::collections::BTreeSet;
+
 use rusqlite::{OptionalExtension, params_from_iter};
 
 use crate::engine::query::{Revision, SessionQuery, Sources, StrayIds, Visit};
@@ -71,6 +73,17 @@ pub(super) fn exists(store: &Db, session_id: &str) -> Result<bool> {
 
 pub(super) fn info(store: &Db, session_id: &str) -> Result<Option<SessionInfo>> {
     Ok(row(store, session_id, &SessionInfo::COLUMNS)?.as_ref().map(SessionInfo::read))
+}
+
+/// Reads the table and its index of ids, each from both ends, until a damaged page stops it.
+pub(super) fn readable_ids(store: &Db) -> Result<BTreeSet<String>> {
+    let mut ids = BTreeSet::new();
+    for order in ["id", "id DESC", "rowid", "rowid DESC"] {
+        let mut select = store.conn.prepare(&format!("SELECT id FROM sessions ORDER BY {order}"))?;
+        let readable = select.query_map([], |row| row.get::<_, Cell>(0))?.map_while(Result::ok);
+        ids.extend(readable.filter_map(|id| id.as_ref().valid_text().map(String::from)));
+    }
+    Ok(ids)
 }
 
 pub(super) fn stray_ids(store: &Db) -> Result<StrayIds> {

@@ -94,7 +94,11 @@ pub(crate) fn remember_way(conn: &Connection, way: AtNul) -> Result<()> {
 
 /// The NUL behaviour of the SQLite version that last wrote the file's header. `None` if that is our own version.
 pub(crate) fn foreign_writers_way(conn: &Connection) -> Option<AtNul> {
-    let version =
-        ffi::last_writer_version(conn).filter(|&version| version != rusqlite::version_number().cast_unsigned())?;
-    Some(if version < FIRST_TO_READ_ON { AtNul::Stop } else { AtNul::ReadOn })
+    way_of_version(ffi::last_writer_version(conn)?)
+}
+
+/// What the SQLite with this version number does. `None` for ours, and for a number that is no version.
+pub(crate) fn way_of_version(version: u32) -> Option<AtNul> {
+    let is_foreign = (3_000_000..4_000_000).contains(&version) && version != rusqlite::version_number().cast_unsigned();
+    is_foreign.then_some(if version < FIRST_TO_READ_ON { AtNul::Stop } else { AtNul::ReadOn })
 }

@@ -8,10 +8,11 @@ use crate::disk::Draft;
 use crate::disk::owner::create_folder;
 use crate::disk::target::require_free;
 use crate::engine::sqlite::output::require_safe_output;
-use crate::error::{InFile, Result};
+use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::ops::client::Client;
 use crate::progress::Progress;
+use crate::remedy::Remedy;
 use crate::transfer::export::plan::{ExportFormat, ExportOptions, ExportPlan};
 use crate::transfer::export::writer::{ExportReport, Exporter};
 
@@ -49,6 +50,12 @@ pub(crate) fn export(
         if !exporter.headings.is_empty() || files.len() == 1 {
             written.push((at, path));
         }
+    }
+    // What damage has cut short must not replace an earlier export, which may be the only whole one.
+    let of_store = exporter.report.failures.iter().find(|failure| failure.remedy == Some(Remedy::Check));
+    if let Some((failure, (_, path))) = of_store.zip(written.iter().find(|(_, path)| path.exists())) {
+        let message = format!("{} stays, since the new export is incomplete: {}", path.display(), failure.error);
+        return Err(Error::new(ErrorKind::Damaged, message).with_hint("export under another name"));
     }
     for (at, path) in written {
         draft.publish(&at.to_string(), path, options.overwrite)?;

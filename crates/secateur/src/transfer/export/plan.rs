@@ -7,9 +7,10 @@ use serde::Serialize;
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::StrayIds;
-use crate::error::{Failure, Result};
+use crate::error::{Error, ErrorKind, Failure, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::filter::Selection;
+use crate::hermes::lineage::Family;
 use crate::setters::setters;
 
 /// The file format of an export.
@@ -58,7 +59,9 @@ pub struct ExportPlan {
     pub sessions: Vec<String>,
     /// The ids among them that have messages in the store, but no session row.
     pub orphans: Vec<String>,
-    /// Damage to the cold file that was found while planning.
+    /// How many sessions match the filter, but are left out because they have not ended.
+    pub open_left_out: u64,
+    /// Damage that was found while planning, and the sessions that it keeps out of the plan.
     pub failures: Vec<Failure>,
     /// The ids as stored, grouped by the Markdown file that they would share.
     #[serde(skip)]
@@ -78,12 +81,16 @@ pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportO
         plan.add(named.into_iter().map(|id| vec![id.into()]));
         return Ok(plan);
     }
-    let family = reader.family()?;
+    let family = readable_family(reader, &mut plan.failures)?;
     plan.failures.extend(reader.frozen_faults()?.losses());
     let members = match selection {
         Selection::All => family.those(|_| true),
         Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),
-        Selection::Matching(filter) => filter.apply(&family, reader.release()?, |_| true).taken,
+        Selection::Matching(filter) => {
+            let matches = filter.apply(&family, reader.release()?, |_| true);
+            plan.open_left_out = matches.open;
+            matches.taken
+        }
     };
     let mut groups: Vec<_> = match options.whole_chains {
         true => family.chains_of(&members),
@@ -92,11 +99,39 @@ pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportO
     groups.sort_by_key(|group| !family.sessions[group[0]].frozen);
     plan.add(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()));
     if *selection == Selection::All {
-        let StrayIds { unnameable, orphaned } = reader.stray_ids()?;
+        let StrayIds { unnameable, orphaned } = match reader.stray_ids() {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                plan.failures.push(Failure::general(&error.at("messages that have lost their session may be missing")));
+                StrayIds::default()
+            }
+            ids => ids?,
+        };
         plan.orphans = orphaned.iter().map(name_of).collect();
         plan.add(unnameable.into_iter().chain(orphaned).map(|id| vec![id]));
     }
     Ok(plan)
+}
+
+/// All sessions, or in a damaged store those whose own rows can be read.
+fn readable_family(reader: &dyn Reader, failures: &mut Vec<Failure>) -> Result<Family> {
+    match reader.family() {
+        Err(error) if error.kind() == ErrorKind::Damaged && !error.concerns_cold_file() => {
+            failures.push(Failure::general(&error.at("the list of sessions may be incomplete")));
+        }
+        family => return family,
+    }
+    let mut sessions = Vec::new();
+    for id in reader.readable_ids()? {
+        match reader.entry(&id) {
+            Err(error) if error.kind() == ErrorKind::Damaged => failures.push(left_out(&id, error)),
+            entry => sessions.extend(entry?),
+        }
+    }
+    Ok(Family::new(sessions))
+}
+
+pub(super) fn left_out(session_id: &str, error: Error) -> Failure {
+    Failure::of(session_id, &error.at(format_args!("session {session_id:?} is left out")))
 }
 
 pub(super) fn name_of(id: &Cell) -> String {

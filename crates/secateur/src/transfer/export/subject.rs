@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{MORE, Order, RowQuery, Select, more_if};
+use crate::engine::query::{MORE, Order, RowQuery, Select};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::{Record, SessionRecord};
 use crate::hermes::row::StoredRow;
+use crate::hermes::session::ORPHAN_SOURCE;
 use crate::message::handle::Handle;
 use crate::message::{Message, MessageId};
 use crate::ops::originals::twins_to_adopt;
@@ -37,17 +38,18 @@ impl<'a> Subject<'a> {
         let heir = id.as_ref().valid_text().filter(|_| with_inherited);
         let inherited = heir.map(|id| twins_to_adopt(reader, id)).transpose()?.unwrap_or_default();
         let Some(mut session) = reader.session_record(id.as_ref())? else { return Ok(None) };
-        // This query also detects a damaged index before any of the session has been written.
-        let earliest_first = RowQuery::of(id).in_order(Order::ByTimestamp).complete();
+        // Reading every value now finds any damage before a part of the session has been written.
         let mut first_time = Cell::Null;
-        reader.rows(&earliest_first, Select::These(&["timestamp"]), &mut |row| {
-            first_time = row.get("timestamp").into();
-            more_if(first_time.is_null())
+        reader.rows(&RowQuery::of(id).in_order(Order::ByTimestamp).complete(), Select::All, &mut |row| {
+            if first_time.is_null() {
+                first_time = row.get("timestamp").into();
+            }
+            MORE
         })?;
         let is_orphan = session.row.0.is_empty();
         if is_orphan {
             session.row =
-                [("id", id.clone()), ("source", "orphan".to_owned().into()), ("started_at", first_time)].into();
+                [("id", id.clone()), ("source", ORPHAN_SOURCE.to_owned().into()), ("started_at", first_time)].into();
         }
         Ok(Some(Self { reader, id, session, is_orphan, inherited, progress }))
     }

@@ -7,12 +7,11 @@ use serde::Serialize;
 
 use super::{html, jsonl, markdown};
 use crate::engine::Reader;
-use crate::engine::lookups::Lookups;
 use crate::error::{Error, ErrorKind, Failure, Result};
 use crate::hermes::cell::Cell;
 use crate::ops::client::Client;
 use crate::progress::{Progress, step};
-use crate::transfer::export::plan::{ExportFormat, ExportOptions, ExportPlan, name_of};
+use crate::transfer::export::plan::{ExportFormat, ExportOptions, ExportPlan, left_out, name_of};
 use crate::transfer::export::subject::Subject;
 use crate::transfer::import::MAX_VALUE_BYTES;
 
@@ -29,7 +28,7 @@ pub struct ExportReport {
     /// The files that were written.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub files: Vec<PathBuf>,
-    /// Damage to the cold file, and the frozen sessions that it kept out of the export.
+    /// Damage to the store or its cold file, and the sessions that it kept out of the export.
     pub failures: Vec<Failure>,
 }
 
@@ -113,8 +112,11 @@ impl<'a> Exporter<'a> {
     /// A session that has been deleted since the plan was made is left out.
     fn write_session(&mut self, reader: &dyn Reader, id: &Cell, out: &mut dyn Write) -> Result<()> {
         let subject = match Subject::load(reader, id, self.carries_originals, self.progress) {
-            Err(error) if error.kind() == ErrorKind::Damaged && reader.is_frozen(&name_of(id))? => {
-                self.report.failures.push(Failure::of(&name_of(id), &error));
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                self.report.failures.push(match error.concerns_cold_file() {
+                    true => Failure::of(&name_of(id), &error),
+                    false => left_out(&name_of(id), error),
+                });
                 None
             }
             subject => subject?,

@@ -1,19 +1,22 @@
 //! Backing up a store and its cold file. The copy is consistent, compacted and checked.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fs, thread};
 
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 
 use crate::disk::target::require_free;
-use crate::disk::{Draft, beside, folder_of};
+use crate::disk::{Draft, beside, folder_of, remove_if_there};
 use crate::engine::sqlite::cold;
 use crate::engine::sqlite::cold::directory::{Directory, Overlap};
 use crate::engine::sqlite::cold::pairing::{self};
 use crate::engine::sqlite::cold::{ColdFile, inspect};
 use crate::engine::sqlite::db::{Db, DbWriter};
 use crate::engine::sqlite::holders::require_no_holders;
+use crate::engine::sqlite::maintain::upkeep::{count_stored, with_frozen};
 use crate::engine::sqlite::output::require_safe_backup;
 use crate::engine::sqlite::work::space;
 use crate::error::{Error, ErrorKind, Failure, InFile, Result};
@@ -39,6 +42,38 @@ pub struct BackupReport {
 }
 
 pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Progress) -> Result<BackupReport> {
+    back_up_with(store, out, overwrite, progress, |draft| copy_checked(store, draft, None, progress).map(drop))
+}
+
+/// Makes a new backup, and counts its sessions and messages. `None` if reading the store takes longer than `limit`.
+pub(crate) fn backup_within(
+    store: &Db,
+    file: &Path,
+    limit: Option<Duration>,
+    progress: &dyn Progress,
+) -> Result<Option<(BackupReport, (u64, u64))>> {
+    let mut stored = (0, 0);
+    let copy = |draft: &Draft| count_stored(&*copy_checked(store, draft, limit, progress)?).map(|it| stored = it);
+    match back_up_with(store, file, false, progress, copy) {
+        Err(error) if error.kind() == ErrorKind::Interrupted && !progress.cancelled() => Ok(None),
+        report => Ok(Some((report?, with_frozen(store, stored)))),
+    }
+}
+
+/// Removes a backup with its cold file, unless it is open or may have the last copy of a frozen session.
+pub(crate) fn remove_backup(store: &Db, file: &Path) -> Result<()> {
+    require_no_holders(file)?;
+    require_no_last_copy(store, file, ColdFile::open(&cold::path_for(store.path()))?.as_ref(), &[])?;
+    [&[""][..], &SIDE_FILES, &[".cold"]].concat().iter().try_for_each(|suffix| remove_if_there(&beside(file, suffix)))
+}
+
+fn back_up_with(
+    store: &Db,
+    out: &Path,
+    overwrite: bool,
+    progress: &dyn Progress,
+    copy: impl FnOnce(&Draft) -> Result<()>,
+) -> Result<BackupReport> {
     let file = if out.is_dir() { out.join(store.path().file_name().unwrap_or_default()) } else { out.to_owned() };
     let cold_file = beside(&file, ".cold");
     let others = SIDE_FILES.map(|suffix| beside(&file, suffix));
@@ -55,8 +90,7 @@ pub(crate) fn backup(store: &Db, out: &Path, overwrite: bool, progress: &dyn Pro
         folder_of(&file),
         space::bytes_in_use(store)? + fs::metadata(&cold_path).map_or(0, |it| it.len()),
     )?;
-    copy_checked(store, &draft, progress)
-        .map_err(|error| error.at(format_args!("{} was not written", file.display())))?;
+    copy(&draft).map_err(|error| error.at(format_args!("{} was not written", file.display())))?;
 
     let mut report = BackupReport { bytes: fs::metadata(draft.path("store"))?.len(), ..BackupReport::default() };
     // If there was no cold file, a freeze may have created one while the store was being copied.
@@ -113,12 +147,21 @@ fn require_no_last_copy(store: &Db, backup: &Path, cold: Option<&ColdFile>, faul
     Ok(())
 }
 
-fn copy_checked(store: &Db, draft: &Draft, progress: &dyn Progress) -> Result<()> {
+fn copy_checked(store: &Db, draft: &Draft, limit: Option<Duration>, progress: &dyn Progress) -> Result<DbWriter> {
     let path = std::path::absolute(draft.path("store"))?;
     progress.stage("Copying the store", None);
     drop(draft.create("store")?);
     let at_nul = store.settle_trigram()?;
-    store.conn.execute("VACUUM INTO ?1", [ValueRef::Text(path.as_os_str().as_encoded_bytes())])?;
+    let interrupter = store.conn.get_interrupt_handle();
+    thread::scope(|scope| {
+        let (_while_copying, copied) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            if limit.is_some_and(|limit| copied.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)) {
+                interrupter.interrupt();
+            }
+        });
+        store.conn.execute("VACUUM INTO ?1", [ValueRef::Text(path.as_os_str().as_encoded_bytes())])
+    })?;
     step(progress, 0)?;
 
     progress.stage("Checking the copy", None);
@@ -131,12 +174,5 @@ fn copy_checked(store: &Db, draft: &Draft, progress: &dyn Progress) -> Result<()
         );
     }
     copy.conn.pragma_update(None, "journal_mode", store.journal_mode()?.to_string())?;
-    step(progress, 0)
-}
-
-fn remove_if_there(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).in_file(path),
-        _ => Ok(()),
-    }
+    step(progress, 0).map(|()| copy)
 }

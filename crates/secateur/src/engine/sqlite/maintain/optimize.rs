@@ -10,6 +10,7 @@ use crate::engine::sqlite::cold::pairing::open_paired;
 use crate::engine::sqlite::db::{Db, DbWriter};
 use crate::engine::sqlite::holders;
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::engine::sqlite::maintain::shrink::shrinks_in_steps;
 use crate::engine::sqlite::work::rebuild::Rebuild;
 use crate::engine::sqlite::work::soundness::require_safe_to_fold_wal;
 use crate::engine::sqlite::work::space;
@@ -82,7 +83,9 @@ pub fn optimize(path: impl AsRef<Path>, options: &OptimizeOptions, progress: &dy
     if options.works_in_place(path)? {
         in_place(&mut open_paired(path)?, options, progress)?;
     } else {
-        Rebuild::lock(path, options.work_dir.as_deref(), progress).and_then(Rebuild::compact).map_err(offer_force)?;
+        Rebuild::lock(path, options.work_dir.as_deref(), progress)
+            .and_then(|rebuild| rebuild.shrinking_in_steps(true).compact())
+            .map_err(offer_force)?;
     }
     OptimizeReport::measure(path, bytes_before, false)
 }
@@ -102,6 +105,9 @@ pub(crate) fn in_place(store: &mut DbWriter, options: &OptimizeOptions, progress
     }
     if !options.keep_free_pages {
         progress.stage("Vacuuming", None);
+        if !shrinks_in_steps(store)? {
+            store.conn.execute_batch("PRAGMA auto_vacuum = INCREMENTAL").in_file(&path)?;
+        }
         store.conn.execute_batch("VACUUM").in_file(&path)?;
     }
     store.try_to_empty_wal(READER_PATIENCE).map(drop).in_file(&path)

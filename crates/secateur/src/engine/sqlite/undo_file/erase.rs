@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{NAME_END, NAME_START};
-use crate::disk::{Draft, folder_of, sync_folder};
+use super::{NAME_END, beside_store};
+use crate::disk::{Draft, sync_folder};
 use crate::engine::sqlite::undo_file::format::{self, Batch, Line, Reader};
 use crate::error::{InFile, Result};
 
@@ -13,19 +13,8 @@ const DRAFT: &str = "undo";
 
 /// The undo files beside the store that hold rows of these sessions. One that cannot be read is listed too.
 pub(crate) fn files_holding(store: &Path, session_ids: &[String]) -> Result<Vec<PathBuf>> {
-    let start = [store.file_name().unwrap_or_default().as_encoded_bytes(), NAME_START.as_bytes()].concat();
-    let folder = folder_of(store);
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder).in_file(folder)? {
-        let entry = entry.in_file(folder)?;
-        let name = entry.file_name();
-        let name = name.as_encoded_bytes();
-        let is_undo_file = name.starts_with(&start) && name.ends_with(NAME_END.as_bytes());
-        if is_undo_file && holds(&entry.path(), session_ids).unwrap_or(true) {
-            files.push(entry.path());
-        }
-    }
-    files.sort();
+    let mut files = beside_store(store, NAME_END)?;
+    files.retain(|file| holds(file, session_ids).unwrap_or(true));
     Ok(files)
 }
 

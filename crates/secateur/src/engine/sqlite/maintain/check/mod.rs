@@ -45,7 +45,16 @@ const STAGES: [(&str, Stage); 5] = [
 /// It works on a store that is too damaged to open. Each search index is compared with its text in a temporary copy,
 /// so SQLite's folder for temporary files needs room for the larger one.
 pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckReport> {
-    let (path, mut report) = (path.as_ref(), CheckReport::default());
+    check_in_stages(path.as_ref(), &STAGES, progress)
+}
+
+/// For a store that was just written, whose pages and search indexes need no check.
+pub(crate) fn check_contents(path: &Path, progress: &dyn Progress) -> Result<CheckReport> {
+    check_in_stages(path, &STAGES[3..], progress)
+}
+
+fn check_in_stages(path: &Path, stages: &[(&str, Stage)], progress: &dyn Progress) -> Result<CheckReport> {
+    let mut report = CheckReport::default();
     let store = match Db::open(path) {
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let store = open_despite_schema(path).ok();
@@ -61,7 +70,7 @@ pub fn check(path: impl AsRef<Path>, progress: &dyn Progress) -> Result<CheckRep
         }
         opened => opened?,
     };
-    for (subject, stage) in STAGES {
+    for (subject, stage) in stages {
         progress.stage(&format!("Checking {subject}"), None);
         step(progress, 0)?;
         match store.read(|| stage(&store, &mut report, progress)) {

@@ -12,6 +12,7 @@ mod plan;
 mod proof;
 mod recorder;
 mod restamped;
+pub(crate) mod routine;
 mod rule;
 mod scan;
 mod session;
@@ -32,6 +33,7 @@ pub use session::{Copies, Tally};
 use crate::engine::edits::Edits;
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::maintain::dedupe::recorder::Recorder;
+use crate::engine::sqlite::undo_file::NAME_END;
 use crate::engine::sqlite::work::rebuild::{Omit, Rebuild};
 use crate::engine::sqlite::work::space;
 use crate::engine::sqlite::writer::SqliteWriter;
@@ -115,10 +117,17 @@ pub fn apply_dedupe(path: impl AsRef<Path>, plan: &DedupePlan, progress: &dyn Pr
 /// Decides which rows of one session go.
 type Planner<'a> = dyn Fn(&Db, &Cell, &DedupeOptions, &dyn Progress) -> Result<SessionPlan> + Sync + 'a;
 
-/// The work that is done for each session before the store changes: plan, prove, and record in the undo file.
-struct Preparation<'a> {
+/// What one dedupe removes, and how its undo file is named.
+#[derive(Clone, Copy)]
+struct Run<'a> {
     planner: &'a Planner<'a>,
     options: &'a DedupeOptions,
+    undo_name_end: &'a str,
+}
+
+/// The work that is done for each session before the store changes: plan, prove, and record in the undo file.
+struct Preparation<'a> {
+    run: Run<'a>,
     undo: Recorder,
 }
 
@@ -126,12 +135,12 @@ impl Preparation<'_> {
     /// Reports two steps of progress for each row: one for the plan and one for the proof.
     fn prepare(&self, store: &Db, session: &Cell, progress: &dyn Progress) -> Result<SessionPlan> {
         store.read(|| {
-            let plan = (self.planner)(store, session, self.options, progress)?;
+            let plan = (self.run.planner)(store, session, self.run.options, progress)?;
             if plan.removals.is_empty() {
                 return step(progress, plan.copies.all.rows).map(|()| plan);
             }
             let removed = plan.removals.iter().map(|removal| removal.id).collect();
-            proof::prove(store, session, &removed, self.options, progress)?;
+            proof::prove(store, session, &removed, self.run.options, progress)?;
             self.undo.record(store, session, &plan.removals)?;
             Ok(plan)
         })
@@ -145,22 +154,19 @@ fn dedupe_by(
     progress: &dyn Progress,
 ) -> Result<DedupeReport> {
     let bytes_before = space::measure_store(path)?;
+    let run = Run { planner, options, undo_name_end: NAME_END };
     let report = match options.online {
-        true => online::dedupe(planner, path, options, progress)?,
-        false => rewrite(planner, path, options, progress).map_err(|error| error.if_held(Remedy::StopOrWorkOnline))?,
+        true => online::dedupe(run, path, online::Scope::default(), progress)?,
+        false => rewrite(run, path, false, progress).map_err(|error| error.if_held(Remedy::StopOrWorkOnline))?,
     };
     Ok(DedupeReport { bytes_before, bytes_after: space::bytes_on_disk(path)?, ..report })
 }
 
-fn rewrite(
-    planner: &Planner<'_>,
-    path: &Path,
-    options: &DedupeOptions,
-    progress: &dyn Progress,
-) -> Result<DedupeReport> {
-    let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), progress)?;
+fn rewrite(run: Run<'_>, path: &Path, shrinks_in_steps: bool, progress: &dyn Progress) -> Result<DedupeReport> {
+    let options = run.options;
+    let rebuild = Rebuild::lock(path, options.work_dir.as_deref(), progress)?.shrinking_in_steps(shrinks_in_steps);
     rebuild.require_removable_rows()?;
-    let preparation = Preparation { planner, options, undo: Recorder::begin(rebuild.store())? };
+    let preparation = Preparation { run, undo: Recorder::begin(rebuild.store())? };
     let (sessions, recounted): (Vec<_>, Vec<_>) = prepare_all(&rebuild, &preparation, progress)?.into_iter().unzip();
     let messages = sessions.iter().flat_map(|session| &session.removed_ids).copied().collect();
     let omit = Omit { messages, ..Omit::default() };
@@ -176,7 +182,7 @@ fn rewrite(
         changed.try_for_each(|session| writer.make_hermes_reload(&session.session_id))?;
         preparation.undo.mark_store(&draft.conn)
     })?;
-    draft.write_back(|| preparation.undo.publish().map(|file| report.undo_file = Some(file)))?;
+    draft.write_back(|| preparation.undo.publish(run.undo_name_end).map(|file| report.undo_file = Some(file)))?;
     Ok(report)
 }
 

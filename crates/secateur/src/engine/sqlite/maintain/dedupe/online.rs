@@ -1,13 +1,14 @@
 //! Online dedupe: deleting copies in short transactions while Hermes runs. The store's triggers update the indexes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::plan::{DedupePlan, sessions_by_size};
 use super::rule::Claim;
 use super::session::{Removal, SessionPlan};
 use super::text::PLACEMENT;
-use super::{DedupeOptions, DedupeReport, Planner, Preparation};
+use super::{DedupeReport, Preparation, Run};
 use crate::disk::folder_of;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
@@ -21,6 +22,7 @@ use crate::engine::sqlite::work::space;
 use crate::engine::sqlite::work::throttle::{Throttle, reads_block_writers};
 use crate::engine::sqlite::writer::SqliteWriter;
 use crate::error::{ErrorKind, InFile, Result};
+use crate::hermes::cell::Cell;
 use crate::hermes::row::RowState;
 use crate::progress::Progress;
 
@@ -31,28 +33,39 @@ const BATCH_ROWS: u64 = 250;
 /// such a store is not checked, and only the damage that planning runs into is noticed.
 const BLOCKING_CHECK_BYTES: u64 = 256 << 20;
 
-pub(super) fn dedupe(
-    planner: &Planner<'_>,
-    path: &Path,
-    options: &DedupeOptions,
-    progress: &dyn Progress,
-) -> Result<DedupeReport> {
+/// How often to look whether a session's turn has ended.
+const LEASE_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Scope {
+    /// `None` for all sessions. With only some, nothing else of the store is read.
+    pub(super) sessions: Option<Vec<Cell>>,
+    /// How long to wait, with nothing else to do, for sessions that an agent is working on.
+    pub(super) lease_patience: Duration,
+}
+
+pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Progress) -> Result<DedupeReport> {
     let mut store = open_paired(path)?;
     store.schema()?.require_no_message_referrers()?;
-    let preparation = Preparation { planner, options, undo: Recorder::begin(&store)? };
+    let preparation = Preparation { run, undo: Recorder::begin(&store)? };
     let (mut plans, mut throttle) = (Vec::new(), Throttle::new(progress));
-    if !reads_block_writers(&store)? || store.size_bytes()? <= BLOCKING_CHECK_BYTES {
+    let is_whole_store = scope.sessions.is_none();
+    if is_whole_store && (!reads_block_writers(&store)? || store.size_bytes()? <= BLOCKING_CHECK_BYTES) {
         progress.stage("Checking the pages", None);
         require_sound_pages(&store, || throttle.let_writers_commit(&store)).in_file(path)?;
     }
-    let (sessions, rows) = sessions_by_size(&store).in_file(path)?;
-    progress.stage("Finding and proving the copies", Some(2 * rows));
+    let (sessions, rows) =
+        scope.sessions.map_or_else(|| sessions_by_size(&store), |some| Ok((some, 0))).in_file(path)?;
+    progress.stage("Finding and proving the copies", is_whole_store.then_some(2 * rows));
     for session in &sessions {
         throttle.let_writers_commit(&store)?;
         plans.push(preparation.prepare(&store, session, progress).map_err(unchanged_if_interrupted)?);
     }
-    let mut report =
-        DedupeReport::of(DedupePlan::of(&store, plans.iter().map(SessionPlan::summary).collect(), options)?);
+    let mut plan = DedupePlan::without_estimates(plans.iter().map(SessionPlan::summary).collect(), run.options);
+    if is_whole_store {
+        plan.estimate(&store)?;
+    }
+    let mut report = DedupeReport::of(plan);
     plans.retain(|plan| !plan.removals.is_empty());
     if plans.is_empty() {
         return Ok(report);
@@ -60,25 +73,40 @@ pub(super) fn dedupe(
     space::require_room(folder_of(path), report.plan.space_needed)?;
     store.settle_trigram()?;
     store.write(|tx| preparation.undo.mark_store(&tx.conn))?;
-    let undo_file = preparation.undo.publish()?;
+    let undo_file = preparation.undo.publish(run.undo_name_end)?;
 
     progress.stage("Removing the copies", Some(report.plan.copies.removed.rows));
-    for plan in &plans {
-        for batch in batches(plan) {
-            match throttle.write(&mut store, |tx| remove(tx, plan, &batch)) {
-                Ok(true) => report.rows_removed += batch.len() as u64,
-                Err(error) if error.kind() != ErrorKind::Leased => {
-                    let hint = format!("run it again to finish; {} undoes what was done", undo_file.display());
-                    return Err(error.with_hint(hint));
-                }
-                _ => {
-                    report.skipped_sessions.push(plan.name());
-                    break;
+    let mut waiting: Vec<_> = plans.iter().map(|plan| (plan, VecDeque::from(batches(plan)))).collect();
+    let mut last_removal = Instant::now();
+    loop {
+        for (plan, batches) in &mut waiting {
+            while let Some(batch) = batches.front() {
+                match throttle.write(&mut store, |tx| remove(tx, plan, batch)) {
+                    Ok(true) => {
+                        report.rows_removed += batch.len() as u64;
+                        progress.advance(batch.len() as u64);
+                        last_removal = Instant::now();
+                        batches.pop_front();
+                    }
+                    Ok(false) => {
+                        report.skipped_sessions.push(plan.name());
+                        batches.clear();
+                    }
+                    Err(error) if error.kind() == ErrorKind::Leased => break,
+                    Err(error) => {
+                        let hint = format!("run it again to finish; {} undoes what was done", undo_file.display());
+                        return Err(error.with_hint(hint));
+                    }
                 }
             }
-            progress.advance(batch.len() as u64);
         }
+        waiting.retain(|(_, batches)| !batches.is_empty());
+        if waiting.is_empty() || last_removal.elapsed() >= scope.lease_patience {
+            break;
+        }
+        std::thread::sleep(LEASE_POLL);
     }
+    report.skipped_sessions.extend(waiting.iter().map(|(plan, _)| plan.name()));
     if report.rows_removed == 0 {
         std::fs::remove_file(&undo_file).in_file(&undo_file)?;
     }

@@ -85,13 +85,25 @@ impl SessionPlan {
 }
 
 impl DedupePlan {
-    pub(super) fn of(store: &Db, mut sessions: Vec<SessionCopies>, options: &DedupeOptions) -> Result<Self> {
+    pub(super) fn of(store: &Db, sessions: Vec<SessionCopies>, options: &DedupeOptions) -> Result<Self> {
+        let mut plan = Self::without_estimates(sessions, options);
+        plan.estimate(store).map(|()| plan)
+    }
+
+    pub(super) fn without_estimates(mut sessions: Vec<SessionCopies>, options: &DedupeOptions) -> Self {
         let mut copies = Copies::default();
         sessions.iter().for_each(|session| copies += session.copies);
         let withdrawn_originals =
             sessions.iter_mut().flat_map(|it| std::mem::take(&mut it.withdrawn_originals)).collect();
         sessions.retain(|it| it.copies.redundant.rows + it.copies.restamped.rows + it.copies.live_copies.rows > 0);
         sessions.sort_by(|a, b| (b.copies.removed.bytes, &a.session_id).cmp(&(a.copies.removed.bytes, &b.session_id)));
+        let options = options.clone();
+        Self { copies, sessions, compact_bytes: 0, space_needed: 0, seconds: 0.0, withdrawn_originals, options }
+    }
+
+    /// Fills in the sizes and the duration. This reads every table but `messages`.
+    pub(super) fn estimate(&mut self, store: &Db) -> Result<()> {
+        let (copies, options) = (self.copies, &self.options);
         let used = space::bytes_in_use(store)?;
         let compact_bytes = used.saturating_sub(bytes_freed(store, used, copies.all, copies.removed)?);
         let (space_needed, rewriting) = match (copies.removed.rows, options.online) {
@@ -99,16 +111,10 @@ impl DedupePlan {
             (rows, true) => (rows * ROW_OVERHEAD_BYTES, rows as f64 / ONLINE_RATE),
             (_, false) => (space::needed_to_rewrite(compact_bytes), compact_bytes as f64 / REWRITE_RATE),
         };
-        let seconds = used as f64 / READ_RATE + rewriting;
-        Ok(Self {
-            copies,
-            sessions,
-            compact_bytes,
-            space_needed,
-            seconds,
-            withdrawn_originals,
-            options: options.clone(),
-        })
+        self.compact_bytes = compact_bytes;
+        self.space_needed = space_needed;
+        self.seconds = used as f64 / READ_RATE + rewriting;
+        Ok(())
     }
 }
 

@@ -11,14 +11,14 @@ use std::sync::{Mutex, PoisonError};
 
 use rusqlite::Connection;
 
-use crate::disk::{Draft, beside};
+use crate::disk::{Draft, beside, unused_name};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::driver::cells_of;
 use crate::engine::sqlite::maintain::dedupe::session::Removal;
 use crate::engine::sqlite::meta::{meta, set_meta};
 use crate::engine::sqlite::schema::quoted_list;
 use crate::engine::sqlite::undo_file::format::{self, Batch, Group, Header, Line};
-use crate::engine::sqlite::undo_file::{NAME_END, NAME_START, STORE_ID_KEY, start_of};
+use crate::engine::sqlite::undo_file::{NAME_START, STORE_ID_KEY, start_of};
 use crate::error::{Error, InFile, Result};
 use crate::hermes::cell::{Cell, CellRef};
 use crate::ids::random_hex;
@@ -123,15 +123,10 @@ impl Recorder {
     }
 
     /// Syncs the file and gives it a name that no other file has.
-    pub(crate) fn publish(self) -> Result<PathBuf> {
+    pub(crate) fn publish(self, name_end: &str) -> Result<PathBuf> {
         let rows = self.written.lock().unwrap_or_else(PoisonError::into_inner).1;
         self.append(&Line::End { rows }, 0)?;
-        let stem = format!("{NAME_START}{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
-        let (mut path, mut number) = (beside(&self.store, &format!("{stem}{NAME_END}")), 1);
-        while path.exists() {
-            number += 1;
-            path = beside(&self.store, &format!("{stem}-{number}{NAME_END}"));
-        }
+        let path = unused_name(&self.store, NAME_START, name_end);
         self.draft.publish(DRAFT, &path, false).map(|()| path)
     }
 }

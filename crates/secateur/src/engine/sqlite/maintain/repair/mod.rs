@@ -128,7 +128,7 @@ fn rebuild_indexes(
             tx.conn.execute_batch(&format!("REINDEX {}", quoted(index)))?;
         }
         for index in [WORD_INDEX, TRIGRAM_INDEX].into_iter().filter(is_named) {
-            schema::rebuild_search_index(tx, design, index)?;
+            derived::rebuild_search_index(tx, design, index)?;
             tx.conn.execute("DELETE FROM state_meta WHERE key IN ('fts_stale', 'fts_rebuild_deferral')", [])?;
             step(progress, 0)?;
         }

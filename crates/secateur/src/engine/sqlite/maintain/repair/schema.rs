@@ -6,8 +6,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::disk::{Draft, beside, folder_of};
-use crate::engine::sqlite::db::Tx;
-use crate::engine::sqlite::derived::{self, Design};
+use crate::engine::sqlite::derived::{self};
 use crate::engine::sqlite::holders::is_held;
 use crate::engine::sqlite::journal::remove_wal_on_close;
 use crate::engine::sqlite::open::{Access, connect};
@@ -56,29 +55,4 @@ pub(super) fn remove_duplicates(path: &Path) -> Result<()> {
     }
     tx.commit()?;
     remove_wal_on_close(&conn, !is_held(path))
-}
-
-/// Builds an index anew in the store's own layout. Each definition that the schema still has is kept word for word.
-pub(super) fn rebuild_search_index(tx: &Tx<'_>, design: Design, index: &str) -> Result<()> {
-    let stored = tx.schema()?.tables.get(index).cloned();
-    // `DROP TABLE` fails on an FTS5 index that is too damaged to open. Deleting its schema entry turns its shadow
-    // tables into ordinary tables, which can be dropped.
-    tx.conn.execute_batch(&format!(
-        "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE type = 'table' AND name = '{index}';
-         PRAGMA writable_schema = RESET"
-    ))?;
-    for table in design.tables(index) {
-        tx.conn.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
-    }
-    let (_, missing) = derived::present_and_missing(&tx.conn, design, index)?;
-    for (name, ours) in design.definitions(index).iter().filter(|(name, _)| missing.contains(name)) {
-        tx.conn.execute_batch(stored.as_ref().filter(|_| name == index).unwrap_or(ours))?;
-    }
-    let text = derived::inline_text("m", "m.content");
-    Ok(tx.conn.execute_batch(&match design {
-        Design::Inline => {
-            format!("INSERT INTO {index} (rowid, content) SELECT id, {text} FROM messages AS m ORDER BY id")
-        }
-        _ => format!("INSERT INTO {index} ({index}) VALUES ('rebuild')"),
-    })?)
 }

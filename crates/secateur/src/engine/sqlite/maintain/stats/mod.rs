@@ -1,5 +1,6 @@
 //! Explaining a store's size, and predicting what each operation would free.
 
+mod bulk;
 mod forecast;
 mod ledger;
 mod packing;
@@ -29,6 +30,7 @@ use crate::hermes::columns::HermesRelease;
 use crate::hermes::lineage::{Family, Members};
 use crate::progress::Progress;
 use crate::setters::setters;
+use crate::tidy_log::Log;
 
 const FREE_PAGES: &str = "free pages";
 const NOTICE_DAYS: f64 = 7.0;
@@ -110,6 +112,7 @@ fn measure(store: &Db, stats: &mut Stats) -> Result<()> {
     stats.disk_bytes = space::bytes_on_disk(store.path())?;
     stats.wal_bytes = stats.disk_bytes.saturating_sub(on_disk);
     stats.reclaimable_bytes = stats.disk_bytes.saturating_sub(in_use);
+    stats.last_tidy = Log::read_only(store.path()).last_run();
     stats.side_files = side_files::beside(store.path());
     stats.needs_storage_upgrade = needs_storage_upgrade(store)?;
     stats.deletes_by_default = store.schema()?.release() == HermesRelease::V22;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::engine::sqlite::maintain::dedupe::Tally;
+use crate::tidy_log::LastTidy;
 
 /// A store's counts, where its bytes are, and what would free them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -48,6 +49,8 @@ pub struct Stats {
     pub past_retention: Vec<String>,
     /// The other sessions that retention will delete within a week.
     pub near_retention: Vec<String>,
+    /// The last run of `tidy`, if there has been one.
+    pub last_tidy: Option<LastTidy>,
     /// The results of the full scan. `None` in quick mode.
     #[serde(flatten)]
     pub survey: Option<Survey>,
@@ -65,6 +68,12 @@ pub struct Survey {
     pub live_copies: Tally,
     /// The size of each non-empty column of `messages`, copies included, the largest first.
     pub columns: Vec<Part>,
+    /// The size of the rows of each source, such as `cron`, copies included, the largest first.
+    pub bytes_by_source: Vec<Part>,
+    /// The largest rows that are no redundant copies.
+    pub largest_rows: Vec<LargeRow>,
+    /// Long values that several such rows hold, those that waste the most first.
+    pub repeated_payloads: Vec<RepeatedPayload>,
     /// The largest sessions.
     pub heaviest: Vec<SessionSize>,
     /// The conversations that Hermes refuses to resume, as they have more rows than `sessions.max_resume_messages`.
@@ -149,6 +158,36 @@ pub struct RepeatedText {
     pub session_id: String,
     /// How many sessions hold it.
     pub sessions: u64,
+    /// The size of one copy.
+    pub bytes_each: u64,
+}
+
+/// One large row of `messages`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LargeRow {
+    /// Its id.
+    pub message_id: i64,
+    /// Its session.
+    pub session_id: String,
+    /// Its role.
+    pub role: String,
+    /// Its largest column.
+    pub column: String,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// One value that several different messages hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RepeatedPayload {
+    /// The first row that holds it.
+    pub message_id: i64,
+    /// The column that it is in.
+    pub column: String,
+    /// How many rows hold it.
+    pub rows: u64,
     /// The size of one copy.
     pub bytes_each: u64,
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use rusqlite::types::ValueRef;
 
+use super::bulk::Bulk;
 use super::packing::{Record, repack, value_bytes};
 use super::report::{RepeatedText, SessionSize};
 use super::scenarios::{DEDUPED, FROZEN, PerScenario, RemovedIn, Scenarios};
@@ -42,6 +43,7 @@ pub(super) struct Census {
     /// For each column of `messages`: its total bytes, and those not already in `text`, `images` or `redundant`.
     pub(super) columns: Vec<(u64, u64)>,
     pub(super) inline_prompts: u64,
+    pub(super) bulk: Bulk,
     /// The bytes of text that a layout 0 index covers. The next two fields are the same for layout 3's indexes.
     pub(super) all_text: u64,
     pub(super) word_text: PerScenario<u64>,
@@ -84,6 +86,10 @@ impl Census {
         census.message_pages = repack(store, "messages", progress, |record| {
             let removed_in = scenarios.of(record.rowid);
             census.add_message(family, record, places, removed_in, originals.contains(&record.rowid));
+            if removed_in.stays_in(DEDUPED) {
+                let [session_id, role, ..] = pick(record, places);
+                census.bulk.add(record, &schema.messages, text_of(session_id), text_of(role));
+            }
             removed_in
         })?;
         Ok(census)

@@ -181,5 +181,5 @@ fn varint(bytes: &[u8], at: &mut usize) -> Result<u64> {
 }
 
 fn malformed() -> Error {
-    Error::new(ErrorKind::Damaged, "a search index is malformed")
+    Error::classified(ErrorKind::Damaged, "a search index is malformed".into())
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::report::SideFile;
 use crate::disk::folder_of;
+use crate::tidy_log;
 
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
-const WORKING_FILES: [&str; 5] = ["", "-wal", "-shm", "-journal", ".cold"];
+const WORKING_FILES: [&str; 6] = ["", "-wal", "-shm", "-journal", ".cold", tidy_log::SUFFIX];
 
 pub(crate) fn beside(store: &Path) -> Vec<SideFile> {
     let own = store.file_name().unwrap_or_default().to_string_lossy();

@@ -16,6 +16,7 @@ use crate::engine::sqlite::maintain::dedupe::{DedupeOptions, DedupePlan, plan_de
 use crate::engine::sqlite::reader::SqliteReader;
 use crate::error::{InFile, Result};
 use crate::hermes::lineage::{Family, Members, reach};
+use crate::hermes::session::ORPHAN_SOURCE;
 use crate::progress::Progress;
 
 const LISTED: usize = 10;
@@ -58,6 +59,9 @@ pub(super) fn complete(
         restamped: plan.copies.restamped,
         live_copies: plan.copies.live_copies,
         columns: report::parts(columns.iter().zip(census.columns.iter().map(|(all, _)| *all))),
+        bytes_by_source: bytes_by_source(family, &census),
+        largest_rows: census.bulk.largest.clone(),
+        repeated_payloads: census.bulk.repeated(columns),
         heaviest: heaviest(family, &census),
         over_resume_cap: options.resume_cap.map(|cap| over_cap(family, &census, cap)).unwrap_or_default(),
         orphan_rows: orphans.rows,
@@ -141,6 +145,11 @@ fn parts(trees: &[Tree], census: &Census, ledger: &Ledger, columns: &[String], f
         sizes.push((rest.to_owned(), left));
     }
     report::parts(sizes)
+}
+
+fn bytes_by_source(family: &Family, census: &Census) -> Vec<Part> {
+    let sources = family.sessions.iter().map(|session| session.source.as_str()).chain([ORPHAN_SOURCE]);
+    report::parts(sources.zip(census.loads.iter().map(|load| load.size.bytes)))
 }
 
 fn heaviest(family: &Family, census: &Census) -> Vec<SessionSize> {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use rusqlite::Connection;
+use rusqlite::types::Value;
 
 use super::omit::{KEPT_MESSAGE, Omit, define_filters};
 use super::search_indexes::{self, SearchIndex, Treatment};
@@ -90,10 +91,15 @@ fn require_removable_rows(store: &Db, objects: &[Object]) -> Result<()> {
 }
 
 /// Creates the draft with all rows and b-tree indexes. The triggers come last, so that none fires.
-pub(super) fn tables(work_dir: &WorkDir, blueprint: &Blueprint, omit: &Arc<Omit>) -> Result<()> {
+pub(super) fn tables(
+    work_dir: &WorkDir,
+    blueprint: &Blueprint,
+    omit: &Arc<Omit>,
+    shrinks_in_steps: bool,
+) -> Result<()> {
     let draft = work_dir.write(&work_dir.draft_path())?;
     let conn = &draft.conn;
-    copy_header(&work_dir.read_store()?.conn, conn)?;
+    copy_header(&work_dir.read_store()?.conn, conn, shrinks_in_steps)?;
     attach_source(conn, work_dir.store_path())?;
     define_filters(conn, omit, Some(work_dir))?;
     conn.execute_batch("BEGIN; PRAGMA writable_schema = ON")?;
@@ -153,9 +159,12 @@ pub(super) fn finish(
     Ok(())
 }
 
-fn copy_header(store: &Connection, draft: &Connection) -> Result<()> {
+fn copy_header(store: &Connection, draft: &Connection, shrinks_in_steps: bool) -> Result<()> {
     for setting in ["page_size", "encoding", "auto_vacuum", "application_id", "user_version"] {
-        let value: rusqlite::types::Value = store.pragma_query_value(None, setting, |row| row.get(0))?;
+        let mut value: Value = store.pragma_query_value(None, setting, |row| row.get(0))?;
+        if shrinks_in_steps && setting == "auto_vacuum" && value == Value::Integer(0) {
+            value = Value::Text("INCREMENTAL".into());
+        }
         draft.pragma_update(None, setting, value)?;
     }
     Ok(())

@@ -41,6 +41,7 @@ pub(crate) struct Rebuild<'a> {
     work_dir: WorkDir,
     store: Db,
     lock: Connection,
+    shrinks_in_steps: bool,
     progress: &'a dyn Progress,
 }
 
@@ -63,7 +64,28 @@ impl<'a> Rebuild<'a> {
             outcome => outcome.in_file(path)?,
         };
         let work_dir = WorkDir::open(path, parent_dir)?;
-        Ok(Self { store: work_dir.read_store()?, work_dir, lock, progress })
+        Ok(Self { store: work_dir.read_store()?, work_dir, lock, shrinks_in_steps: false, progress })
+    }
+
+    /// Has the copy use `auto_vacuum = INCREMENTAL`, unless the store has chosen a mode of its own.
+    pub(crate) fn shrinking_in_steps(self, shrinks_in_steps: bool) -> Self {
+        Self { shrinks_in_steps, ..self }
+    }
+
+    /// Replaces the store's contents with those of another file that has the same page size and no WAL.
+    pub(crate) fn overwrite_with(self, file: &Path) -> Result<()> {
+        let source = self.work_dir.read(&file.canonicalize()?)?;
+        self.write_back_from(&source, || Ok(()))
+    }
+
+    fn write_back_from(mut self, source: &Db, last_step: impl FnOnce() -> Result<()>) -> Result<()> {
+        let path = self.work_dir.store_path().to_owned();
+        let bytes = source.size_bytes()?;
+        space::require_room(crate::disk::folder_of(&path), bytes + bytes / 100)?;
+        require_no_holders(&path)?;
+        last_step()?;
+        restore(&source.conn, &mut self.lock, self.progress).map_err(unchanged_if_interrupted).in_file(&path)?;
+        fold_in_wal(&self.lock).in_file(&path)
     }
 
     /// A read-only connection to the original store.
@@ -132,6 +154,7 @@ impl<'a> Rebuild<'a> {
         adjust: impl FnOnce(&Tx<'_>) -> Result<()>,
     ) -> Result<CompactCopy<'a>> {
         let (work_dir, progress, omit) = (&self.work_dir, self.progress, &Arc::new(omit));
+        let shrinks_in_steps = self.shrinks_in_steps;
         let blueprint = &Blueprint::read(&self.store, treatment)?;
         space::require_room_to_rewrite(work_dir.store_path(), work_dir.folder(), compact_bytes)?;
         let rows: u64 = self.store.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
@@ -141,7 +164,7 @@ impl<'a> Rebuild<'a> {
         let passes = 1 + refilled.clone().count() as u64;
         progress.stage("Copying the rows and indexing them", Some(rows * passes));
         let copying: [Job<'_>; 2] = [
-            Box::new(|| copy::tables(work_dir, blueprint, omit)),
+            Box::new(|| copy::tables(work_dir, blueprint, omit, shrinks_in_steps)),
             Box::new(|| require_sound_pages(&work_dir.read_store()?, || Ok(()))),
         ];
         // With a new layout, the search indexes are defined only in the draft, so it must be built before them.
@@ -181,15 +204,8 @@ impl CompactCopy<'_> {
     ///
     /// `last_step` runs once nothing but the write itself can still fail.
     pub(crate) fn write_back(self, last_step: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Self(mut rebuild) = self;
-        let path = rebuild.work_dir.store_path().to_owned();
-        let draft = rebuild.work_dir.read_draft()?;
-        let bytes = draft.size_bytes()?;
-        space::require_room(crate::disk::folder_of(&path), bytes + bytes / 100)?;
-        require_no_holders(&path)?;
-        last_step()?;
-        restore(&draft.conn, &mut rebuild.lock, rebuild.progress).map_err(unchanged_if_interrupted).in_file(&path)?;
-        fold_in_wal(&rebuild.lock).in_file(&path)
+        let draft = self.0.work_dir.read_draft()?;
+        self.0.write_back_from(&draft, last_step)
     }
 }
 

@@ -9,7 +9,7 @@ use super::omit::{KEPT_MESSAGE, Omit, define_filters};
 use super::work_dir::{WorkDir, attach_source, copy_differs};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::index_state::{CUT_FROM_KEY, backfill_marks, content_table, has_meta, strict_check};
-use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
+use crate::engine::sqlite::indexes::{BUFFER_BYTES, TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::schema::{columns_of, quoted, quoted_list};
 use crate::engine::sqlite::trigram::AtNul;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,8 +17,6 @@ use crate::remedy::Remedy;
 
 /// The suffixes of the shadow tables in which FTS5 stores an index.
 const BUILT_TABLES: [&str; 3] = ["data", "idx", "docsize"];
-/// How much FTS5 buffers in memory before it writes a segment. Fewer segments mean less merging.
-const BUFFER_BYTES: u32 = 24 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
