@@ -7,6 +7,9 @@ use secateur::{Remedy, transfer};
 use crate::failure::{Failure, failed};
 use crate::ui;
 
+pub(crate) const RECOVER: &str = "stop Hermes and keep the file with its side files; `secateur sessions recover --output \
+                                  FILE` saves what is left, and `sessions restore` puts that or a backup in place";
+
 /// An error and its causes, in one line. It stops at a library error, whose message already includes its cause.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     let library_error = error.chain().position(|cause| cause.is::<secateur::Error>());
@@ -47,7 +50,17 @@ fn hint(remedy: Option<Remedy>, library_hint: Option<&str>) -> Option<&str> {
         Remedy::NameStore => "check the path; --db FILE, --profile NAME or HERMES_HOME names another store",
         Remedy::NameDeduplicatedStore => "name the store that was deduplicated, with --db or --profile",
         Remedy::NameUndoFile => "name the .undo file that `sessions dedupe` printed",
-        Remedy::Check => "`secateur sessions check` lists the damage; keep a copy of the file",
+        Remedy::Check => {
+            "`secateur sessions check` lists the damage; keep a copy of the file. `secateur sessions recover --output FILE` \
+             saves what is left"
+        }
+        Remedy::Recover => RECOVER,
+        Remedy::RecoverOrNameStore => {
+            "name a Hermes state.db; if this was one, `secateur sessions recover --output FILE` saves what is left of it"
+        }
+        Remedy::RecoverBackup => {
+            "choose another backup, or run `secateur sessions recover --source BACKUP --output FILE` and restore that"
+        }
         Remedy::CheckOrReport => {
             "run `secateur sessions check`; if that finds nothing, suspect the disk or report a bug"
         }

@@ -37,6 +37,15 @@ impl Global {
         Ui { json: self.json, yes: self.yes }
     }
 
+    pub(crate) fn for_profile(&self, name: &str) -> Self {
+        Self { profile: Some(name.to_owned()), ..self.clone() }
+    }
+
+    /// Whether the store is Hermes's own: that of a profile, or a `state.db` beside a `config.yaml`.
+    pub(crate) fn is_in_hermes_home(&self) -> bool {
+        self.subject().is_ok_and(|it| it.profile.is_some() || it.store.ends_with("state.db") && it.config.is_file())
+    }
+
     pub(crate) fn store_path(&self) -> Result<PathBuf> {
         self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
     }

@@ -99,7 +99,7 @@ fn is_profile_name(name: &str) -> bool {
 }
 
 /// The root folder, which contains `profiles`: `~/.hermes`, unless `HERMES_HOME` is outside it.
-fn root() -> Result<PathBuf> {
+pub(crate) fn root() -> Result<PathBuf> {
     let suffix = env::var("HERMES_DATA_DIR_SUFFIX").unwrap_or_default();
     let usual = env::home_dir().map(|home| home.join(format!(".hermes{suffix}")));
     let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());

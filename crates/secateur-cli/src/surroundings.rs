@@ -84,7 +84,7 @@ fn warnings(found: &Surroundings, config: &Config, store: &Path) -> Vec<String> 
 
 fn journal_warning(found: &Surroundings, configured: Option<JournalMode>, store: &Path) -> Option<String> {
     let convert = |mode| {
-        format!("stop Hermes and run `hermes sessions set-journal-mode {mode} --db {}`", text::shell_word(store))
+        format!("stop Hermes and run `secateur sessions set-journal-mode {mode} --db {}`", text::shell_word(store))
     };
     match (found.journal_mode, &found.shared_file_system, configured) {
         (JournalMode::Wal, Some(file_system), _) => Some(format!(

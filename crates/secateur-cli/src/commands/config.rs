@@ -1,11 +1,14 @@
 //! `secateur config`.
 
+use std::io::{self, IsTerminal};
+
 use anyhow::Result;
 use clap::Subcommand;
+use secateur::HermesRelease;
 use serde_json::{Map, Value, json};
 
-use crate::config::Config;
 use crate::config::keys::{self, HERMES_TRIGGER, KEYS, Key, Kind, OWN_TRIGGER};
+use crate::config::{Config, secrets};
 use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, text};
@@ -17,7 +20,7 @@ pub(crate) enum Command {
     Get {
         /// A dotted key
         key: String,
-        /// Accepted as in Hermes; values are always printed as stored
+        /// Show secrets, which are otherwise masked on a terminal
         #[arg(long)]
         raw: bool,
     },
@@ -47,7 +50,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {
-            Self::Get { key, .. } => get(global, &key),
+            Self::Get { key, raw } => get(global, &key, raw),
             Self::Set { key, value, force } => set(global, &key, &value, force),
             Self::Unset { key } => unset(global, &key),
             Self::Path => {
@@ -58,9 +61,24 @@ impl Command {
     }
 }
 
-fn get(global: &Global, name: &str) -> Result<()> {
+fn get(global: &Global, name: &str, raw: bool) -> Result<()> {
     let config = global.config()?;
-    let value = with_defaults(&config, name).ok_or_else(|| not_set(name))?;
+    let mut value = with_defaults(&config, name).ok_or_else(|| not_set(name))?;
+    let release = || global.open_to_read().ok()?.hermes_release().ok();
+    let defaults = KEYS.iter().filter(|key| config.stored(key.name).is_none());
+    let (own, in_section): (Vec<_>, Vec<_>) = defaults.map(|key| key.name).partition(|key| *key == name);
+    let in_section: Vec<_> = in_section.iter().filter_map(|key| key.strip_prefix(name)?.strip_prefix('.')).collect();
+    if own == ["sessions.auto_prune"] && release().is_some_and(|release| release != HermesRelease::V22) {
+        value = false.into();
+    }
+    if !own.is_empty() {
+        ui::note(format_args!("{name} is not set; this is its default"));
+    } else if !in_section.is_empty() {
+        ui::note(format_args!("these are not set, and show their defaults: {}", in_section.join(", ")));
+    }
+    if !raw && io::stdout().is_terminal() && secrets::mask(name, &mut value) {
+        ui::note("secrets are masked; --raw shows them");
+    }
     config.complaint(name).into_iter().chain(config.complaints(&[name])).for_each(ui::warn);
     let shown = match &value {
         Value::String(text) => text.clone(),

@@ -10,6 +10,8 @@ mod serving;
 mod sessions;
 mod shared;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -17,12 +19,12 @@ use crate::global::Global;
 use crate::{failure, home, ui};
 
 /// Commands that only print stored data. They skip the maintenance warnings.
-const LOOKUPS: [&str; 5] = ["list", "show", "search", "export", "recall"];
+const LOOKUPS: [&str; 6] = ["list", "pinned", "show", "search", "export", "recall"];
 
 /// Explain, shrink and maintain a Hermes Agent state.db without losing a word
 #[derive(Debug, Parser)]
 #[command(name = "secateur", version, max_term_width = 110)]
-#[command(after_help = "Examples:\n  secateur sessions stats\n  secateur sessions dedupe --dry-run")]
+#[command(after_help = "Examples:\n  secateur sessions stats\n  secateur sessions tidy --dry-run")]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -58,8 +60,10 @@ pub(crate) fn run() -> Result<()> {
         Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
         _ => None,
     };
+    let handles_damage =
+        matches!(cli.command, Command::Sessions(sessions::Command::Recover(_) | sessions::Command::Restore(_)));
     if let Some((name, flags)) = store_command {
-        announce(&cli.global, name, flags);
+        announce(&cli.global, name, flags, handles_damage);
     }
     // A closed pipe is harmless if the command only prints. Any other command may have left work unfinished.
     let only_prints = store_command.is_none_or(|(name, _)| LOOKUPS.contains(&name));
@@ -84,15 +88,20 @@ impl Cli {
 }
 
 /// Prints the path of each store that the command will use. If none is found, the command itself reports that.
-fn announce(global: &Global, command: &str, flags: &ArgMatches) {
+fn announce(global: &Global, command: &str, flags: &ArgMatches, handles_damage: bool) {
     let subjects = match flags.try_get_one::<bool>("all_profiles") {
         Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
         // Without `--db`, a replay works in a scratch store.
         _ if command == "replay" && global.db.is_none() => Vec::new(),
         _ => Vec::from_iter(global.subject().ok()),
     };
-    for subject in subjects {
-        match LOOKUPS.contains(&command) {
+    for mut subject in subjects {
+        if let Some(source) = (command == "recover").then(|| flags.get_one::<PathBuf>("source")).flatten() {
+            subject.profile = home::profile_of(source);
+            subject.store.clone_from(source);
+        }
+        // Looking for warnings opens the store with SQLite, which `recover` and `restore` must not do to a damaged one.
+        match LOOKUPS.contains(&command) || handles_damage {
             true => drop(subject.announce()),
             false => subject.announce_with_warnings(),
         }

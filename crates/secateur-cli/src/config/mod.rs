@@ -5,6 +5,7 @@ pub(crate) mod keys;
 mod outline;
 mod place;
 pub(crate) mod prune_flags;
+pub(crate) mod secrets;
 mod settings;
 #[cfg(test)]
 mod tests;

@@ -101,6 +101,11 @@ impl Config {
         days.as_u64().filter(|_| is_on)
     }
 
+    /// Whether the retention of [`Config::retention_days`] applies already, rather than after an upgrade.
+    pub(crate) fn is_retention_in_force(&self, release: Option<HermesRelease>) -> bool {
+        release == Some(HermesRelease::V22) || self.stored("sessions.auto_prune").is_some()
+    }
+
     /// The most rows that a session may have for Hermes to resume it; `None` if there is no limit.
     pub(crate) fn resume_cap(&self) -> Option<u64> {
         let key = "sessions.max_resume_messages";

@@ -4,15 +4,28 @@ mod progress;
 mod signals;
 pub(crate) mod text;
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::failure::failed;
-pub(crate) use progress::Bar;
+pub(crate) use progress::{Bar, is_stop_requested};
+
+thread_local! {
+    /// While this is set, JSON results go into it instead of to stdout.
+    static COLLECTED: RefCell<Option<Vec<Value>>> = const { RefCell::new(None) };
+}
+
+/// Runs a command, and returns the JSON results that it would have printed. Text is printed as usual.
+pub(crate) fn collect_json<T>(command: impl FnOnce() -> T) -> (T, Vec<Value>) {
+    COLLECTED.set(Some(Vec::new()));
+    (command(), COLLECTED.take().unwrap_or_default())
+}
 
 /// The global flags that control output and confirmation.
 #[derive(Debug, Clone, Copy)]
@@ -31,6 +44,11 @@ impl Ui {
         result: &impl Serialize,
         for_people: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
+        if self.json && COLLECTED.with_borrow(Option::is_some) {
+            let result = serde_json::to_value(result)?;
+            COLLECTED.with_borrow_mut(|collected| collected.get_or_insert_default().push(result));
+            return Ok(());
+        }
         let mut out = BufWriter::new(anstream::stdout().lock());
         let written = match self.json {
             true => writeln!(out, "{}", text::json(&serde_json::to_string_pretty(result)?)),

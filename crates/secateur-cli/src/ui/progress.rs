@@ -37,6 +37,10 @@ fn on_signal() {
     }
 }
 
+pub(crate) fn is_stop_requested() -> bool {
+    STOP_REQUESTED.load(Ordering::Relaxed)
+}
+
 impl Progress for Bar {
     fn stage(&self, name: &str, steps: Option<u64>) {
         tracing::info!("{name}");
@@ -56,7 +60,7 @@ impl Progress for Bar {
     }
 
     fn cancelled(&self) -> bool {
-        STOP_REQUESTED.load(Ordering::Relaxed)
+        is_stop_requested()
     }
 }
 

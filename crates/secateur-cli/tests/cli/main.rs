@@ -9,3 +9,4 @@ mod shrink;
 mod support;
 mod transfer;
 mod trust;
+mod upkeep;

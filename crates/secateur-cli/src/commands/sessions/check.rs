@@ -5,6 +5,7 @@ use secateur::maintain::{self};
 
 use super::shared::findings::{next_step, write_findings};
 use super::shared::phrases::OLD_INDEXES;
+use super::shared::profiles::Profiles;
 use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
@@ -17,10 +18,17 @@ const NEVER_CHECKED: &str =
 /// The exit status is 1 if anything is found.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur sessions check --json")]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    #[command(flatten)]
+    profiles: Profiles,
+}
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.profiles.run(global, Self::run_on_store)
+    }
+
+    pub(super) fn run_on_store(global: &Global) -> Result<()> {
         let report = maintain::check(global.store_path()?, &Bar::start())?;
         report.notes.iter().for_each(ui::note);
         ui::note(NEVER_CHECKED);

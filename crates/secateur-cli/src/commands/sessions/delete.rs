@@ -30,7 +30,7 @@ impl Args {
         }
         let plan = store.plan_delete_several(&located?)?;
         drop(store);
-        for pinned in plan.sessions.iter().filter(|session| session.pinned) {
+        for pinned in plan.all().iter().filter(|session| session.pinned) {
             ui::warn(format_args!("session {} is pinned", pinned.id));
         }
         self.how.carry_out(global, plan)

@@ -48,6 +48,9 @@ pub(crate) struct Args {
     force: bool,
     #[command(flatten)]
     hermes_only: HermesOnly,
+    /// With filters, also take the sessions that have not ended, such as a gateway's chats
+    #[arg(long)]
+    include_open: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -85,7 +88,10 @@ enum Format {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let (options, selection) = (self.options()?, self.selection()?);
+        let (options, mut selection) = (self.options()?, self.selection()?);
+        if let Selection::Matching(filter) = &mut selection {
+            filter.include_open = self.include_open;
+        }
         let output = match self.output {
             Some(output) => output,
             None if self.format == Format::Md || self.dry_run => {
@@ -95,6 +101,10 @@ impl Args {
         };
         let store = global.open_to_read()?;
         let plan = store.plan_export(&selection, &options)?;
+        if plan.open_left_out > 0 {
+            let sessions = text::counted(plan.open_left_out, "matching session");
+            ui::note(format_args!("left out as not ended: {sessions}; --include-open takes those too"));
+        }
         if self.dry_run {
             return global.ui().print(&plan, |out| {
                 plan.sessions.iter().try_for_each(|id| writeln!(out, "{}", text::line(id)))?;

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::shared::phrases::naming;
 use super::shared::phrases::note_new_titles;
-use super::shared::retention::retention_days;
+use super::shared::retention::{retention_days, warn_of_retention};
 use crate::errors::require_no_failures;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
@@ -59,13 +59,7 @@ impl Args {
                 known => writeln!(out, "Already there: {}.", naming(known)),
             }
         })?;
-        if let Some(days) = days.filter(|_| !old.is_empty()) {
-            ui::warn(format_args!(
-                "Hermes's retention will delete {}, idle for over {days} days, when it next runs",
-                naming(&old)
-            ));
-            ui::hint("keep them with `secateur sessions freeze`, or `secateur config set sessions.auto_prune false`");
-        }
+        warn_of_retention(&old, days.unwrap_or_default());
         require_no_failures(&report.failures)
     }
 }

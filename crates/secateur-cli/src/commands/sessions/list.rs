@@ -3,6 +3,7 @@
 use anyhow::Result;
 use secateur::catalog::Listing;
 
+use super::shared::profiles::Profiles;
 use super::shared::table::table;
 use crate::global::Global;
 use crate::ui::{self};
@@ -28,15 +29,21 @@ pub(crate) struct Args {
     /// List the frozen sessions instead
     #[arg(long)]
     frozen: bool,
+    #[command(flatten)]
+    profiles: Profiles,
 }
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.profiles.run(global, |global| self.run_on_store(global))
+    }
+
+    fn run_on_store(&self, global: &Global) -> Result<()> {
         let limit = usize::try_from(self.limit).unwrap_or(usize::MAX);
-        let mut listing = Listing::default();
-        (listing.source, listing.workspace, listing.all) = (self.source, self.workspace, self.all);
-        listing.frozen = self.frozen;
-        listing.limit = limit.saturating_add(1);
+        let mut listing =
+            Listing::default().with_all(self.all).with_frozen(self.frozen).with_limit(limit.saturating_add(1));
+        listing.source.clone_from(&self.source);
+        listing.workspace.clone_from(&self.workspace);
         let store = global.open_to_read()?;
         let mut sessions = store.list_sessions(&listing)?;
         let has_more = sessions.len() > limit;

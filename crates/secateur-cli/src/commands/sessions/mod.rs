@@ -11,13 +11,20 @@ mod import;
 mod list;
 mod optimize;
 mod optimize_storage;
+mod pin;
+mod pinned;
 mod prune;
+mod recover;
+mod rename;
 mod repair;
+mod restore;
 mod search;
+mod set_journal_mode;
 mod shared;
 mod show;
 mod stats;
 mod thaw;
+mod tidy;
 mod unarchive;
 mod undo;
 
@@ -29,14 +36,24 @@ use crate::global::Global;
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     Stats(stats::Args),
+    Tidy(tidy::Args),
     List(list::Args),
     Show(show::Args),
+    Rename(rename::Args),
+    /// Keep sessions from being deleted, archived or frozen in bulk, by Hermes's retention too
+    #[command(after_help = "Example:\n  secateur sessions pin 20261001_0930")]
+    Pin(pin::Args),
+    /// Remove the pin from sessions
+    #[command(after_help = "Example:\n  secateur sessions unpin 20261001_0930")]
+    Unpin(pin::Args),
+    Pinned(pinned::Args),
     Archive(Box<archive::Args>),
     Unarchive(unarchive::Args),
     Delete(delete::Args),
     Prune(Box<prune::Args>),
     Check(check::Args),
     Repair(repair::Args),
+    Recover(recover::Args),
     Search(search::Args),
     Dedupe(dedupe::Args),
     Undo(undo::Args),
@@ -47,12 +64,22 @@ pub(crate) enum Command {
     Export(Box<export::Args>),
     Import(import::Args),
     Backup(backup::Args),
+    Restore(restore::Args),
+    SetJournalMode(set_journal_mode::Args),
 }
 
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {
             Self::Stats(args) => args.run(global),
+            Self::Tidy(args) => args.run(global),
+            Self::Rename(args) => args.run(global),
+            Self::Pinned(args) => args.run(global),
+            Self::Recover(args) => args.run(global),
+            Self::Restore(args) => args.run(global),
+            Self::SetJournalMode(args) => args.run(global),
+            Self::Pin(args) => args.run(global, true),
+            Self::Unpin(args) => args.run(global, false),
             Self::List(args) => args.run(global),
             Self::Show(args) => args.run(global),
             Self::Archive(args) => args.run(global),

@@ -1,6 +1,7 @@
 //! `secateur sessions optimize-storage`.
 
 use super::shared::phrases::size_change;
+use super::shared::profiles::Profiles;
 use super::shared::rewrite::{RewriteFlags, note_pending};
 use crate::global::Global;
 use crate::ui::{self, Bar};
@@ -18,10 +19,16 @@ pub(crate) struct Args {
     no_vacuum: bool,
     #[command(flatten)]
     place: RewriteFlags,
+    #[command(flatten)]
+    profiles: Profiles,
 }
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.profiles.run(global, |global| self.run_on_store(global))
+    }
+
+    fn run_on_store(&self, global: &Global) -> Result<()> {
         let mut options = self.place.options();
         options.keep_free_pages = self.no_vacuum;
         let report = optimize_storage(global.store_path()?, &options, &Bar::start())?;

@@ -3,6 +3,7 @@
 use super::check;
 use super::shared::findings::{next_step, write_findings};
 use super::shared::phrases::naming;
+use super::shared::profiles::Profiles;
 use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
@@ -22,14 +23,20 @@ pub(crate) struct Args {
     #[arg(long)]
     no_backup: bool,
     /// Go on with the cold file as it is, or without it, and give up the frozen sessions that it lacks
-    #[arg(long, conflicts_with = "check_only")]
+    #[arg(long, conflicts_with_all = ["check_only", "all_profiles"])]
     accept_cold_file: bool,
+    #[command(flatten)]
+    profiles: Profiles,
 }
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.profiles.run(global, |global| self.run_on_store(global))
+    }
+
+    fn run_on_store(&self, global: &Global) -> Result<()> {
         if self.check_only {
-            return check::Args {}.run(global);
+            return check::Args::run_on_store(global);
         }
         if self.accept_cold_file {
             let missing = global.open_to_read()?.missing_frozen_sessions()?;

@@ -5,6 +5,7 @@ use clap::builder::styling::Style;
 use secateur::{Hit, Search};
 use serde::Serialize;
 
+use super::shared::profiles::Profiles;
 use crate::global::Global;
 use crate::ui::{self, text};
 
@@ -19,7 +20,7 @@ pub(crate) struct Args {
     #[arg(required = true)]
     query: Vec<String>,
     /// Look in this session only
-    #[arg(long, value_name = "SESSION")]
+    #[arg(long, value_name = "SESSION", conflicts_with = "all_profiles")]
     session: Option<String>,
     /// Look at these roles only, such as user,assistant
     #[arg(long, value_delimiter = ',')]
@@ -33,6 +34,8 @@ pub(crate) struct Args {
     /// Look in the frozen sessions too, and show their hits first
     #[arg(long)]
     frozen: bool,
+    #[command(flatten)]
+    profiles: Profiles,
 }
 
 #[derive(Serialize)]
@@ -45,13 +48,17 @@ struct Found {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.profiles.run(global, |global| self.run_on_store(global))
+    }
+
+    fn run_on_store(&self, global: &Global) -> Result<()> {
         let store = global.open_to_read()?;
         let mut search = Search::new(self.query.join(" "));
-        let session = self.session.map(|session| store.locate(&session)).transpose()?;
+        let session = self.session.as_ref().map(|session| store.locate(session)).transpose()?;
         let in_cold_file = session.as_ref().map_or(self.frozen, |session| session.frozen);
         search.session_id = session.map(|session| session.id);
         search.roles = self.role.iter().map(|role| role.trim().to_lowercase()).collect();
-        (search.limit, search.indexed_only) = (self.limit, self.indexed_only);
+        search = search.with_limit(self.limit).with_indexed_only(self.indexed_only);
         let cold = if in_cold_file { store.search_frozen(&search)? } else { Vec::new() };
         search.limit -= cold.len();
         let warm = if in_cold_file && search.session_id.is_some() { Vec::new() } else { store.search(&search)? };

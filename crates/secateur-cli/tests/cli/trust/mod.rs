@@ -9,6 +9,7 @@ mod limits;
 mod mutate;
 mod outputs;
 mod process;
+mod recover;
 mod reseal;
 mod stock;
 mod unfamiliar;

@@ -28,7 +28,11 @@ pub(super) const READERS: [&str; 10] = [
 ];
 
 /// Commands after which every text must still be there.
-pub(super) const KEEPERS: [&str; 19] = [
+pub(super) const KEEPERS: [&str; 23] = [
+    "sessions tidy --backup-to backups --freeze-after 0",
+    "sessions pin ended",
+    "sessions rename open Roses",
+    "sessions set-journal-mode delete",
     "sessions stats",
     "sessions check",
     "sessions export out.html --format html",

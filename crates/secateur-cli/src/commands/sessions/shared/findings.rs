@@ -15,9 +15,7 @@ pub(crate) fn next_step(findings: &[Finding]) -> String {
         (Some(finding), _) if on_a_search_index(finding) => {
             "`secateur sessions optimize-storage` replaces these search indexes".into()
         }
-        (Some(Finding { kind: FindingKind::Pages | FindingKind::Schema, .. }), _) => {
-            "stop Hermes and keep a copy of the file; restore a backup, or try `hermes sessions recover`".into()
-        }
+        (Some(Finding { kind: FindingKind::Pages | FindingKind::Schema, .. }), _) => crate::errors::RECOVER.into(),
         (Some(Finding { kind: FindingKind::ColdFile, .. }), _) => {
             "put this store's newest cold file back, from a backup if need be. Without one, `secateur sessions thaw \
              --all` brings back every undamaged session, and `repair --accept-cold-file` gives up the others"

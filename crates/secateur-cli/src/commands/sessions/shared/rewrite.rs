@@ -15,9 +15,9 @@ pub(crate) struct RewriteFlags {
 }
 
 impl RewriteFlags {
-    pub(crate) fn options(self) -> OptimizeOptions {
-        let mut options = OptimizeOptions::default();
-        (options.work_dir, options.force) = (self.work_dir, self.force);
+    pub(crate) fn options(&self) -> OptimizeOptions {
+        let mut options = OptimizeOptions::default().with_force(self.force);
+        options.work_dir.clone_from(&self.work_dir);
         options
     }
 }

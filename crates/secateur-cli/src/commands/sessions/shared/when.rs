@@ -15,6 +15,13 @@ pub(crate) fn parse(text: &str) -> Result<f64, String> {
     parse_at(text, &ZonedDateTime::now())
 }
 
+/// As [`parse`], for an age alone. A date would stand still in a command that runs every night.
+pub(crate) fn parse_age(text: &str) -> Result<f64, String> {
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    let time = age(&words, &ZonedDateTime::now()).filter(|_| parse(text).is_ok());
+    time.ok_or_else(|| "give days (90) or an age (36h, 2w, '3 months')".into())
+}
+
 pub(crate) fn days_ago(days: f64) -> f64 {
     seconds(Timestamp::now()) - days * DAY
 }

@@ -1,6 +1,8 @@
 //! `secateur sessions stats`.
 
 mod advice;
+mod details;
+mod remedies;
 mod render;
 
 use std::path::Path;
@@ -41,6 +43,8 @@ struct Report {
     settings: Settings,
     /// Suggested commands, the largest saving first.
     advice: Vec<Advice>,
+    /// What can be done about each large part.
+    remedies: Vec<remedies::PartRemedy>,
     /// The start of each command that is suggested, with the flag that picks this store.
     #[serde(skip)]
     program: String,
@@ -98,7 +102,7 @@ impl Args {
         options.resume_cap = config.resume_cap();
         options.quick = self.quick;
         let stats = maintain::stats(&store, &options, &Bar::start())?;
-        let is_in_force = stats.deletes_by_default || config.stored("sessions.auto_prune").is_some();
+        let is_in_force = config.is_retention_in_force(Some(store.hermes_release()?));
         let settings = Settings {
             prune_tokens: config.prune_tokens(),
             prunes_in_place: config.names_our_plugin(),
@@ -107,7 +111,8 @@ impl Args {
             resume_cap: options.resume_cap,
         };
         let (store, advice) = (store.path().display().to_string(), advice::ranked(&stats, &program));
-        Ok(Report { profile: None, store, stats, settings, advice, program })
+        let remedies = remedies::for_large_parts(&stats, &program);
+        Ok(Report { profile: None, store, stats, settings, advice, remedies, program })
     }
 }
 

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use clap::builder::styling::Style;
 use secateur::maintain::{SessionSize, Survey, Tally};
 
-use super::Report;
+use super::{Report, details};
+use crate::commands::sessions::shared::retention::ahead_of_retention;
 use crate::ui::text::shortened;
 use crate::ui::text::{self, count, counted, size};
 
@@ -35,9 +36,15 @@ impl Report {
         section(out, "Beside the file", &self.side_files())?;
         if let Some(survey) = &self.stats.survey {
             section(out, "Heaviest sessions", &heaviest(&survey.heaviest))?;
+            section(out, "Rows by source", &details::by_source(survey))?;
+            section(out, "Largest rows", &details::largest_rows(survey))?;
+            section(out, "Values that many rows repeat", &details::repeated_payloads(survey))?;
         }
         let facts = self.stats.survey.iter().flat_map(|survey| self.oddities(survey));
-        section(out, "Worth knowing", &facts.chain(self.retention()).chain([self.prune()]).collect::<Vec<_>>())?;
+        let last_tidy = details::last_tidy(self.stats.last_tidy.as_ref(), &self.program);
+        let facts = facts.chain(self.retention()).chain([self.prune()]).chain(last_tidy);
+        section(out, "Worth knowing", &facts.collect::<Vec<_>>())?;
+        section(out, "The largest parts", &details::remedies(&self.remedies))?;
         section(out, "What would free space", &self.advice())
     }
 
@@ -81,7 +88,10 @@ impl Report {
         files.push((counted(rest.len() as u64, "smaller backup"), rest.iter().map(|file| file.bytes).sum()));
         files.retain(|(_, bytes)| *bytes > 0);
         let mut lines: Vec<_> = files.iter().map(|(name, bytes)| format!("{:>9}  {name}", size(*bytes))).collect();
-        lines.extend((!shown.is_empty()).then(|| "Secateur never deletes a backup; that is for you to judge.".into()));
+        lines.extend(
+            (!shown.is_empty())
+                .then(|| "Secateur never deletes a backup but those of `tidy`; that is for you to judge.".into()),
+        );
         lines
     }
 
@@ -105,7 +115,7 @@ impl Report {
         lines.extend(bolder(survey.live_copies, "Copies in live transcripts", "--live-copies"));
         if survey.orphan_rows > 0 {
             let (rows, bytes) = (counted(survey.orphan_rows, "row"), size(survey.orphan_bytes));
-            lines.push(format!("Orphans: {rows}, {bytes}, of sessions that no longer exist. An export includes them."));
+            lines.push(format!("Orphans: {rows}, {bytes}, of sessions that no longer exist. An export includes them, and `{program} sessions freeze --orphans` moves them to the cold file."));
         }
         let is_heavy = |sessions: u64, bytes: u64| sessions * bytes * 100 >= self.stats.file_bytes;
         for prompt in survey.repeated_prompts.iter().filter(|it| is_heavy(it.sessions, it.bytes_each)).take(SHOWN) {
@@ -131,7 +141,7 @@ impl Report {
         let program = &self.program;
         let warnings = [warning(past, &format!("idle for over {days} days")), warning(near, "within a week")];
         let cures = [
-            format!("  `{program} sessions freeze --older-than {}` keeps them,", days.saturating_sub(7)),
+            format!("  `{program} sessions freeze --older-than {}` keeps them,", ahead_of_retention(days)),
             format!("  and `{program} config set sessions.auto_prune false` stops the deleting."),
         ];
         warnings.into_iter().flatten().chain(cures).collect()

@@ -1,0 +1,71 @@
+//! `secateur sessions restore`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use secateur::maintain::{BackupRestoreReport, plan_restore_backup, restore_backup};
+
+use super::shared::phrases::sessions_and_rows;
+use super::shared::retention::{retention_days, warn_of_retention};
+use crate::global::Global;
+use crate::ui::{self, Bar, text};
+
+/// The most findings to print.
+const SHOWN: usize = 10;
+
+/// Put a backup or a recovered store in place, with its cold file
+///
+/// The backup is checked first, and Hermes must be stopped. The store that it replaces is kept beside it.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  secateur sessions restore /mnt/backup/state-2026-10-01.db")]
+pub(crate) struct Args {
+    /// The backup, or a folder that has it under the store's own name
+    backup: PathBuf,
+    /// Check the backup and say what it holds, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        let store = global.store_path()?;
+        let plan = plan_restore_backup(&store, &self.backup, &Bar::start())?;
+        for finding in plan.report.findings.iter().take(SHOWN) {
+            ui::warn(format_args!("in the backup, {}", text::line(&finding.message)));
+        }
+        if plan.report.keeps_cold_file {
+            ui::note("the backup has no cold file of its own, so the store's stays");
+        }
+        let contents = contents(&plan.report);
+        if self.dry_run {
+            return global.ui().print(&plan.report, |out| writeln!(out, "Would restore {contents}."));
+        }
+        if store.exists() {
+            global.ui().confirm(&format!("Replace {} with the backup's {contents}?", store.display()))?;
+        }
+        let report = restore_backup(plan, &Bar::start())?;
+        global.ui().print(&report, |out: &mut dyn Write| {
+            writeln!(out, "Restored {contents}.")?;
+            report.replaced.iter().try_for_each(|kept| {
+                writeln!(out, "What it replaced is kept as {}", text::line(&kept.to_string_lossy()))
+            })
+        })?;
+        if let Some(days) = retention_days(global).filter(|_| global.is_in_hermes_home()) {
+            let old: Vec<_> = global.open_to_read()?.past_retention(days)?.into_iter().map(|it| it.id).collect();
+            warn_of_retention(&old, days);
+        }
+        if !report.findings.is_empty() {
+            ui::hint("`secateur sessions check` lists those findings, and says what to do about them");
+        }
+        Ok(())
+    }
+}
+
+fn contents(report: &BackupRestoreReport) -> String {
+    let stored = sessions_and_rows(report.sessions.len(), report.rows);
+    match report.frozen_sessions {
+        0 => stored,
+        frozen => format!("{stored}, and {}", text::counted(frozen, "frozen session")),
+    }
+}

@@ -1,0 +1,89 @@
+//! `sessions restore`.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::json;
+
+use super::{conversation, files_in};
+use crate::support::Home;
+
+fn export(home: &Home) -> String {
+    home.run(&["sessions", "export", "-"]).stdout
+}
+
+#[test]
+fn a_backup_goes_back_with_its_cold_file_and_the_restore_can_itself_be_taken_back() {
+    let home = Home::with_conversations(&["one", "old"]);
+    home.end_days_ago("old", 1);
+    home.json(&["sessions", "freeze", "old"]);
+    home.json(&["sessions", "backup", "backup.db"]);
+    let earlier = export(&home);
+    home.add_session("new", &conversation("new"));
+    home.end_days_ago("new", 1);
+    home.json(&["sessions", "freeze", "new"]);
+    home.json(&["sessions", "set-journal-mode", "delete"]);
+    let (later, inode) = (export(&home), home.db().metadata().unwrap().ino());
+
+    let before = files_in(home.path());
+    home.run(&["sessions", "restore", "backup.db", "--dry-run"]);
+    home.refuses(&["sessions", "restore", "backup.db"], "needs your confirmation");
+    assert!(files_in(home.path()) == before);
+
+    let report = home.json(&["sessions", "restore", "backup.db"]);
+    assert_eq!(
+        (&report["sessions"], &report["rows"], &report["frozen_sessions"]),
+        (&json!(["one"]), &json!(61), &json!(1))
+    );
+    assert_eq!((export(&home), home.db().metadata().unwrap().ino()), (earlier, inode));
+    assert_eq!(home.scalar::<String>("PRAGMA journal_mode"), "delete");
+    home.run(&["sessions", "check"]);
+
+    home.json(&["sessions", "restore", report["replaced"].as_str().unwrap()]);
+    assert_eq!(export(&home), later);
+    home.run(&["sessions", "check"]);
+}
+
+#[test]
+fn a_missing_store_is_created_and_a_stranded_wal_is_kept_but_not_replayed() {
+    let home = Home::with_conversations(&["one"]);
+    fs::create_dir(home.path().join("backups")).unwrap();
+    home.json(&["sessions", "backup", "backups"]);
+    let expected = export(&home);
+    fs::remove_file(home.db()).unwrap();
+    home.write("state.db-wal", "the newest messages");
+    let report = home.json(&["sessions", "restore", "backups"]);
+    assert_eq!(export(&home), expected);
+    assert_eq!(fs::read(format!("{}-wal", report["replaced"].as_str().unwrap())).unwrap(), b"the newest messages");
+}
+
+#[test]
+fn the_stores_cold_file_stays_if_the_backup_came_without_its_own() {
+    let home = Home::with_conversations(&["one", "old"]);
+    home.end_days_ago("old", 1);
+    home.json(&["sessions", "freeze", "old"]);
+    home.json(&["sessions", "backup", "backup.db"]);
+    fs::remove_file(home.path().join("backup.db.cold")).unwrap();
+    assert_eq!(home.json(&["sessions", "restore", "backup.db"])["keeps_cold_file"], true);
+    assert!(home.transcript("state.db", "old").contains("build old"));
+}
+
+#[test]
+fn a_damaged_backup_a_foreign_file_and_a_held_store_are_refused() {
+    let home = Home::with_conversations(&["one"]);
+    home.json(&["sessions", "backup", "backup.db"]);
+    let mut damaged = fs::read(home.path().join("backup.db")).unwrap();
+    let middle = damaged.len() / 8192 * 4096;
+    damaged[middle..middle + 8192].fill(0);
+    home.write("damaged.db", damaged);
+    home.write("notes.txt", "not a store");
+    let before = fs::read(home.db()).unwrap();
+    let restore = |backup| ["--yes", "sessions", "restore", backup];
+    home.refuses(&restore("damaged.db"), "damaged.db: the backup is damaged");
+    home.refuses(&restore("notes.txt"), "notes.txt: not a Hermes store");
+    home.refuses(&restore("state.db"), "not two regular files");
+    let _holder = home.hold();
+    home.refuses(&restore("backup.db"), "is open in pid");
+    assert!(fs::read(home.db()).unwrap() == before);
+    assert!(files_in(home.path()).keys().all(|name| !name.contains("replaced")));
+}
