@@ -50,6 +50,15 @@ pub(crate) struct Census<'a> {
     pub(super) has_faults: bool,
     /// The faults in the trees, plus the sessions whose live rows differ in number from their `message_count`.
     pub(crate) disagreements: usize,
+    tallies: HashMap<Key, Tally>,
+}
+
+/// The rows that the tree has for one session.
+#[derive(Debug, Clone, Copy, Default)]
+struct Tally {
+    live: i64,
+    /// The withdrawn rows after the first live one: those that were rewound since the last compaction.
+    rewound: i64,
 }
 
 /// A hash of a session's id.
@@ -74,15 +83,16 @@ impl<'a> Census<'a> {
             has_faults: false,
             places: Vec::new(),
             unreadable: Vec::new(),
+            tallies: HashMap::new(),
             survey,
             messages,
             sessions,
             id_counter,
         };
-        let live_rows = census.find_messages(progress)?;
+        census.find_messages(progress)?;
         census.disagreements += census.unreadable.len();
         census.has_faults = census.disagreements > 0;
-        census.disagreements += census.count_miscounted(&live_rows)?;
+        census.disagreements += census.count_miscounted()?;
         Ok(census)
     }
 
@@ -94,9 +104,7 @@ impl<'a> Census<'a> {
         [(Origin::Tree, survey.pages_of(&table.name).to_vec()), (Origin::Loose, loose), (Origin::Free, free)]
     }
 
-    /// Returns the number of live rows that the tree has for each session.
-    fn find_messages(&mut self, progress: &dyn Progress) -> Result<HashMap<Key, i64>> {
-        let mut live_rows = HashMap::new();
+    fn find_messages(&mut self, progress: &dyn Progress) -> Result<()> {
         // A deleted row still points at overflow pages that others have taken since, so its uses are counted apart.
         let mut chains_of_free = Uses::of(&self.survey.image);
         for (origin, pages) in self.leaves_of(&self.messages) {
@@ -108,8 +116,11 @@ impl<'a> Census<'a> {
                     Some(values) => {
                         let is_live = table.value(values, "active") != CellRef::Integer(0);
                         self.places.push(Place { rowid: row.rowid, origin, is_live, page: row.page, slot: row.slot });
-                        if is_live && origin == Origin::Tree {
-                            *live_rows.entry(session_key(table.value(values, "session_id"))).or_default() += 1;
+                        if origin == Origin::Tree {
+                            let tally = self.tallies.entry(session_key(table.value(values, "session_id"))).or_default();
+                            let is_withdrawn = !is_live && table.value(values, "compacted") != CellRef::Integer(1);
+                            tally.live += i64::from(is_live);
+                            tally.rewound += i64::from(is_withdrawn && tally.live > 0);
                         }
                     }
                     None if origin == Origin::Tree => self.unreadable.push(row.rowid),
@@ -118,23 +129,28 @@ impl<'a> Census<'a> {
                 step(progress, 0)
             })?;
         }
-        Ok(live_rows)
+        Ok(())
     }
 
-    fn count_miscounted(&self, live_rows: &HashMap<Key, i64>) -> Result<usize> {
+    fn tally_of(&self, session: &[CellRef<'_>]) -> Tally {
+        self.tallies.get(&session_key(self.sessions.value(session, "id"))).copied().unwrap_or_default()
+    }
+
+    fn count_miscounted(&self) -> Result<usize> {
         let mut miscounted = 0;
         self.survey.each_record("sessions", |values| {
-            let live = live_rows.get(&session_key(self.sessions.value(values, "id"))).copied().unwrap_or(0);
+            let live = self.tally_of(values).live;
             miscounted += usize::from(self.expected_live_rows(values).is_some_and(|expected| expected != live));
         })?;
         Ok(miscounted)
     }
 
-    /// A session's `message_count`, unless that cannot be trusted: a rewind in Hermes 0.19 leaves it too high.
+    /// How many live rows a session had, by its `message_count`. Hermes 0.19 does not lower that when it rewinds.
     pub(super) fn expected_live_rows(&self, session: &[CellRef<'_>]) -> Option<i64> {
-        let number = |column| self.sessions.value(session, column).integer();
+        let count = self.sessions.value(session, "message_count").integer()?;
+        let tally = self.tally_of(session);
         let is_from_0_19 = self.sessions.fields.iter().all(|field| field.name != "last_activity_at");
-        number("message_count").filter(|_| !is_from_0_19 || number("rewind_count").unwrap_or(0) == 0)
+        Some(if is_from_0_19 && count != tally.live { count.saturating_sub(tally.rewound) } else { count })
     }
 }
 
