@@ -43,25 +43,43 @@ pub(crate) fn choose_for_new_index(conn: &Connection, schema: &Schema) -> Result
 
 /// Detects whether the index stops at NUL: from the newest row that has one, else from the last writer's SQLite version.
 pub(crate) fn detect(conn: &Connection, schema: &Schema) -> Result<AtNul> {
-    if schema.has_table("messages_fts_trigram_docsize") {
-        let (table, text) = match schema.has_table("messages_fts_trigram_content") {
-            true => ("messages_fts_trigram_content", "c0"),
-            false => ("messages", "content"),
-        };
-        let mut newest_first = conn.prepare(&format!(
-            "SELECT indexed_row.{text}, size.sz FROM messages_fts_trigram_docsize AS size
-             CROSS JOIN {table} AS indexed_row ON indexed_row.id = size.id ORDER BY size.id DESC"
-        ))?;
-        let mut rows = newest_first.query([])?;
-        while let Some(row) = rows.next()? {
-            let bytes = |column| row.get_ref(column).map(|value| bytes_of(value).unwrap_or_default());
-            if let Some(way) = way_shown_by(bytes(0)?, bytes(1)?) {
-                return Ok(way);
-            }
-        }
+    if let Some(&way) = ways_shown(conn, schema, 1)?.first() {
+        return Ok(way);
     }
     let remembered = if meta(conn, OLD_WRITER_KEY)?.is_some() { AtNul::Stop } else { AtNul::ReadOn };
     Ok(foreign_writers_way(conn).unwrap_or(remembered))
+}
+
+/// The NUL behaviour that most of the indexed rows show. Unlike [`detect`], it is not misled by one write of another
+/// SQLite.
+pub(crate) fn commonest_way(conn: &Connection, schema: &Schema) -> Result<Option<AtNul>> {
+    let ways = ways_shown(conn, schema, usize::MAX)?;
+    let count = |way: &AtNul| ways.iter().filter(|shown| *shown == way).count();
+    Ok([AtNul::Stop, AtNul::ReadOn].into_iter().filter(|_| !ways.is_empty()).max_by_key(count))
+}
+
+/// How the newest indexed rows with a NUL were tokenized, for up to `most` of them.
+fn ways_shown(conn: &Connection, schema: &Schema, most: usize) -> Result<Vec<AtNul>> {
+    let mut ways = Vec::new();
+    if !schema.has_table("messages_fts_trigram_docsize") {
+        return Ok(ways);
+    }
+    let (table, text) = match schema.has_table("messages_fts_trigram_content") {
+        true => ("messages_fts_trigram_content", "c0"),
+        false => ("messages", "content"),
+    };
+    let mut newest_first = conn.prepare(&format!(
+        "SELECT indexed_row.{text}, size.sz FROM messages_fts_trigram_docsize AS size
+         CROSS JOIN {table} AS indexed_row ON indexed_row.id = size.id ORDER BY size.id DESC"
+    ))?;
+    let mut rows = newest_first.query([])?;
+    while ways.len() < most
+        && let Some(row) = rows.next()?
+    {
+        let bytes = |column| row.get_ref(column).map(|value| bytes_of(value).unwrap_or_default());
+        ways.extend(way_shown_by(bytes(0)?, bytes(1)?));
+    }
+    Ok(ways)
 }
 
 /// Infers the NUL behaviour from one row's text and its number of indexed trigrams, which is the first varint in

@@ -23,7 +23,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::{Cell, CellRef};
 use crate::progress::{Progress, step};
 
-/// The sizes of the rows in the old trigram index, which tell how its SQLite treated NUL if the header does not.
+/// The sizes of the rows in the old trigram index, which tell how its SQLite treated NUL.
 const TRIGRAM_SIZES: &str = "messages_fts_trigram_docsize";
 const CJK_INDEX: &str = "messages_fts_cjk";
 
@@ -205,7 +205,8 @@ impl NewStore {
         })?;
         let last_writer =
             survey.image.header().and_then(|header| trigram::way_of_version(number_at::<4>(&header, 96)?));
-        let way = last_writer.map_or_else(|| self.db.settle_new_trigram(), Ok)?;
+        let shown = trigram::commonest_way(conn, &*self.db.schema()?)?;
+        let way = shown.or(last_writer).map_or_else(|| self.db.settle_new_trigram(), Ok)?;
         self.db.use_trigram(way);
         trigram::remember_way(conn, way)?;
         let design = match self.db.schema()?.has_message_column("message_uid") {
