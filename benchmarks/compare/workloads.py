@@ -100,6 +100,43 @@ def optimize_storage(lab: Lab) -> Iterator[Comparison]:
     yield rewrite(lab, "optimize-storage", lab.store("0.19", 2 * lab.scale), command, command)
 
 
+GROW_ONE_SESSION = """
+import pathlib, sys
+from hermes_state import SessionDB
+db = SessionDB(db_path=pathlib.Path(sys.argv[1]))
+(session,) = db._conn.execute("SELECT id FROM sessions ORDER BY message_count DESC").fetchone()
+for turn in range(2):
+    db.append_message(session, "user", f"one more thing, number {turn}")
+    db.archive_and_compact(session, db.get_messages(session))
+db.close()
+"""
+
+
+def tidy(lab: Lab) -> Iterator[Comparison]:
+    """The peer optimizes the store as it was before any tidy."""
+    store, comparison = lab.store("0.22-wal", 13 * lab.scale), Comparison("Second tidy (Hermes's optimize)")
+    for _ in range(lab.rounds):
+        lab.new_home(store)
+        theirs = lab.run_patiently(*peer("hermes"), "sessions", "optimize")
+        db = lab.new_home(store)
+        (lab.home / "config.yaml").write_text("sessions: {auto_prune: false}")
+        lab.run(BINARY, "sessions", "tidy", "--yes")
+        lab.run(*peer("python"), "-c", GROW_ONE_SESSION, db)
+        ours = lab.run(BINARY, "sessions", "tidy", "--yes", "--json")
+        comparison.add(ours, theirs)
+        comparison.note = f"{sum(step['rows'] for step in json.loads(ours.output)['steps']):,} rows removed"
+    yield comparison
+
+
+def recover(lab: Lab) -> Iterator[Comparison]:
+    """One round, as Hermes takes minutes. Both tools get every message back from this kind of damage."""
+    source = lab.new_home().with_name("damaged.db")
+    lab.run(sys.executable, TOOLS / "damage_store.py", lab.store("0.22-wal", 13 * lab.scale), source, "stale-wal")
+    arguments = ["sessions", "recover", "--source", source, "--allow-partial", "--output"]
+    ours = lab.run(BINARY, *arguments, lab.home / "ours.db")
+    yield Comparison("recover", [ours], [lab.run_patiently(*peer("hermes"), *arguments, lab.home / "theirs.db")])
+
+
 def quick_commands(lab: Lab) -> Iterator[Comparison]:
     lab.new_home(lab.store("0.22-wal", 13 * lab.scale))
     for command in ["sessions stats --quick", "sessions list", "config get compression.protect_last_n"]:
@@ -127,6 +164,8 @@ WORKLOADS: dict[str, Callable[[Lab], Iterator[Comparison]]] = {
     "python-append": python_append,
     "dedupe": dedupe,
     "optimize-storage": optimize_storage,
+    "tidy": tidy,
+    "recover": recover,
     "quick-commands": quick_commands,
     "search": search,
 }

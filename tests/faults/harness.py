@@ -26,7 +26,8 @@ from support import BINARY, SAMPLE, Hermes, copy_store, query, run
 KINDS = ["kill", "tear", "fail", "fill"]
 JOURNAL_MODES = {"wal": "0.22-wal", "delete": "0.22"}
 READERS = [["sessions", "stats"], ["sessions", "list"], ["sessions", "search", "tests"], ["context", "show", OPEN]]
-NOT_LEFTOVERS = re.compile(r".*(-wal|-shm|-journal|\.undo|\.lock)$")
+SESSION_COLUMNS = ["id", "message_count", "archived", "ended_at", "model_config", "title", "pinned"]
+NOT_LEFTOVERS = re.compile(r".*(-wal|-shm|-journal|\.undo|\.lock|\.replaced-.*)$")
 NAMES_A_FULL_DISK = re.compile("disk is full|No space left|no storage space|too little free space")
 OPEN_IN_HERMES = """
 import logging, pathlib, sys
@@ -58,7 +59,9 @@ def state_of(home, renumbers):
             continue
         with closing(sqlite3.connect(db)) as connection:
             connection.text_factory = bytes
-            for row in connection.execute("SELECT id, message_count, archived, ended_at, model_config FROM sessions"):
+            names = {row[1].decode() for row in connection.execute("PRAGMA table_info(sessions)")}
+            columns = ", ".join(name for name in SESSION_COLUMNS if name in names)
+            for row in connection.execute(f"SELECT {columns} FROM sessions"):
                 parts[prefix + row[0].decode()].add(("session", *row))
             columns = f"session_id, {place}, role, content, tool_calls, timestamp, active, compacted"
             for row in connection.execute(f"SELECT {columns} FROM messages"):

@@ -25,6 +25,21 @@ def row_by_row(old, now, new):
     return now.keys() == old.keys() and all(old[p] & new[p] <= now[p] <= old[p] | new[p] for p in old)
 
 
+def no_text_is_lost(old, now, new):
+    """Copies may go and sessions may move to the cold file, but each session keeps every text."""
+
+    def texts(state, session):
+        stored = {row[4] and row[4].decode(errors="replace") for row in rows(state.get(session, ()))}
+        return {text for text in stored if not text or text[0] != "\0"} or None
+
+    def is_whole(session):
+        frozen = f"text of {session}"
+        is_frozen = frozen in now and now[frozen] == new[frozen]
+        return is_frozen or texts(now, session) == texts(old, session)
+
+    return all(is_whole(part) for part in old if part[0].isdigit())
+
+
 def only_adds_sessions(old, now, new):
     return old.items() <= now.items()
 
@@ -70,6 +85,19 @@ def exported_and_deleted(db):
         secateur(db, "sessions", "delete", session)
 
 
+def rewritten(db):
+    secateur(db, "sessions", "optimize")
+
+
+def backed_up_and_changed(db):
+    secateur(db, "sessions", "backup", db.parent / "given.db")
+    secateur(db, "sessions", "delete", ENDED)
+
+
+def with_damaged_copy(db):
+    (db.parent / "given.db").write_bytes(bytes(4096) + db.read_bytes()[4096:])
+
+
 def out_of_step(db):
     with closing(sqlite3.connect(db)) as connection, connection:
         connection.execute("UPDATE sessions SET message_count = 1")
@@ -87,6 +115,7 @@ def append_request(number):
 
 PRUNE = ["context", "prune", OPEN, "--prune-tokens", "1", "--min-result-chars", "200", "--min-reclaim-tokens", "0"]
 PRUNE += ["--protect-last-n", "2", "--policy", "threshold"]
+TIDY = ["sessions", "tidy", "--freeze-after", "0", "--backup-to", "backups", "--keep", "1"]
 SCENARIOS = {
     "append": Scenario(["rpc"], only_appends, repeats=True, stdin="".join(map(append_request, range(APPENDS)))),
     "replay": Scenario(["context", "replay", "given.jsonl"], only_adds_sessions, with_transcript, repeats=True),
@@ -112,5 +141,14 @@ SCENARIOS = {
     "import": Scenario(["sessions", "import", "given.jsonl"], each_part_whole, exported_and_deleted, renumbers=True),
     "export": Scenario(["sessions", "export", "out.jsonl", "--force"]),
     "backup": Scenario(["sessions", "backup", "out.db", "--force"]),
+    "restore a backup": Scenario(["sessions", "restore", "given.db"], prepare=backed_up_and_changed),
+    "recover": Scenario(
+        ["sessions", "recover", "--source", "given.db", "--output", "out.db"], prepare=with_damaged_copy
+    ),
+    "tidy": Scenario(TIDY, no_text_is_lost),
+    "tidy beside a holder": Scenario(TIDY, no_text_is_lost, rewritten, beside_holder=True),
+    "pin": Scenario(["sessions", "pin", ENDED]),
+    "rename": Scenario(["sessions", "rename", OPEN, "Roses"]),
+    "set-journal-mode": Scenario(["sessions", "set-journal-mode", "delete"]),
     "config": Scenario(["config", "set", "compression.proactive_prune_tokens", "48000"]),
 }

@@ -8,7 +8,7 @@ import pytest
 from faults.scenarios import SCENARIOS
 from support import RELEASES, ROOT, run
 
-NEED_SPACE = ["dedupe", "optimize", "optimize-storage", "freeze", "export", "backup"]
+NEED_SPACE = ["dedupe", "optimize", "optimize-storage", "freeze", "export", "backup", "tidy", "recover"]
 
 pytestmark = pytest.mark.recorded
 

@@ -18,7 +18,7 @@ use life::{Action, Life, Outcome};
 const STEPS_PER_LIFE: usize = 40;
 
 /// Each action, with how often it is drawn.
-const ACTIONS: [(&str, Action, usize); 21] = [
+const ACTIONS: [(&str, Action, usize); 24] = [
     ("create", Life::create, 3),
     ("branch", Life::branch, 5),
     ("append", Life::append, 4),
@@ -40,6 +40,9 @@ const ACTIONS: [(&str, Action, usize); 21] = [
     ("put back the store alone", Life::put_back_store_alone, 2),
     ("reuse an id", Life::reuse_id, 3),
     ("optimize", Life::optimize, 1),
+    ("tidy", Life::tidy, 2),
+    ("restore a backup", Life::restore_backup, 1),
+    ("damage and recover", Life::damage_and_recover, 2),
 ];
 
 /// A step has its own seed, so that it does much the same when others are left out.

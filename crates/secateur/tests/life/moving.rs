@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use secateur::maintain::{self, DedupeOptions, OptimizeOptions};
+use secateur::maintain::{self, DedupeOptions, OptimizeOptions, RecoverOptions, TidyOptions};
 use secateur::transfer::{self, Failure, FreezeOptions, Selection};
 use secateur::{ReadOnlyStore, Search};
 
@@ -47,6 +47,33 @@ impl Life {
 
     pub(crate) fn optimize(&mut self) -> Outcome {
         maintain::optimize(&self.path, &OptimizeOptions::default(), &())?;
+        Ok(true)
+    }
+
+    pub(crate) fn tidy(&mut self) -> Outcome {
+        let mut options = TidyOptions::default().with_keep(1);
+        options.freeze_before = self.flip("freezing").then_some(f64::MAX);
+        options.backup_to = self.flip("with a backup").then(|| self.path.with_file_name("backups"));
+        let report = maintain::tidy(&self.path, &options, &())?;
+        require_none(if self.mismatched { &[] } else { &report.failures })?;
+        Ok(true)
+    }
+
+    /// Destroys the root of a table, or the header, none of which holds a row. Then recovers and restores the store.
+    pub(crate) fn damage_and_recover(&mut self) -> Outcome {
+        let roots = "SELECT pageno FROM dbstat WHERE path = '/' AND pagetype = 'internal' AND name IN ('messages', 'sessions', 'sqlite_schema')";
+        let roots: Vec<usize> = {
+            let conn = rusqlite::Connection::open(&self.path)?;
+            conn.prepare(roots)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?
+        };
+        let page = self.random.choice(roots).unwrap_or(1);
+        self.details.push(format!("page {page}"));
+        let mut bytes = fs::read(&self.path)?;
+        bytes[(page - 1) * 4096..][..4096].fill(0);
+        fs::write(&self.path, bytes)?;
+        let output = self.new_path("recovered");
+        maintain::recover(&self.path, &RecoverOptions::default().with_output(&output), &())?;
+        maintain::restore_backup(maintain::plan_restore_backup(&self.path, &output, &())?, &())?;
         Ok(true)
     }
 
@@ -163,6 +190,20 @@ impl Life {
         }
         self.deleted = &self.deleted - &self.messages_of(&versions);
         Ok(Some(versions))
+    }
+
+    /// What the restore replaces must be kept whole.
+    pub(crate) fn restore_backup(&mut self) -> Outcome {
+        let Some((backup, versions)) = self.backup.clone() else { return Ok(false) };
+        let report = maintain::restore_backup(maintain::plan_restore_backup(&self.path, backup, &())?, &())?;
+        self.check(&report.replaced.ok_or("nothing was kept")?, &self.versions)?;
+        if report.keeps_cold_file {
+            return self.put_back_store_alone();
+        }
+        self.deleted = &self.deleted - &self.messages_of(&versions);
+        self.versions = versions;
+        self.undo_files.clear();
+        Ok(true)
     }
 
     pub(crate) fn put_back_both_files(&mut self) -> Outcome {
