@@ -266,14 +266,25 @@ class Store:
         limit: int = 20,
         indexed_only: bool = False,
         frozen: bool = False,
+        any: bool = False,
+        filter: Mapping[str, Any] | None = None,
     ) -> list[Hit]:
-        """Finds live and archived messages that have every term, one hit each.
+        """Finds the titles and the live and archived messages that have every term, one hit each.
 
-        With `frozen`, it searches the frozen sessions instead.
+        With `frozen`, it searches the frozen sessions instead. `any` adds the best partial matches. `filter` has
+        conditions on the sessions, such as `source`, `user`, `workspace` or `active_after`.
         """
         wanted = [roles] if isinstance(roles, str) else list(roles)
         within = {"session_id": session_id, "roles": wanted, "limit": limit, "indexed_only": indexed_only}
-        return cast(list[Hit], self._call("search_frozen" if frozen else "search", query=query, **within)["hits"])
+        found = self._call("search_frozen" if frozen else "search", query=query, any=any, filter=filter, **within)
+        return cast(list[Hit], found["hits"])
+
+    def history_page(
+        self, session_id: str, *, since: float | None = None, offset: int | None = None, max_chars: int = 8000
+    ) -> Page:
+        """One page of a stored or frozen session's history as text: from `offset`, or else from the time `since`."""
+        page = self._call("history_page", session_id=session_id, since=since, offset=offset, max_chars=max_chars)
+        return cast(Page, page)
 
     def _call(self, method: str, **params: object) -> Any:
         return self._child.call(method, _encode_params(params))

@@ -81,7 +81,11 @@ class Page(TypedDict):
     total_chars: int
 
 
-class Hit(TypedDict):
+class _PartialHit(TypedDict, total=False):
+    missing_terms: list[str]
+
+
+class Hit(_PartialHit):
     """A message that matches a search. The `handle` of a tool result recalls its whole body."""
 
     session_id: str
@@ -91,6 +95,8 @@ class Hit(TypedDict):
     timestamp: float | None
     live: bool
     handle: str | None
+    title: str | None
+    in_title: bool
 
 
 class _Session(TypedDict):

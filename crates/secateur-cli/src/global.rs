@@ -46,6 +46,13 @@ impl Global {
         self.subject().is_ok_and(|it| it.profile.is_some() || it.store.ends_with("state.db") && it.config.is_file())
     }
 
+    /// Whether there is a sign that Hermes uses the store. If not, advice about Hermes would only confuse.
+    pub(crate) fn is_used_by_hermes(&self) -> bool {
+        let Ok(Subject { store, config, profile }) = self.subject() else { return false };
+        let is_named_home = profile.is_some() && std::env::var_os("HERMES_HOME").is_some();
+        is_named_home || config.is_file() || store.ends_with("state.db") && store.with_file_name("SOUL.md").is_file()
+    }
+
     pub(crate) fn store_path(&self) -> Result<PathBuf> {
         self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
     }

@@ -8,6 +8,7 @@ mod global;
 mod home;
 mod surroundings;
 mod ui;
+mod when;
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! Reading a plain or gzipped text file line by line, with limits on line length and total size.
+//! Reading a plain or compressed text file line by line, with limits on line length and total size.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
@@ -11,13 +11,11 @@ use crate::progress::{Progress, step};
 
 /// The longest line: room for a 50 MB tool result in which every character is escaped.
 pub(crate) const MAX_LINE_BYTES: u64 = 512 << 20;
-/// A gzipped file may decompress to this size, or to [`MAX_EXPANSION`] times its own size if that is more.
+/// A compressed file may decompress to this size, or to [`MAX_EXPANSION`] times its own size if that is more.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const MAX_EXPANSION: u64 = 100;
 /// The most to read from a pipe or a device, which might never end.
 const MAX_STREAM_BYTES: u64 = 2 << 30;
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The lines of a file that are not blank, without a BOM or line ends.
 pub(crate) struct Lines {
@@ -39,13 +37,11 @@ impl Lines {
 
     fn of(path: &Path, input: Box<dyn Read>, packed_bytes: u64) -> Result<Self> {
         let mut plain = BufReader::new(input);
-        let (reader, bytes_left): (Box<dyn BufRead>, _) = match plain.fill_buf().in_file(path)?.starts_with(&GZIP_MAGIC)
-        {
-            true => (
-                Box::new(BufReader::new(MultiGzDecoder::new(plain))),
-                MAX_UNPACKED_BYTES.max(packed_bytes.saturating_mul(MAX_EXPANSION)),
-            ),
-            false => (Box::new(plain), u64::MAX),
+        let unpacked = MAX_UNPACKED_BYTES.max(packed_bytes.saturating_mul(MAX_EXPANSION));
+        let (reader, bytes_left): (Box<dyn BufRead>, _) = match plain.fill_buf().in_file(path)? {
+            [0x1f, 0x8b, ..] => (Box::new(BufReader::new(MultiGzDecoder::new(plain))), unpacked),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => (Box::new(BufReader::new(zstd::Decoder::with_buffer(plain)?)), unpacked),
+            _ => (Box::new(plain), u64::MAX),
         };
         Ok(Self { path: path.to_owned(), reader, number: 0, longest: MAX_LINE_BYTES, bytes_left, line: Vec::new() })
     }
@@ -172,12 +168,9 @@ fn without_bom(line: &[u8]) -> &[u8] {
 }
 
 fn unreadable(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
-            Error::invalid(format!("the gzip data is cut off or damaged: {error}"))
-                .with_hint("get the file again")
-                .caused_by(error)
-        }
-        _ => error.into(),
+    if error.raw_os_error().is_some() {
+        return error.into();
     }
+    let message = format!("the Zstandard or gzip data is cut off or damaged: {error}");
+    Error::invalid(message).with_hint("get the file again").caused_by(error)
 }

@@ -144,7 +144,8 @@ impl ReadOnlyStore {
 
     // Many sessions.
 
-    /// Finds messages, with one hit for each. Index matches come first, by relevance, then scan matches, newest first.
+    /// Finds messages, with one hit for each. Titles come first, then index matches by relevance, then scan matches,
+    /// newest first.
     ///
     /// The scan runs only if the index gives fewer hits than the limit. If no message has the terms as whole words,
     /// those that have them inside words are returned.
@@ -309,7 +310,7 @@ impl ReadOnlyStore {
 
     /// As [`ReadOnlyStore::search`], in the frozen sessions, newest first. Damaged ones are logged and left out.
     ///
-    /// The cold file has no search index, so this scans sessions until it has enough hits.
+    /// It unpacks the sessions whose lists of words have the terms, until it has enough hits.
     pub fn search_frozen(&self, search: &Search) -> Result<Vec<Hit>> {
         ops::search::search_frozen(&self.client, search)
     }

@@ -44,6 +44,8 @@ pub enum Remedy {
     RecoverOrNameStore,
     /// Choose another backup, or recover this one.
     RecoverBackup,
+    /// Thaw the session, and import its file again.
+    ThawAndImport,
 }
 
 impl Remedy {
@@ -71,6 +73,7 @@ impl Remedy {
             Self::Recover => "keep the file and its side files; `recover` saves what is left, or restore a backup",
             Self::RecoverOrNameStore => "check the path; if this was a store, `recover` saves what is left of it",
             Self::RecoverBackup => "choose another backup, or `recover` this one and restore the result",
+            Self::ThawAndImport => "thaw the session, and import the file again",
             Self::RenameOrOverwrite => "choose another name, or set the option `overwrite` to replace it",
         }
     }

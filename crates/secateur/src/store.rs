@@ -25,6 +25,7 @@ use crate::ops::restore::RestoreReport;
 use crate::progress::Progress;
 use crate::prune::{Policy, Transcript};
 use crate::read_only_store::ReadOnlyStore;
+use crate::transfer::import::read_back::ReadBack;
 
 /// A store opened for writing. It also has every method of [`ReadOnlyStore`].
 ///
@@ -249,7 +250,21 @@ impl Store {
     /// example, this fails with [`Stale`](crate::ErrorKind::Stale) and deletes nothing. A session that was not in the
     /// plan is never deleted.
     pub fn delete_sessions(&mut self, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
-        ops::delete::apply::apply(self.client_mut(), plan, progress)
+        ops::delete::apply::apply(self.client_mut(), plan, &|_, _| Ok(()), progress)
+    }
+
+    /// As [`Store::delete_sessions`], but only if these files of a JSONL export have every row and value of the sessions.
+    ///
+    /// The files are read back, and compared with the store inside the transaction that deletes. If they lack anything,
+    /// this fails with [`ProofFailed`](crate::ErrorKind::ProofFailed).
+    pub fn delete_exported(
+        &mut self,
+        plan: &DeletePlan,
+        files: &[std::path::PathBuf],
+        progress: &dyn Progress,
+    ) -> Result<DeleteReport> {
+        let export = ReadBack::of(files, &*self.client.read(|reader| reader.columns())?, progress)?;
+        ops::delete::apply::apply(self.client_mut(), plan, &|reader, id| export.require_whole(reader, id), progress)
     }
 
     /// Brings the planned sessions back with every row and column, under their old ids, in short transactions.

@@ -12,6 +12,8 @@ const SNIPPET_CONTEXT_CHARS: usize = 70;
 
 pub(crate) struct Terms {
     terms: Vec<Term>,
+    /// Whether one term is enough for a match.
+    pub(crate) takes_any: bool,
 }
 
 pub(crate) struct Term {
@@ -20,6 +22,8 @@ pub(crate) struct Term {
     pattern: Regex,
     /// The prefilter from [`trace_of`]. It is compiled only if a scan needs it.
     trace: OnceLock<Option<Regex>>,
+    /// A pattern for each of its [`words_in`], compiled on first use.
+    words: OnceLock<Vec<Regex>>,
 }
 
 /// How well a text matches a query.
@@ -39,6 +43,21 @@ fn is_unspaced(c: char) -> bool {
 
 fn is_word_char(c: char) -> bool {
     c.is_alphanumeric() && !is_unspaced(c)
+}
+
+/// Splits text at ASCII spaces and punctuation, and into single characters in a script without spaces.
+///
+/// Cold files store such words, so this must never change. For that reason it does not ask what Unicode calls a letter.
+pub(crate) fn words_in(mut text: &str) -> impl Iterator<Item = &str> {
+    let separates = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric();
+    std::iter::from_fn(move || {
+        text = text.trim_start_matches(separates);
+        let first = text.chars().next()?;
+        let end = text.find(|c| separates(c) || is_unspaced(c)).unwrap_or(text.len());
+        let word;
+        (word, text) = text.split_at(end.max(first.len_utf8()));
+        Some(word)
+    })
 }
 
 fn in_any_case(pattern: &str) -> Result<Regex> {
@@ -78,15 +97,32 @@ impl Terms {
         if terms.is_empty() {
             return Err(Error::invalid("the query is empty").with_hint("give one or more words to find"));
         }
-        Ok(Self { terms })
+        Ok(Self { terms, takes_any: false })
     }
 
     /// A quick prefilter on the stored bytes, with no decoding. False means that the row cannot match.
     pub(crate) fn may_fit(&self, stored: &[&[u8]]) -> bool {
-        self.terms.iter().all(|term| {
+        self.are_met(|term| {
             let trace = term.trace.get_or_init(|| in_any_case(&trace_of(&term.text)).ok());
             trace.as_ref().is_none_or(|trace| stored.iter().any(|bytes| trace.is_match(bytes)))
         })
+    }
+
+    /// Whether a text may match, judged by a list of its [`words_in`].
+    pub(crate) fn may_be_among(&self, words: &[u8]) -> bool {
+        self.are_met(|term| {
+            let compile = || words_in(&term.text).filter_map(|word| in_any_case(&regex::escape(word)).ok()).collect();
+            term.words.get_or_init(compile).iter().all(|word| word.is_match(words))
+        })
+    }
+
+    fn are_met(&self, is_met: impl Fn(&Term) -> bool) -> bool {
+        if self.takes_any { self.terms.iter().any(is_met) } else { self.terms.iter().all(is_met) }
+    }
+
+    /// The terms that the texts do not have as whole words.
+    pub(crate) fn missing_in(&self, texts: &[&[u8]]) -> Vec<String> {
+        self.terms.iter().filter(|term| term.fit(texts) != Fit::Words).map(|term| term.text.clone()).collect()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Term> {
@@ -100,9 +136,12 @@ impl Terms {
     }
 
     pub(crate) fn fit(&self, texts: &[&[u8]]) -> Fit {
+        if self.takes_any {
+            return self.terms.iter().map(|term| term.fit(texts)).max().unwrap_or(Fit::None);
+        }
         let mut worst = Fit::Words;
         for term in &self.terms {
-            worst = worst.min(texts.iter().map(|text| term.find(text).0).max().unwrap_or(Fit::None));
+            worst = worst.min(term.fit(texts));
             if worst == Fit::None {
                 break;
             }
@@ -133,12 +172,22 @@ impl Terms {
 impl Term {
     fn new(text: &str, is_prefix: bool) -> Result<Self> {
         let source = text.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"(?-u:\s)+");
-        Ok(Self { text: text.to_owned(), is_prefix, pattern: in_any_case(&source)?, trace: OnceLock::new() })
+        Ok(Self {
+            text: text.to_owned(),
+            is_prefix,
+            pattern: in_any_case(&source)?,
+            trace: OnceLock::new(),
+            words: OnceLock::new(),
+        })
     }
 
     /// Whether the word index can find the term: it has a word, and no character of a script without spaces.
     pub(crate) fn has_spaced_words(&self) -> bool {
         self.text.chars().any(is_word_char) && !self.text.chars().any(is_unspaced)
+    }
+
+    fn fit(&self, texts: &[&[u8]]) -> Fit {
+        texts.iter().map(|text| self.find(text).0).max().unwrap_or(Fit::None)
     }
 
     /// The best occurrence: the first as a whole word, or else the first inside a word.

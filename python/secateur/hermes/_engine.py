@@ -1,6 +1,7 @@
-"""The context engine: Hermes's own compactor, with our prune and a `recall` tool."""
+"""The context engine: Hermes's own compactor, with our prune and our tools."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from agent.context_compressor import ContextCompressor
@@ -8,7 +9,7 @@ from agent.context_compressor import ContextCompressor
 from .. import _recall_tool
 from .._errors import BusyError, ChildDiedError, LeasedError, PruneRowStaleError, PruneRowUnresolvedError, SecateurError
 from .._types import Message, Policy
-from . import _host, _settings
+from . import _frozen_tool, _host, _settings
 from ._messages import Change, for_planning
 from ._storage import Storage, bound_to, twice
 
@@ -53,14 +54,19 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
 
     def get_tool_schemas(self) -> list[dict[str, Any]]:
         parameters = _recall_tool.parameters()
-        return [{"name": _recall_tool.NAME, "description": _recall_tool.DESCRIPTION, "parameters": parameters}]
+        recall = {"name": _recall_tool.NAME, "description": _recall_tool.DESCRIPTION, "parameters": parameters}
+        # A tool costs tokens in every request, so this one is offered only once something is frozen.
+        store = self._storage.path if self._storage else _host.home() / "state.db"
+        return [recall, _frozen_tool.schema()] if Path(f"{store.resolve()}.cold").exists() else [recall]
 
     def handle_tool_call(self, name: str, args: dict[str, Any], **kwargs: Any) -> str:
-        if name != _recall_tool.NAME:
+        if name not in (_recall_tool.NAME, _frozen_tool.NAME):
             return str(super().handle_tool_call(name, args, **kwargs))
         if not self._storage:
             return _recall_tool.refusal("this agent has no session store, so it cannot recall anything")
         try:
+            if name == _frozen_tool.NAME:
+                return _frozen_tool.answer(self._storage.store, self._storage.user_of(self._session_id), args)
             return _recall_tool.answer(self._storage.store, self._session_id, args, self._policy([]))
         except SecateurError as error:
             return _recall_tool.refusal(str(error))

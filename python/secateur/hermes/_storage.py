@@ -30,16 +30,23 @@ class Storage(ABC):
     """The store that an engine is bound to."""
 
     def __init__(self, path: Path, *, read_only: bool) -> None:
-        self._path = path
+        self.path = path
         self.read_only = read_only
 
     @cached_property
     def store(self) -> Store:
         """Our client, which starts the child process when it is first needed."""
-        return shared_store(self._path, create=False)
+        return shared_store(self.path, create=False)
 
     @abstractmethod
-    def has_parent(self, session_id: str) -> bool: ...
+    def _column(self, session_id: str, name: str) -> Any:
+        """A value from the session's row, or None."""
+
+    def has_parent(self, session_id: str) -> bool:
+        return bool(self._column(session_id, "parent_session_id"))
+
+    def user_of(self, session_id: str) -> str | None:
+        return str(self._column(session_id, "user_id") or "") or None
 
     @abstractmethod
     def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
@@ -61,8 +68,8 @@ class SessionDbStorage(Storage):
         super().__init__(Path(db.db_path), read_only=bool(getattr(db, "read_only", False)))
         self._db = db
 
-    def has_parent(self, session_id: str) -> bool:
-        return bool((self._db.get_session(session_id) or {}).get("parent_session_id"))
+    def _column(self, session_id: str, name: str) -> Any:
+        return (self._db.get_session(session_id) or {}).get(name)
 
     def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
         # Check for the Hermes functions that are needed after the write, so that a missing one fails before it.
@@ -90,8 +97,8 @@ class PersistenceStorage(Storage):
         super().__init__(path, read_only=persistence.read_only)
         self._persistence = persistence
 
-    def has_parent(self, session_id: str) -> bool:
-        return bool(getattr(self._persistence.sessions.get(session_id), "parent_session_id", None))
+    def _column(self, session_id: str, name: str) -> Any:
+        return getattr(self._persistence.sessions.get(session_id), name, None)
 
     def commit(self, session_id: str, changes: list[Change], patch: Mapping[str, Any]) -> list[str | None]:
         rows = [_row_change(change) for change in changes]

@@ -74,7 +74,10 @@ pub(crate) trait Lookups: Reader {
         let mut ids = BTreeSet::new();
         if !id_or_prefix.is_empty() {
             self.sessions(SessionQuery::StartingWith(id_or_prefix), &mut |entry| {
-                ids.insert(entry.id);
+                // An imported subagent's id starts with its parent's, which must not make that ambiguous.
+                if !entry.details.delegate_from.is_some_and(|it| ids.contains(&it) && entry.id.starts_with(&it)) {
+                    ids.insert(entry.id);
+                }
                 more_if(ids.len() < AMBIGUOUS_IDS_SHOWN)
             })?;
         }

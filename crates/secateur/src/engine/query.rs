@@ -1,5 +1,6 @@
 //! The query and result types of the engine traits.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use crate::error::{Error, Failure, Result};
@@ -159,6 +160,8 @@ pub(crate) enum Select<'a> {
 pub(crate) struct CandidateQuery<'a> {
     pub(crate) terms: &'a Terms,
     pub(crate) session_id: Option<&'a str>,
+    /// If set, the caller wants only rows of these sessions. An engine may use that to skip the others.
+    pub(crate) wanted_sessions: Option<&'a HashSet<String>>,
     /// Empty means all.
     pub(crate) roles: &'a [String],
     pub(crate) among: Among,

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::engine::leftovers::{Belongings, Leftovers};
 use crate::engine::query::{
-    Arrival, CandidateQuery, Deletion, FrozenFaults, Inserted, Reach, Revision, RowQuery, Scope, Select, SessionQuery,
-    StoreVersion, StrayIds, Visit, VisitCandidate, VisitRow,
+    Among, Arrival, CandidateQuery, Deletion, FrozenFaults, Inserted, Reach, Revision, RowQuery, Scope, Select,
+    SessionQuery, StoreVersion, StrayIds, Visit, VisitCandidate, VisitRow,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::CellRef;
@@ -86,6 +86,9 @@ pub(crate) trait Reader {
     /// Visits the rows that may match a search, the most relevant first. The caller must check each one.
     fn candidates(&self, query: &CandidateQuery<'_>, visit: &mut VisitCandidate<'_>) -> Result<()>;
 
+    /// The id and the title of each titled session, the newest first. It is much cheaper than [`Reader::sessions`].
+    fn titles(&self, among: Among) -> Result<Vec<(String, String)>>;
+
     /// `None` if there is no such session.
     fn revision(&self, session_id: &str) -> Result<Option<Revision>>;
 
@@ -101,6 +104,9 @@ pub(crate) trait Reader {
     fn belongings(&self, family: &Family, sessions: &Members) -> Result<Belongings>;
 
     fn frozen_faults(&self) -> Result<FrozenFaults>;
+
+    /// What imports have noted about the files that they read, as keys and values.
+    fn import_marks(&self) -> Result<Vec<(String, String)>>;
 }
 
 /// Changes rows inside one transaction. The caller must check leases and update the session's counters.
@@ -126,6 +132,8 @@ pub(crate) trait Writer: Reader {
     fn update_rows(&self, session_id: &str, edits: &[(MessageId, &Changes)]) -> Result<()>;
 
     fn delete_rows(&self, session_id: &str, ids: &[MessageId]) -> Result<()>;
+
+    fn set_import_mark(&self, key: &str, value: &str) -> Result<()>;
 
     /// Changes the session's [`Revision`], after a write that added no row and changed no counter.
     fn raise_revision(&self, session_id: &str) -> Result<()>;

@@ -31,6 +31,8 @@ pub struct Filter {
     pub end_reason: Option<String>,
     /// The working folder is this one or below it.
     pub cwd: Option<String>,
+    /// The workspace, which is the root of the Git repository or else the working folder, contains this, in any case.
+    pub workspace: Option<String>,
     /// The model's name contains this, in any letter case.
     pub model: Option<String>,
     /// Billed through this provider, in any letter case.
@@ -76,6 +78,7 @@ setters!(Filter {
     with_title => title: some_into String,
     with_end_reason => end_reason: some_into String,
     with_cwd => cwd: some_into String,
+    with_workspace => workspace: some_into String,
     with_model => model: some_into String,
     with_provider => provider: some_into String,
     with_user => user: some_into String,
@@ -155,6 +158,7 @@ impl Filter {
             (session.title.as_ref(), contains, &self.title),
             (session.end_reason.as_ref(), is, &self.end_reason),
             (details.cwd.as_ref(), is_under, &self.cwd),
+            (session.workspace.as_ref(), contains, &self.workspace),
             (session.model.as_ref(), contains, &self.model),
             (details.provider.as_ref(), reads, &self.provider),
             (session.user_id.as_ref(), is, &self.user),

@@ -17,6 +17,7 @@ pub(crate) mod record;
 pub(crate) mod retention;
 pub(crate) mod row;
 pub(crate) mod same_message;
+pub(crate) mod searchable;
 pub(crate) mod session;
 pub(crate) mod session_entry;
 pub(crate) mod standing;

@@ -107,8 +107,9 @@ pub(crate) type Changes = Vec<(&'static str, Cell)>;
 
 /// Live rows go to the model. Archived ones are only displayed and searched. Withdrawn ones were undone by the
 /// user, or superseded by a copy.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum RowState {
+    #[default]
     Live,
     Archived,
     Withdrawn,

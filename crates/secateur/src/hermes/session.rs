@@ -19,6 +19,8 @@ pub(crate) const ENDED_IN_COMPACTION: &str = "compression";
 pub(crate) const ORPHAN_SOURCE: &str = "orphan";
 /// The key in a subagent's `model_config` that names the session which started it.
 pub(crate) const DELEGATE_KEY: &str = "_delegate_from";
+/// The key in a branch's `model_config` that names the session from which it was forked.
+pub(crate) const BRANCH_KEY: &str = "_branched_from";
 /// The key in `model_config` of the re-arm mark: how many tokens the transcript must reach before the next prune.
 pub(crate) const REARM_KEY: &str = "_proactive_prune_rearm_tokens";
 

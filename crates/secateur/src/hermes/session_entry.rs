@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::hermes::cell::CellRef;
 use crate::hermes::limits::TIMESTAMPS;
-use crate::hermes::session::{DELEGATE_KEY, ENDED_IN_COMPACTION};
+use crate::hermes::session::{BRANCH_KEY, DELEGATE_KEY, ENDED_IN_COMPACTION};
 use crate::json::RawObject;
 
 /// One session. Times are Unix seconds, and `None` where the stored value is no plausible time.
@@ -220,7 +220,7 @@ impl SessionEntry {
                 chat_type: text("chat_type"),
                 session_key: text("session_key"),
                 used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),
-                branched_from: mark("_branched_from"),
+                branched_from: mark(BRANCH_KEY),
                 delegate_from: mark(DELEGATE_KEY),
                 reset_from: mark("_reset_from"),
                 ..Details::default()

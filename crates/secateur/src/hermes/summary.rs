@@ -1,4 +1,15 @@
-//! The summaries that Hermes's compaction writes into a transcript.
+//! The user's own words, apart from the summaries that Hermes's compaction writes into a transcript.
+
+use crate::message::boilerplate::first_typed;
+
+const PREVIEW_CHARS: usize = 60;
+
+/// The start of what a person typed in a user's message, on one line. Empty if a program wrote all of it.
+pub(crate) fn preview_of(text: &str) -> String {
+    let mut chars = first_typed(users_own_words(text)).chars().map(|c| if c.is_whitespace() { ' ' } else { c });
+    let start: String = chars.by_ref().take(PREVIEW_CHARS).collect();
+    start + chars.next().map_or("", |_| "...")
+}
 
 /// A user row's text without the compaction summary that Hermes may have put before or after it.
 pub(crate) fn users_own_words(text: &str) -> &str {

@@ -1,5 +1,6 @@
 //! Messages in the OpenAI chat format, each with a reference to its row if it is stored.
 
+pub(crate) mod boilerplate;
 pub(crate) mod content;
 pub(crate) mod handle;
 mod tokens;

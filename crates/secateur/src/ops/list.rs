@@ -8,15 +8,14 @@ use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Order, RowQuery, Select, SessionQuery, Sources, more_if};
 use crate::error::{ErrorKind, Result};
+use crate::hermes::cell::CellRef;
 use crate::hermes::columns::HermesRelease;
 use crate::hermes::listing::{next_segment, starts_a_conversation};
 use crate::hermes::session_entry::SessionEntry;
-use crate::hermes::summary::users_own_words;
-use crate::message::content;
+use crate::hermes::summary::preview_of;
+use crate::message::{MessageId, content};
 use crate::ops::client::Client;
 use crate::setters::setters;
-
-const PREVIEW_CHARS: usize = 60;
 
 /// Which conversations to list.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -146,19 +145,20 @@ pub(crate) fn preview_untitled(reader: &dyn Reader, sessions: &mut [SessionEntry
     Ok(())
 }
 
-/// The beginning of the first user message.
 fn preview(reader: &dyn Reader, session_id: &str) -> Result<String> {
+    Ok(first_prompt(reader, session_id.into())?.map(|(_, preview)| preview).unwrap_or_default())
+}
+
+/// The row of the first message that a person typed, and the start of its text.
+pub(crate) fn first_prompt(reader: &dyn Reader, session_id: CellRef<'_>) -> Result<Option<(MessageId, String)>> {
     let prompts = RowQuery::of(session_id).with_role("user").in_order(Order::ByTimestamp);
-    let mut start = String::new();
-    reader.rows(&prompts, Select::These(&["content", "display_kind"]), &mut |row| {
+    let mut first = None;
+    reader.rows(&prompts, Select::These(&["id", "content", "display_kind"]), &mut |row| {
         if row.bytes("display_kind") != b"hidden" {
-            let body = content::decode(row.bytes("content"));
-            let text = content::text(&body);
-            let mut chars = users_own_words(&text).chars().map(|c| if c.is_whitespace() { ' ' } else { c });
-            start = chars.by_ref().take(PREVIEW_CHARS).collect();
-            start += chars.next().map_or("", |_| "...");
+            let preview = preview_of(&content::text(&content::decode(row.bytes("content"))));
+            first = (!preview.is_empty()).then(|| (row.message_id(), preview));
         }
-        more_if(start.is_empty())
+        more_if(first.is_none())
     })?;
-    Ok(start)
+    Ok(first)
 }

@@ -12,5 +12,5 @@ pub use gates::plan;
 pub(crate) use gates::plan_within;
 pub use plan::{Edit, PrunePlan, Skip};
 pub use policy::{CachePrices, Policy, Strategy};
-pub(crate) use stub::is_stub;
+pub(crate) use stub::{describe_call, describe_result, is_stub};
 pub use transcript::Transcript;

@@ -133,7 +133,7 @@ impl Run<'_> {
                 Err(error) if now.shrinks_in_steps && rules_out_a_rewrite(error.kind()) => {
                     shrink(self.path, true, self.progress)?;
                 }
-                outcome => drop(outcome?),
+                outcome => _ = outcome?,
             }
         } else if merges || now.free_bytes > 0 {
             shrink(self.path, merges, self.progress)?;

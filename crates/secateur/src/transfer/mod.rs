@@ -2,7 +2,8 @@
 
 pub(crate) mod export;
 mod freezing;
-mod import;
+pub(crate) mod import;
+mod redact;
 pub(crate) mod transcript;
 mod values;
 
@@ -10,6 +11,7 @@ pub use export::plan::{ExportFormat, ExportOptions, ExportPlan};
 pub use export::writer::ExportReport;
 pub use freezing::freeze;
 pub use import::{Format as ImportFormat, ImportOptions, ImportReport, ImportedFile, import, import_with};
+pub use redact::Redaction;
 
 pub use crate::engine::sqlite::cold::FrozenSession;
 pub use crate::engine::sqlite::maintain::backup::BackupReport;

@@ -22,6 +22,8 @@ use crate::message::content::MARKER;
 
 /// The key under which an exported session or message has its [`Extras`].
 pub(super) const EXTRAS_KEY: &str = "secateur";
+/// The key in those extras that marks a session whose secrets are masked.
+pub(super) const REDACTED_KEY: &str = "redacted";
 pub(super) const VERSION: u32 = 1;
 
 /// What Secateur's export adds to Hermes's format. Column values in it are encoded by [`exact`].
@@ -43,6 +45,8 @@ pub(super) struct Extras {
     /// The messages had no session row.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) orphan: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) redacted: bool,
 }
 
 impl Extras {

@@ -3,14 +3,15 @@
 use anyhow::Result;
 use rmcp::schemars::{self, JsonSchema};
 use secateur::ReadOnlyStore;
-use secateur::catalog::{HistoryEntry, Listing};
+use secateur::catalog::{Filter, Listing};
 use secateur::maintain::{self, StatsOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::commands::serving::history;
 use crate::commands::serving::page::Page;
 use crate::config::Config;
-use crate::ui::text;
+use crate::when;
 
 const DEFAULT_ITEMS: usize = 20;
 const MAX_ITEMS: usize = 50;
@@ -28,6 +29,18 @@ pub(super) struct Search {
     roles: Option<Vec<String>>,
     /// Look in the frozen sessions instead: old ones that were moved to cold storage. It is slower.
     frozen: Option<bool>,
+    /// Also return the messages that have only some of the terms, the best first.
+    any: Option<bool>,
+    /// Only sessions from this source, such as cli, telegram, claude-code or codex.
+    source: Option<String>,
+    /// Only sessions of the user with this id.
+    user: Option<String>,
+    /// Only sessions whose working folder or repository contains this text.
+    workspace: Option<String>,
+    /// Only sessions last active within this age or since this date, such as 7d or 2026-07-05.
+    newer_than: Option<String>,
+    /// Only sessions last active longer ago than this age, or before this date.
+    older_than: Option<String>,
     /// The hits to skip: 0, or the last next_offset.
     offset: Option<usize>,
     /// The most hits to return: 20 by default, 50 at most.
@@ -43,10 +56,26 @@ impl Search {
         search.session_id = session.map(|session| session.id);
         search.roles = self.roles.iter().flatten().map(|role| role.trim().to_lowercase()).collect();
         search.limit = window.fetched();
+        search.any = self.any == Some(true);
+        let mut filter = Filter::default();
+        filter.source = self.source;
+        filter.user = self.user;
+        filter.workspace = self.workspace;
+        let time = |text: Option<String>| text.as_deref().map(when::parse).transpose().map_err(anyhow::Error::msg);
+        filter.active_after = time(self.newer_than)?;
+        filter.active_before = time(self.older_than)?;
+        search.filter = Some(filter).filter(|filter| *filter != Filter::default());
         let hits = if frozen { store.search_frozen(&search)? } else { store.search(&search)? };
         let mut page = window.page("hits", &hits);
-        if hits.is_empty() && !frozen && search.session_id.is_none() && store.cold_path().exists() {
-            page["hint"] = "there are frozen sessions too: search again with `frozen`".into();
+        let mut hints = Vec::new();
+        if hits.is_empty() && !search.any && search.query.trim().contains(' ') {
+            hints.push("no message has every term: search again with `any`");
+        }
+        if !frozen && search.session_id.is_none() && store.cold_path().exists() {
+            hints.push("there are frozen sessions too: search again with `frozen`");
+        }
+        if !hints.is_empty() {
+            page["hint"] = hints.join("; ").into();
         }
         Ok(page)
     }
@@ -86,21 +115,9 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
-        let history = store.with_session(&self.session_id, ReadOnlyStore::history)?;
-        let messages: Vec<_> = history.iter().map(render).collect();
-        let earlier = history.iter().take_while(|entry| entry.timestamp < self.since).count();
-        let offset = self.offset.unwrap_or_else(|| messages[..earlier].iter().map(|text| text.chars().count()).sum());
-        Ok(text_page(&messages.concat(), offset, self.max_chars))
+        let (text, start) = history::as_text(store, &self.session_id, self.since)?;
+        Ok(text_page(&text, self.offset.unwrap_or(start), self.max_chars))
     }
-}
-
-fn render(entry: &HistoryEntry) -> String {
-    let speaker = entry.tool_name.as_ref().map_or_else(|| entry.role.clone(), |tool| format!("{} {tool}", entry.role));
-    let heading = format!("--- #{} {speaker}, {}", entry.message_id, text::time(entry.timestamp));
-    let body = Some(entry.text.clone()).filter(|text| !text.is_empty());
-    let images = (entry.images > 0).then(|| format!("[{}]", text::counted(entry.images as u64, "image")));
-    let calls = entry.tool_calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
-    [heading].into_iter().chain(body).chain(images).chain(calls).map(|line| line + "\n").collect()
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -15,10 +15,10 @@ use super::shared::profiles::Profiles;
 use super::shared::retention::{ahead_of_retention, retention_days};
 use super::shared::selection::confirm;
 use super::shared::table::table;
-use super::shared::when::days_ago;
 use crate::failure::{failed, misused};
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
+use crate::when::days_ago;
 
 /// Without a selection, a session is frozen after this many idle days at the latest.
 const IDLE_DAYS: u64 = 90;

@@ -54,7 +54,7 @@ pub(crate) enum Command {
     Check(check::Args),
     Repair(repair::Args),
     Recover(recover::Args),
-    Search(search::Args),
+    Search(Box<search::Args>),
     Dedupe(dedupe::Args),
     Undo(undo::Args),
     Optimize(optimize::Args),

@@ -3,10 +3,10 @@
 use super::shared::deletion::DeletionFlags;
 use super::shared::filter::FilterFlags;
 use super::shared::selection::note_spared;
-use super::shared::when;
 use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, text};
+use crate::when;
 use anyhow::Result;
 use secateur::deletion::DeletePlan;
 use secateur::maintain::holders;

@@ -1,15 +1,18 @@
 //! `secateur sessions search`.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
 use clap::builder::styling::Style;
 use secateur::{Hit, Search};
 use serde::Serialize;
 
+use super::shared::filter::FilterFlags;
 use super::shared::profiles::Profiles;
 use crate::global::Global;
 use crate::ui::{self, text};
 
-/// Find messages in live and archived text, one hit for each
+/// Find messages in live and archived text, and sessions by their titles
 ///
 /// Every term must occur, in any letter case. "Double quotes" join words, a final * matches any ending, and all other
 /// punctuation is looked for as it stands.
@@ -34,8 +37,16 @@ pub(crate) struct Args {
     /// Look in the frozen sessions too, and show their hits first
     #[arg(long)]
     frozen: bool,
+    /// Also show the messages that have only some of the terms, the best first
+    #[arg(long)]
+    any: bool,
     #[command(flatten)]
     profiles: Profiles,
+    /// The workspace contains this
+    #[arg(long, value_name = "TEXT", help_heading = "Filters")]
+    workspace: Option<String>,
+    #[command(flatten)]
+    filter: FilterFlags,
 }
 
 #[derive(Serialize)]
@@ -58,28 +69,45 @@ impl Args {
         let in_cold_file = session.as_ref().map_or(self.frozen, |session| session.frozen);
         search.session_id = session.map(|session| session.id);
         search.roles = self.role.iter().map(|role| role.trim().to_lowercase()).collect();
-        search = search.with_limit(self.limit).with_indexed_only(self.indexed_only);
+        search = search.with_limit(self.limit).with_indexed_only(self.indexed_only).with_any(self.any);
+        if !self.filter.is_empty() || self.workspace.is_some() {
+            search.filter.insert(self.filter.to_filter()?).workspace.clone_from(&self.workspace);
+        }
         let cold = if in_cold_file { store.search_frozen(&search)? } else { Vec::new() };
-        search.limit -= cold.len();
+        search.limit -= cold.iter().filter(|hit| hit.missing_terms.is_empty()).count();
         let warm = if in_cold_file && search.session_id.is_some() { Vec::new() } else { store.search(&search)? };
         let found = |hits: Vec<Hit>, frozen| hits.into_iter().map(move |hit| Found { hit, frozen });
-        let hits: Vec<_> = found(cold, true).chain(found(warm, false)).collect();
+        let mut hits: Vec<_> = found(cold, true).chain(found(warm, false)).collect();
+        hits.sort_by_key(|found| found.hit.missing_terms.len());
+        hits.truncate(self.limit);
+        global.ui().print(&hits, |out| hits.iter().try_for_each(|found| found.write(out)))?;
         if hits.is_empty() {
             ui::note("no message matches");
-            if !self.frozen && search.session_id.is_none() && store.cold_path().exists() {
-                ui::hint("--frozen looks in the frozen sessions too");
+            if !self.any && search.query.trim().contains(' ') {
+                ui::hint("--any shows the messages that have some of the terms");
             }
         }
+        if !self.frozen && search.session_id.is_none() && store.cold_path().exists() {
+            ui::hint("the frozen sessions were left out; --frozen looks in them too");
+        }
+        Ok(())
+    }
+}
+
+impl Found {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let hit = &self.hit;
+        let marks = [(!hit.live, "archived"), (self.frozen, "frozen"), (hit.in_title, "in the title")];
+        let lacks = (!hit.missing_terms.is_empty()).then(|| format!("lacks {}", hit.missing_terms.join(", ")));
+        let facts = [format!("#{}", hit.message_id), hit.role.clone(), text::time(hit.timestamp)]
+            .into_iter()
+            .chain(marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark.to_owned()))
+            .chain(lacks)
+            .chain(hit.handle.map(|handle| handle.to_string()))
+            .chain(hit.title.as_ref().map(|title| format!("\"{title}\"")));
+        let facts = Vec::from_iter(facts.map(|fact| text::line(&fact))).join("  ");
         let bold = Style::new().bold();
-        global.ui().print(&hits, |out| {
-            hits.iter().try_for_each(|Found { hit, frozen }| {
-                let state = [if hit.live { "" } else { "  archived" }, if *frozen { "  frozen" } else { "" }].concat();
-                let handle = hit.handle.map(|handle| format!("  {handle}")).unwrap_or_default();
-                let (session, role, time) =
-                    (text::line(&hit.session_id), text::line(&hit.role), text::time(hit.timestamp));
-                writeln!(out, "{bold}{session}{bold:#}  #{}  {role}  {time}{state}{handle}", hit.message_id)?;
-                writeln!(out, "    {}", text::line(&hit.snippet))
-            })
-        })
+        writeln!(out, "{bold}{}{bold:#}  {facts}", text::line(&hit.session_id))?;
+        writeln!(out, "    {}", text::line(&hit.snippet))
     }
 }

@@ -26,6 +26,7 @@ pub(crate) mod reader;
 pub(crate) mod recover;
 mod removal;
 mod rows;
+mod scan;
 mod schema;
 mod search;
 mod session_files;

@@ -1,4 +1,4 @@
-//! Our entries in `state_meta` about frozen or partly moved sessions, and about parents that are not in the store.
+//! Our entries in `state_meta` about frozen or partly moved sessions, absent parents and imported files.
 
 use rusqlite::Connection;
 
@@ -16,6 +16,8 @@ pub(crate) enum Note {
     Partial,
     /// The cold file has the session. The value is the time of the freeze.
     Frozen,
+    /// A file has been imported. The key has a hash of its path instead of a session's id.
+    Imported,
 }
 
 impl Note {
@@ -24,6 +26,7 @@ impl Note {
             Self::Parent => "secateur.parent.",
             Self::Partial => "secateur.partial.",
             Self::Frozen => "secateur.frozen.",
+            Self::Imported => "secateur.imported.",
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cold::directory::{Directory, Place};
 use super::cold::{inspect, pairing};
 use super::ledger::Ledger;
+use super::notes::Note;
 use crate::engine::Reader;
 use crate::engine::leftovers::Belongings;
 use crate::engine::query::{
@@ -147,6 +148,14 @@ impl<Access> Reader for View<'_, Access> {
         }
     }
 
+    fn titles(&self, among: Among) -> Result<Vec<(String, String)>> {
+        match (among, &self.directory) {
+            (Among::Frozen, Some(directory)) => inspect::titles(directory),
+            (Among::Frozen, None) => Ok(Vec::new()),
+            (Among::Indexed | Among::Stored, _) => sessions::titles(self.store),
+        }
+    }
+
     fn revision(&self, session_id: &str) -> Result<Option<Revision>> {
         sessions::revision(self.store, session_id)
     }
@@ -175,5 +184,9 @@ impl<Access> Reader for View<'_, Access> {
     fn frozen_faults(&self) -> Result<FrozenFaults> {
         let Some(directory) = &self.directory else { return Ok(FrozenFaults::default()) };
         pairing::faults(self.store, directory.cold()?)
+    }
+
+    fn import_marks(&self) -> Result<Vec<(String, String)>> {
+        Note::Imported.all(&self.store.conn)
     }
 }

@@ -7,15 +7,12 @@ use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::driver::cells_of;
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::meta::meta;
+use crate::engine::sqlite::scan::{self, OF_ROLES};
 use crate::engine::sqlite::schema::{VISIBLE, select_list};
 use crate::error::Result;
-use crate::hermes::cell::bytes_of;
 use crate::hermes::record::RowRef;
 use crate::hermes::version::Version;
 use crate::terms::{Term, Terms};
-
-/// `?1` is a JSON list of roles, or NULL for all.
-const OF_ROLES: &str = "(?1 IS NULL OR role IN (SELECT value FROM json_each(?1)))";
 
 /// A callback that takes a candidate's row id, and whether the word index has already matched every term.
 type Offer<'a> = dyn FnMut(i64, bool) -> Flow + 'a;
@@ -35,7 +32,7 @@ pub(super) fn candidates(store: &Db, query: &CandidateQuery<'_>, visit: &mut Vis
         visit(Candidate { session_id: result.get_ref(names.len())?.into(), row, matched_by_index })
     };
     if look_up(store, query, &mut offer)?.is_continue() && query.among != Among::Indexed {
-        scan(store, query, roles.as_deref(), &mut offer)?;
+        scan::newest_first(store, query, roles.as_deref(), &mut |id| offer(id, false))?;
     }
     Ok(())
 }
@@ -49,7 +46,10 @@ fn look_up(store: &Db, query: &CandidateQuery<'_>, offer: &mut Offer<'_>) -> Flo
     if meta(&store.conn, "fts_stale")?.is_some() || !store.schema()?.index_is_attached(index) {
         return MORE;
     }
-    let within = in_session("+rowid", query.session_id);
+    let within = match query.session_id {
+        Some(_) => "+rowid IN (SELECT id FROM messages WHERE session_id = ?2)",
+        None => "?2 IS NULL",
+    };
     let matching = format!("SELECT bm25({index}), rowid FROM {index} WHERE {index} MATCH ?1 AND {within}");
     // A heap avoids sorting rows that are never taken. Positive floats have the same order as their bit patterns.
     let scored = |row: &rusqlite::Row<'_>| Ok((row.get::<_, f64>(0)?.abs().to_bits(), row.get(1)?));
@@ -63,44 +63,24 @@ fn look_up(store: &Db, query: &CandidateQuery<'_>, offer: &mut Offer<'_>) -> Flo
     MORE
 }
 
-/// Scans the messages, newest first, and passes those that may contain the terms to `offer`.
-fn scan(store: &Db, query: &CandidateQuery<'_>, roles: Option<&str>, offer: &mut Offer<'_>) -> Result<()> {
-    let mut scan = store.conn.prepare_cached(&format!(
-        "SELECT id, content, tool_calls, tool_name FROM messages WHERE {OF_ROLES} AND {} ORDER BY id DESC",
-        in_session("id", query.session_id)
-    ))?;
-    let mut rows = scan.query((roles, query.session_id))?;
-    while let Some(row) = rows.next()? {
-        let bytes = |at: usize| row.get_ref(at).map(|value| bytes_of(value).unwrap_or_default());
-        if query.terms.may_fit(&[bytes(1)?, bytes(2)?, bytes(3)?]) && offer(row.get(0)?, false)?.is_break() {
-            break;
-        }
-    }
-    Ok(())
-}
-
 /// An FTS5 query for the terms that the word index can look up, if there are any.
 fn for_word_index(terms: &Terms) -> Option<String> {
     let phrase = |term: &Term| quoted_phrase(&term.text.replace('\0', " ")) + if term.is_prefix { "*" } else { "" };
     let phrases: Vec<_> = terms.iter().filter(|term| term.has_spaced_words()).map(phrase).collect();
-    (!phrases.is_empty()).then(|| phrases.join(" "))
+    (!phrases.is_empty()).then(|| phrases.join(separator(terms)))
 }
 
 /// An FTS5 query for the trigram index, if every term is long enough for it.
 fn for_trigram_index(terms: &Terms) -> Option<String> {
     let phrase =
         |term: &Term| (term.text.chars().count() >= 3 && !term.text.contains('\0')).then(|| quoted_phrase(&term.text));
-    Some(terms.iter().map(phrase).collect::<Option<Vec<_>>>()?.join(" "))
+    Some(terms.iter().map(phrase).collect::<Option<Vec<_>>>()?.join(separator(terms)))
 }
 
 fn quoted_phrase(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
-/// An SQL condition that limits `id` to one session's rows. `?2` is the session's id, or NULL for all.
-fn in_session(id: &str, session_id: Option<&str>) -> String {
-    match session_id {
-        Some(_) => format!("{id} IN (SELECT id FROM messages WHERE session_id = ?2)"),
-        None => "?2 IS NULL".to_owned(),
-    }
+fn separator(terms: &Terms) -> &'static str {
+    if terms.takes_any { " OR " } else { " " }
 }

@@ -67,6 +67,16 @@ pub(super) fn row(store: &Db, session_id: &str, names: &[&str]) -> Result<Option
     results.next()?.map(record).transpose()
 }
 
+pub(super) fn titles(store: &Db) -> Result<Vec<(String, String)>> {
+    if !store.schema()?.has_session_column("title") {
+        return Ok(Vec::new());
+    }
+    let mut select =
+        store.conn.prepare_cached("SELECT id, title FROM sessions WHERE title NOTNULL ORDER BY +started_at DESC")?;
+    let text = |cell: Cell| cell.text().unwrap_or_default().into_owned();
+    Ok(select.query_map([], |row| Ok((text(row.get(0)?), text(row.get(1)?))))?.collect::<Result<_, _>>()?)
+}
+
 pub(super) fn exists(store: &Db, session_id: &str) -> Result<bool> {
     Ok(store.conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1")?.exists([session_id])?)
 }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::cold::directory::{Directory, Place};
 use super::cold::{ColdFile, ColdWriter};
 use super::ledger::{self, Ledger};
+use super::notes::Note;
 use super::reader::View;
 use super::removal::{self, Cause, Removal};
 use crate::engine::Writer;
@@ -138,6 +139,10 @@ impl Writer for SqliteWriter<'_> {
 
     fn delete_rows(&self, _session_id: &str, ids: &[MessageId]) -> Result<()> {
         rows::delete(self.access.tx, ids)
+    }
+
+    fn set_import_mark(&self, key: &str, value: &str) -> Result<()> {
+        Note::Imported.set(&self.store.conn, key, value)
     }
 
     fn raise_revision(&self, _session_id: &str) -> Result<()> {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::engine::Writer;
 use crate::engine::leftovers::{Belongings, Trace};
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Deletion, Scope};
+use crate::engine::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::ledger::Marker;
 use crate::hermes::lineage::{Family, Members};
@@ -33,16 +33,26 @@ pub struct DeleteReport {
     pub traces: Vec<Trace>,
 }
 
-pub(crate) fn apply(client: &mut Client, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
+/// A check of one session, by its id. It runs inside the transaction that deletes the session.
+pub(crate) type LastCheck<'a> = dyn Fn(&dyn Reader, &str) -> Result<()> + 'a;
+
+pub(crate) fn apply(
+    client: &mut Client,
+    plan: &DeletePlan,
+    last_check: &LastCheck<'_>,
+    progress: &dyn Progress,
+) -> Result<DeleteReport> {
     let sessions = plan.all();
     if sessions.is_empty() {
         return Ok(DeleteReport::default());
     }
     progress.stage("Deleting sessions", Some(plan.sessions.len() as u64));
     let rows = loop {
-        if let Some(rows) =
-            client.engine.writing(Scope::WithFrozen, |writer| delete_if_ready(writer, plan, progress))?
-        {
+        let deleted = client.engine.writing(Scope::WithFrozen, |writer| {
+            sessions.iter().try_for_each(|session| last_check(writer, &session.id))?;
+            delete_if_ready(writer, plan, progress)
+        });
+        if let Some(rows) = deleted? {
             break rows;
         }
     };

@@ -1,6 +1,5 @@
 //! Turning matching rows into search hits, one for each message however many rows hold a copy of it.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
@@ -9,8 +8,8 @@ use crate::engine::query::Candidate;
 use crate::error::Result;
 use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::row::RowState;
+use crate::hermes::searchable::{readable_calls, readable_json, searchable};
 use crate::hermes::version::{Key, Version, key_of};
-use crate::json;
 use crate::message::{Handle, MessageId, content};
 use crate::terms::{Fit, Terms};
 
@@ -32,6 +31,13 @@ pub struct Hit {
     pub live: bool,
     /// For a tool result that is not a stub itself, the handle that recalls its whole body.
     pub handle: Option<Handle>,
+    /// The title of its session.
+    pub title: Option<String>,
+    /// Whether it is the title that matches. The hit is then on the session's first prompt, and the snippet is the title.
+    pub in_title: bool,
+    /// For a partial match, the terms that the message lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_terms: Vec<String>,
 }
 
 /// The hits collected so far. Matches inside longer words are returned only if there is no whole-word match.
@@ -77,8 +83,8 @@ impl<'a> Hits<'a> {
         let session_id = candidate.session_id.bytes().unwrap_or_default();
         let bytes = |name| candidate.row.bytes(name);
         let stored = bytes("content");
-        let body = readable_body(stored);
-        let calls = unescaped(bytes("tool_calls"));
+        let body = searchable(stored);
+        let calls = searchable(bytes("tool_calls"));
         let texts = [&*body, &*calls, bytes("tool_name")];
         // Recheck index matches that may be false: the index also covers the JSON keys and images of multipart content,
         // and may truncate a long result in mid-word.
@@ -101,14 +107,18 @@ impl<'a> Hits<'a> {
         if row.is_hidden || row.state != RowState::Live && !is_searchable(&row)? {
             return Ok(());
         }
+        let readable = [readable_json(stored), readable_calls(bytes("tool_calls"))];
         let hit = Hit {
             session_id: String::from_utf8_lossy(session_id).into_owned(),
             message_id: MessageId(row.id),
             role: String::from_utf8_lossy(bytes("role")).into_owned(),
-            snippet: self.terms.snippet(&texts),
+            snippet: self.terms.snippet(&[readable[0].as_bytes(), &body, readable[1].as_bytes(), texts[2], &calls]),
             timestamp: candidate.row.get("timestamp").number(),
             live: row.state == RowState::Live,
             handle: (row.is_result && !row.is_stub).then(|| Handle::of(stored)),
+            title: None,
+            in_title: false,
+            missing_terms: if self.terms.takes_any { self.terms.missing_in(&texts) } else { Vec::new() },
         };
         match found.hits.get_mut(place) {
             Some(stubs_hit) => *stubs_hit = hit,
@@ -140,40 +150,4 @@ impl Found {
 /// compared.
 fn first_call(tool_calls: &[u8]) -> &[u8] {
     &tool_calls[..memchr::memmem::find(tool_calls, b"\"arguments\"").unwrap_or(tool_calls.len())]
-}
-
-/// The text to search in a stored body. For multipart content that is the text parts, without JSON syntax or images.
-fn readable_body(stored: &[u8]) -> Cow<'_, [u8]> {
-    match stored.starts_with(content::MARKER.as_bytes()) {
-        true => content::text(&content::decode(stored)).into_owned().into_bytes().into(),
-        false if stored.starts_with(b"{\"") || stored.starts_with(b"[{") => unescaped(stored),
-        false => stored.into(),
-    }
-}
-
-/// Makes JSON with `\u` escapes searchable by prepending its decoded strings, including those of JSON nested in a
-/// string.
-fn unescaped(json_text: &[u8]) -> Cow<'_, [u8]> {
-    fn strings(value: &serde_json::Value, depth: u8, out: &mut Vec<u8>) {
-        use serde_json::Value;
-        match value {
-            Value::String(text) => match (depth > 0 && text.starts_with(['{', '['])).then(|| json::parse(text)) {
-                Some(Ok(inner)) => strings(&inner, depth - 1, out),
-                _ => out.extend(text.bytes().chain([b' '])),
-            },
-            Value::Array(items) => items.iter().for_each(|item| strings(item, depth, out)),
-            Value::Object(members) => members.values().for_each(|member| strings(member, depth, out)),
-            _ => {}
-        }
-    }
-    let has_escapes = memchr::memmem::find(json_text, b"\\u").is_some();
-    match has_escapes.then(|| json::parse(&String::from_utf8_lossy(json_text))) {
-        Some(Ok(value)) => {
-            let mut text = Vec::new();
-            strings(&value, 1, &mut text);
-            text.extend_from_slice(json_text);
-            text.into()
-        }
-        _ => json_text.into(),
-    }
 }

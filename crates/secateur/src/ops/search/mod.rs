@@ -1,9 +1,10 @@
 //! Searching live and archived messages: first the search indexes, then a scan for text that they do not cover.
 
 mod hits;
+mod titles;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 pub use hits::Hit;
 use hits::Hits;
@@ -12,12 +13,16 @@ use serde::Deserialize;
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Among, Candidate, CandidateQuery, RowQuery, more_if};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::hermes::filter::Filter;
 use crate::hermes::standing::Standings;
 use crate::hermes::version::Version;
 use crate::ops::client::Client;
 use crate::setters::setters;
-use crate::terms::Terms;
+use crate::terms::{Fit, Terms};
+
+/// How many partial matches are compared, at the least, to choose the best.
+const PARTIAL_POOL: usize = 500;
 
 /// What to look for.
 #[derive(Debug, Clone, Deserialize)]
@@ -36,6 +41,10 @@ pub struct Search {
     /// Skip the scan. That is quick on any store, but misses what lies past the first 8,192 characters of a tool
     /// result or in a list of parts, and terms that are only punctuation or two Chinese characters.
     pub indexed_only: bool,
+    /// Look only in the sessions that meet these conditions, whether or not they are open, pinned or archived.
+    pub filter: Option<Filter>,
+    /// After the messages that have every term, also return those that have the most of them.
+    pub any: bool,
 }
 
 setters!(Search {
@@ -43,11 +52,21 @@ setters!(Search {
     with_roles => roles: Vec<String>,
     with_limit => limit: usize,
     with_indexed_only => indexed_only: bool,
+    with_filter => filter: some Filter,
+    with_any => any: bool,
 });
 
 impl Default for Search {
     fn default() -> Self {
-        Self { query: String::new(), session_id: None, roles: Vec::new(), limit: 20, indexed_only: false }
+        Self {
+            query: String::new(),
+            session_id: None,
+            roles: Vec::new(),
+            limit: 20,
+            indexed_only: false,
+            filter: None,
+            any: false,
+        }
     }
 }
 
@@ -72,12 +91,71 @@ pub(crate) fn search_frozen(client: &Client, search: &Search) -> Result<Vec<Hit>
 }
 
 fn search_among(reader: &dyn Reader, search: &Search, among: Among) -> Result<Vec<Hit>> {
-    let terms = Terms::parse(&search.query)?;
-    let query = CandidateQuery { terms: &terms, session_id: search.session_id.as_deref(), roles: &search.roles, among };
-    let mut hits = Hits::new(&terms, search.limit);
+    let mut terms = Terms::parse(&search.query)?;
+    let wanted = search.filter.as_ref().map(|filter| sessions_meeting(filter, reader)).transpose()?;
+    let mut titles = reader.titles(among)?;
+    titles.retain(|(id, _)| search.session_id.as_ref().is_none_or(|only| only == id) && is_among(&wanted, id));
+    let find = |terms: &Terms, search: &Search| {
+        let messages = message_hits(reader, terms, search, &wanted, among)?;
+        let least = if messages.is_empty() { Fit::InsideWords } else { Fit::Words };
+        let of_titles = titles::hits(reader, &titles, terms, least, search)?;
+        // A title is often its session's first words. Then the message's own hit is enough.
+        let listed: HashSet<_> = messages.iter().map(place).collect();
+        let mut hits: Vec<_> = of_titles.into_iter().filter(|hit| !listed.contains(&place(hit))).collect();
+        hits.extend(messages);
+        Ok::<_, Error>(hits)
+    };
+    let mut hits = find(&terms, search)?;
+    if search.any && hits.len() < search.limit && terms.iter().count() > 1 {
+        terms.takes_any = true;
+        let mut partial = find(&terms, &search.clone().with_limit(search.limit.max(PARTIAL_POOL)))?;
+        let listed: HashSet<_> = hits.iter().map(|hit| (hit.session_id.clone(), hit.message_id)).collect();
+        partial.retain(|hit| !listed.contains(&(hit.session_id.clone(), hit.message_id)));
+        partial.sort_by_key(|hit| hit.missing_terms.len());
+        hits.extend(partial);
+    }
+    hits.truncate(search.limit);
+    let titles: HashMap<_, _> = titles.into_iter().collect();
+    hits.iter_mut().for_each(|hit| hit.title = titles.get(&hit.session_id).cloned());
+    Ok(hits)
+}
+
+/// The same for all copies of a message, except those that were given a new time.
+fn place(hit: &Hit) -> (String, String, Option<u64>) {
+    (hit.session_id.clone(), hit.role.clone(), hit.timestamp.map(f64::to_bits))
+}
+
+fn sessions_meeting(filter: &Filter, reader: &dyn Reader) -> Result<HashSet<String>> {
+    let filter = filter.clone().with_include_open(true).with_include_archived(true).with_include_pinned(true);
+    let family = reader.family()?;
+    let taken = filter.apply(&family, reader.release()?, |_| true).taken;
+    Ok(taken.iter().map(|&at| family.sessions[at].id.clone()).collect())
+}
+
+fn is_among(wanted: &Option<HashSet<String>>, session_id: &str) -> bool {
+    wanted.as_ref().is_none_or(|wanted| wanted.contains(session_id))
+}
+
+fn message_hits(
+    reader: &dyn Reader,
+    terms: &Terms,
+    search: &Search,
+    wanted: &Option<HashSet<String>>,
+    among: Among,
+) -> Result<Vec<Hit>> {
+    let query = CandidateQuery {
+        terms,
+        session_id: search.session_id.as_deref(),
+        wanted_sessions: wanted.as_ref(),
+        roles: &search.roles,
+        among,
+    };
+    let mut hits = Hits::new(terms, search.limit);
     let mut standings = HashMap::new();
     reader.candidates(&query, &mut |candidate| {
-        hits.offer(&candidate, |version| is_searchable(reader, &candidate, version, &mut standings))?;
+        if is_among(wanted, &candidate.session_id.text().unwrap_or_default()) {
+            hits.offer(&candidate, |version| is_searchable(reader, &candidate, version, &mut standings))?;
+        }
         more_if(!hits.is_full())
     })?;
     Ok(hits.into_hits())

@@ -100,6 +100,23 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
     format!("{}{closing}", clip(&stub, STUB_CHARS - 1 - length(&closing)))
 }
 
+/// What a call does, as its stub would say it, such as "read src/main.rs".
+pub(crate) fn describe_call(tool: &str, arguments: &str) -> String {
+    let arguments = Call { tool, arguments: Some(&arguments.into()) }.arguments();
+    let Action { before, subject, after, .. } = Action::of(tool, &arguments, &Outcome::read("", false));
+    format!("{before}{}{after}", abridge(&one_line(&subject), STUB_CHARS / 2))
+}
+
+/// How a call ended, as its stub would say it after the call, such as " -> exit 2, 5 lines FAILED".
+pub(crate) fn describe_result(tool: &str, text: &str) -> String {
+    let is_output = action::runs_a_command(tool);
+    let outcome = Outcome::read(text, is_output);
+    let size = size(if is_output { Measure::Lines } else { Measure::Chars }, &outcome, text, 0);
+    let size = size.replace(" lines output", if outcome.lines == 1 { " line" } else { " lines" });
+    let error = abridge(&one_line(&outcome.error), ERROR_CHARS);
+    format!("{size}{}{}{error}", verdict(&outcome), if error.is_empty() { "" } else { ": " })
+}
+
 /// The exit code, and how much the tool returned.
 fn size(measure: Measure, outcome: &Outcome, text: &str, images: usize) -> String {
     let exit = outcome.exit.map(|code| format!(" -> exit {code}")).unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, Select};
@@ -12,8 +12,9 @@ use crate::hermes::cell::Cell;
 use crate::hermes::columns::DISPLAY_COLUMNS;
 use crate::hermes::record::{PROMPTS, Record};
 use crate::message::{Handle, MessageId};
+use crate::transfer::export::plan::name_of;
 use crate::transfer::export::subject::Subject;
-use crate::transfer::values::{self, EXTRAS_KEY, Extras};
+use crate::transfer::values::{self, EXTRAS_KEY, Extras, REDACTED_KEY};
 
 /// Keys that the export itself uses. A column with one of these names is written in `Extras::exact` instead.
 const RESERVED: [&str; 6] = [EXTRAS_KEY, "messages", "timings", "last_active", "preview", "segments"];
@@ -26,20 +27,20 @@ pub(super) fn write_session(subject: &Subject<'_>, out: &mut dyn Write) -> Resul
     let last_active = subject.reader.entry(&subject.name())?.and_then(|entry| entry.last_active);
     write!(out, "\"last_active\": {}, \"{EXTRAS_KEY}\": {}, \"messages\": [", json!(last_active), json!(extras))?;
     let mut rows = 0;
-    let mut write_row = |row: &Record| {
+    let mut write_row = |row: Record| {
         out.write_all(if rows == 0 { b"" } else { b", " })?;
         rows += 1;
-        write_message(row, out)?;
+        write_message(&subject.masks.row(row), out)?;
         subject.step()
     };
     let mut last_id = MessageId(0);
     subject.reader.rows(&subject.rows(), Select::All, &mut |row| {
         last_id = row.message_id();
-        write_row(&row.to_record()).and(MORE)
+        write_row(row.to_record()).and(MORE)
     })?;
     for (offset, twin) in (1..).zip(&subject.inherited) {
         let id = ("id".to_owned(), Cell::Integer(last_id.0.saturating_add(offset)));
-        write_row(&Record([id].into_iter().chain(twin.0.iter().cloned()).collect()))?;
+        write_row(Record([id].into_iter().chain(twin.0.iter().cloned()).collect()))?;
     }
     out.write_all(b"]}\n")?;
     Ok(rows)
@@ -47,7 +48,12 @@ pub(super) fn write_session(subject: &Subject<'_>, out: &mut dyn Write) -> Resul
 
 /// The session row's values as Hermes exports them, and the extras that an import needs to restore the row exactly.
 fn own_row(subject: &Subject<'_>) -> Result<(Vec<(String, String)>, Extras)> {
-    let mut extras = Extras { v: Some(values::VERSION), orphan: subject.is_orphan, ..Extras::default() };
+    let mut extras = Extras {
+        v: Some(values::VERSION),
+        orphan: subject.is_orphan,
+        redacted: subject.masks.is_redacting(),
+        ..Extras::default()
+    };
     let session = &subject.session;
     let mut resolved = session.row.clone();
     if !session.system_prompt().is_null() {
@@ -99,7 +105,7 @@ pub(super) fn write_openai(subject: &Subject<'_>, out: &mut dyn Write) -> Result
     subject.reader.each_row(&subject.rows().live(), |stored| {
         let message = stored.message();
         stubs.extend(message.handle().map(|handle| (message.tool_call_id().map(str::to_owned), handle)));
-        write!(out, "{}{}", if rows == 0 { "" } else { "," }, message.to_json())?;
+        write!(out, "{}{}", if rows == 0 { "" } else { "," }, subject.masks.text(message.to_json()))?;
         rows += 1;
         subject.step().and(MORE)
     })?;
@@ -116,22 +122,20 @@ fn write_originals(
     mut stubs: BTreeSet<(Option<String>, Handle)>,
     out: &mut dyn Write,
 ) -> Result<()> {
-    if stubs.is_empty() {
-        return Ok(());
-    }
-    let results = subject.results()?;
+    let results = (!stubs.is_empty()).then(|| subject.results()).transpose()?;
     let mut originals = Vec::new();
     let mut seen = stubs.clone();
-    while !stubs.is_empty() {
+    while let Some(results) = results.as_ref().filter(|_| !stubs.is_empty()) {
         for (call_id, handle) in std::mem::take(&mut stubs) {
             if let Some(original) = results.original(handle, call_id.as_deref())? {
                 stubs.extend(original.handle().map(|deeper| (call_id, deeper)).filter(|it| seen.insert(it.clone())));
-                originals.push(original.to_json());
+                originals.push(subject.masks.text(original.to_json()));
             }
         }
     }
-    if !originals.is_empty() {
-        write!(out, ",\"{EXTRAS_KEY}\":{{\"v\":{},\"originals\":[{}]}}", values::VERSION, originals.join(","))?;
+    let mark = if subject.masks.is_redacting() { format!("\"{REDACTED_KEY}\":true,") } else { String::new() };
+    if !originals.is_empty() || !mark.is_empty() {
+        write!(out, ",\"{EXTRAS_KEY}\":{{\"v\":{},{mark}\"originals\":[{}]}}", values::VERSION, originals.join(","))?;
     }
     Ok(())
 }
@@ -143,11 +147,14 @@ pub(super) fn write_prompts(subject: &Subject<'_>, out: &mut dyn Write) -> Resul
         index += 1;
         let time = super::shown::instant(shown.entry.timestamp).map(|at| at.to_string());
         let mut record = json!({
-            "session_id": subject.name(), "index": index, "created_at": time, "role": "user", "text": shown.entry.text,
+            "session_id": name_of(subject.session.row.get("id")), "index": index, "created_at": time, "role": "user", "text": shown.entry.text,
             "message_id": shown.entry.message_id,
         });
-        if let Some(event) = shown.message.get("platform_message_id") {
-            record["event_id"] = Value::clone(event);
+        if let Some(event) = &shown.event_id {
+            record["event_id"] = event.clone();
+        }
+        if subject.masks.is_redacting() {
+            record[REDACTED_KEY] = true.into();
         }
         Ok(writeln!(out, "{record}")?)
     })

@@ -2,12 +2,15 @@
 
 use std::io::{self, Write};
 
-use super::shown::{Shown, printable};
+use super::shown::{REDACTED_NOTICE, Shown, printable};
 use crate::error::Result;
 use crate::transfer::export::subject::Subject;
 
 pub(super) fn write_session(subject: &Subject<'_>, users_only: bool, out: &mut dyn Write) -> Result<u64> {
-    writeln!(out, "# {}\n", inline(&subject.heading()))?;
+    writeln!(out, "# {}\n", inline(&subject.heading))?;
+    if subject.masks.is_redacting() {
+        writeln!(out, "{REDACTED_NOTICE}\n")?;
+    }
     subject.facts().iter().try_for_each(|(label, value)| writeln!(out, "- {label}: {}", inline(value)))?;
     writeln!(out)?;
     if let Some(prompt) = subject.session.system_prompt().text().filter(|_| !users_only) {
@@ -19,7 +22,7 @@ pub(super) fn write_session(subject: &Subject<'_>, users_only: bool, out: &mut d
 
 fn write_message(shown: &Shown, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "## {} ({})\n", inline(&shown.speaker()), shown.when())?;
-    if let Some(reasoning) = shown.reasoning() {
+    if let Some(reasoning) = &shown.reasoning {
         writeln!(out, "Reasoning:\n")?;
         fenced(reasoning, out)?;
     }
@@ -28,7 +31,7 @@ fn write_message(shown: &Shown, out: &mut dyn Write) -> io::Result<()> {
         text if shown.is_result() || has_active_markup(text) => fenced(text, out)?,
         text => writeln!(out, "{}\n", printable(text.trim_matches('\n')))?,
     }
-    shown.images().try_for_each(|_| writeln!(out, "(image)\n"))?;
+    shown.images.iter().try_for_each(|_| writeln!(out, "(image)\n"))?;
     shown.entry.tool_calls.iter().try_for_each(|call| {
         writeln!(out, "Calls {}:\n", inline(&call.name))?;
         fenced(&call.arguments, out)

@@ -12,6 +12,7 @@ use crate::hermes::cell::Cell;
 use crate::hermes::filter::Selection;
 use crate::hermes::lineage::Family;
 use crate::setters::setters;
+use crate::transfer::redact::Redaction;
 
 /// The file format of an export.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,6 +42,8 @@ pub struct ExportOptions {
     pub whole_chains: bool,
     /// Replace files that exist. The store and its side files are never replaced.
     pub overwrite: bool,
+    /// Mask secrets in every field, and mark the export as redacted. No scan finds every secret.
+    pub redaction: Option<Redaction>,
 }
 
 setters!(ExportOptions {
@@ -48,6 +51,7 @@ setters!(ExportOptions {
     with_user_prompts_only => user_prompts_only: bool,
     with_whole_chains => whole_chains: bool,
     with_overwrite => overwrite: bool,
+    with_redaction => redaction: some Redaction,
 });
 
 /// The sessions that [`export`](crate::ReadOnlyStore::export) will write.

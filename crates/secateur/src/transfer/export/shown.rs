@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
+use super::masks::Masks;
 use crate::error::Result;
 use crate::hermes::limits::TIMESTAMPS;
 use crate::message::{Handle, Message, content};
@@ -12,18 +15,38 @@ use crate::transfer::export::subject::{Results, Subject};
 /// A history entry to export. A stub is replaced by its original, unless that was already shown or is missing.
 pub(super) struct Shown {
     pub(super) entry: HistoryEntry,
-    pub(super) message: Message,
+    pub(super) reasoning: Option<String>,
+    /// The URL of each image, often a `data:` URL.
+    pub(super) images: Vec<String>,
+    /// The message's id on its chat platform.
+    pub(super) event_id: Option<Value>,
 }
 
 pub(super) fn instant(seconds: Option<f64>) -> Option<jiff::Timestamp> {
     jiff::Timestamp::from_second(seconds.filter(|seconds| TIMESTAMPS.contains(seconds))? as i64).ok()
 }
 
-fn time(seconds: Option<f64>) -> String {
+pub(super) fn time(seconds: Option<f64>) -> String {
     instant(seconds).map_or("unknown time".into(), |at| at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string())
 }
 
 impl Shown {
+    fn of(mut entry: HistoryEntry, message: &Message, masks: &Masks<'_>) -> Self {
+        let calls = entry.tool_calls.iter_mut().flat_map(|call| [&mut call.name, &mut call.arguments]);
+        for text in [&mut entry.role, &mut entry.text].into_iter().chain(&mut entry.tool_name).chain(calls) {
+            *text = masks.text(std::mem::take(text));
+        }
+        let mut reasoning = ["reasoning", "reasoning_content"].into_iter().filter_map(|key| message.text_at(key));
+        let images = content::parts(message.content()).iter().filter(|part| content::is_image(part));
+        let masked = |id: &Value| id.as_str().map_or(id.clone(), |id| masks.text(id.to_owned()).into());
+        Self {
+            entry,
+            reasoning: reasoning.find(|text| !text.is_empty()).map(|text| masks.text(text.to_owned())),
+            images: images.map(|image| masks.text(url_of(image))).collect(),
+            event_id: message.get("platform_message_id").map(masked),
+        }
+    }
+
     pub(super) fn speaker(&self) -> String {
         let HistoryEntry { role, tool_name, .. } = &self.entry;
         tool_name.as_ref().map_or(role.clone(), |tool| format!("{role}: {tool}"))
@@ -34,33 +57,22 @@ impl Shown {
     }
 
     pub(super) fn is_result(&self) -> bool {
-        self.message.is_tool_result()
-    }
-
-    pub(super) fn reasoning(&self) -> Option<&str> {
-        ["reasoning", "reasoning_content"]
-            .into_iter()
-            .filter_map(|key| self.message.text_at(key))
-            .find(|text| !text.is_empty())
-    }
-
-    /// The URL of each image, often a `data:` URL.
-    pub(super) fn images(&self) -> impl Iterator<Item = String> {
-        content::parts(self.message.content()).iter().filter(|part| content::is_image(part)).map(|part| {
-            let (url, source) = (&part["image_url"], &part["source"]);
-            match source["media_type"].as_str().zip(source["data"].as_str()) {
-                Some((kind, data)) => format!("data:{kind};base64,{data}"),
-                None => url.as_str().or(url["url"].as_str()).or(source["url"].as_str()).unwrap_or_default().to_owned(),
-            }
-        })
+        self.entry.role == "tool"
     }
 }
 
-impl Subject<'_> {
-    pub(super) fn heading(&self) -> String {
-        self.session.row.text("title").filter(|title| !title.trim().is_empty()).unwrap_or_else(|| self.name())
+fn url_of(image: &Value) -> String {
+    let (url, source) = (&image["image_url"], &image["source"]);
+    match source["media_type"].as_str().zip(source["data"].as_str()) {
+        Some((kind, data)) => format!("data:{kind};base64,{data}"),
+        None => url.as_str().or(url["url"].as_str()).or(source["url"].as_str()).unwrap_or_default().to_owned(),
     }
+}
 
+/// What a redacted page says about itself.
+pub(super) const REDACTED_NOTICE: &str = "This export is redacted: the secrets that were recognised are masked.";
+
+impl Subject<'_> {
     /// What is known of the session, as labels and values.
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
         let texts = [
@@ -94,7 +106,7 @@ impl Subject<'_> {
                 message = original;
             }
             count += 1;
-            visit(&Shown { entry, message })
+            visit(&Shown::of(entry, &message, &self.masks))
         })?;
         Ok(count)
     }

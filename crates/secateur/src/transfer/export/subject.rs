@@ -9,17 +9,25 @@ use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::{Record, SessionRecord};
 use crate::hermes::row::StoredRow;
-use crate::hermes::session::ORPHAN_SOURCE;
+use crate::hermes::session::{ORPHAN_SOURCE, clean_title, is_title_for};
+use crate::hermes::summary::preview_of;
 use crate::message::handle::Handle;
 use crate::message::{Message, MessageId};
+use crate::ops::list::first_prompt;
 use crate::ops::originals::twins_to_adopt;
 use crate::progress::{Progress, step};
+use crate::transfer::export::masks::Masks;
 use crate::transfer::export::plan::name_of;
+use crate::transfer::redact::Redactor;
 
 pub(super) struct Subject<'a> {
     pub(super) reader: &'a dyn Reader,
     pub(super) id: &'a Cell,
+    /// Masked already, if the export is redacted. Everything else must go through `masks` before it is written.
     pub(super) session: SessionRecord,
+    pub(super) masks: Masks<'a>,
+    /// Its title, or else its first words, or else its id.
+    pub(super) heading: String,
     /// Whether the store has messages but no row for this session, so that `session` is a placeholder.
     pub(super) is_orphan: bool,
     /// Twins of the originals that only its ancestors have. They have no ids.
@@ -33,6 +41,7 @@ impl<'a> Subject<'a> {
         reader: &'a dyn Reader,
         id: &'a Cell,
         with_inherited: bool,
+        redactor: Option<&'a Redactor<'a>>,
         progress: &'a dyn Progress,
     ) -> Result<Option<Self>> {
         let heir = id.as_ref().valid_text().filter(|_| with_inherited);
@@ -51,7 +60,21 @@ impl<'a> Subject<'a> {
             session.row =
                 [("id", id.clone()), ("source", ORPHAN_SOURCE.to_owned().into()), ("started_at", first_time)].into();
         }
-        Ok(Some(Self { reader, id, session, is_orphan, inherited, progress }))
+        let masks = redactor.map(|redactor| Masks::for_session(redactor, reader, id, &inherited));
+        let masks = masks.transpose()?.unwrap_or_default();
+        // A title that is the start of the first prompt may end inside a secret.
+        if let Some(title) = session.row.text("title").filter(|_| redactor.is_some())
+            && let Some(Ok(words)) = first_words(reader, id, None)?.as_deref().map(clean_title)
+            && is_title_for(&title, &words)
+        {
+            session.row.set("title", first_words(reader, id, redactor)?);
+        }
+        masks.session(&mut session);
+        let heading = match session.row.text("title").filter(|title| !title.trim().is_empty()) {
+            Some(title) => title,
+            None => first_words(reader, id, redactor)?.unwrap_or_else(|| name_of(session.row.get("id"))),
+        };
+        Ok(Some(Self { reader, id, session, masks, heading, is_orphan, inherited, progress }))
     }
 
     pub(super) fn name(&self) -> String {
@@ -80,6 +103,14 @@ impl<'a> Subject<'a> {
         })?;
         Ok(Results { subject: self, by_handle })
     }
+}
+
+/// The prompt is masked before it is cut, since the start of a secret might not be recognised.
+fn first_words(reader: &dyn Reader, id: &Cell, redactor: Option<&Redactor<'_>>) -> Result<Option<String>> {
+    let Some((prompt, preview)) = first_prompt(reader, id.as_ref())? else { return Ok(None) };
+    let Some(redactor) = redactor else { return Ok(Some(preview)) };
+    let message = reader.first_row(&RowQuery::of(id).with_id(prompt))?.map(|stored| stored.message());
+    Ok(message.map(|message| preview_of(&redactor.uncounted().text(&message.text()))))
 }
 
 pub(super) struct Results<'a> {

@@ -1,5 +1,6 @@
 //! Writing the planned sessions to a stream, in the chosen format.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -14,6 +15,7 @@ use crate::progress::{Progress, step};
 use crate::transfer::export::plan::{ExportFormat, ExportOptions, ExportPlan, left_out, name_of};
 use crate::transfer::export::subject::Subject;
 use crate::transfer::import::MAX_VALUE_BYTES;
+use crate::transfer::redact::Redactor;
 
 /// What an export wrote.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -30,6 +32,9 @@ pub struct ExportReport {
     pub files: Vec<PathBuf>,
     /// Damage to the store or its cold file, and the sessions that it kept out of the export.
     pub failures: Vec<Failure>,
+    /// For a redacted export, how many secrets of each kind were masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub masked: Option<BTreeMap<String, u64>>,
 }
 
 /// An export in progress.
@@ -38,6 +43,7 @@ pub(super) struct Exporter<'a> {
     /// Whether to include, with each session, the originals that only its ancestors have.
     carries_originals: bool,
     options: &'a ExportOptions,
+    redactor: Option<Redactor<'a>>,
     progress: &'a dyn Progress,
     /// The headings of the sessions in the current file.
     pub(super) headings: Vec<String>,
@@ -72,9 +78,11 @@ impl<'a> Exporter<'a> {
         let report = ExportReport { failures: plan.failures.clone(), ..ExportReport::default() };
         Ok(Self {
             client,
-            // A JSONL export of the whole store includes the ancestors, so their originals need no copies.
+            // A JSONL export of the whole store includes the ancestors, so their originals need no copies. But a redacted
+            // stub needs its original at hand, to get the new handle.
             carries_originals: !(options.user_prompts_only
-                || plan.is_whole_store && options.format == ExportFormat::Jsonl),
+                || plan.is_whole_store && options.format == ExportFormat::Jsonl && options.redaction.is_none()),
+            redactor: options.redaction.as_ref().map(Redactor::new),
             options,
             progress,
             headings: Vec::new(),
@@ -106,12 +114,13 @@ impl<'a> Exporter<'a> {
             }
             html::write_end(&self.headings, out)?;
         }
+        self.report.masked = self.redactor.as_ref().map(Redactor::counts);
         Ok(out.flush()?)
     }
 
     /// A session that has been deleted since the plan was made is left out.
     fn write_session(&mut self, reader: &dyn Reader, id: &Cell, out: &mut dyn Write) -> Result<()> {
-        let subject = match Subject::load(reader, id, self.carries_originals, self.progress) {
+        let subject = match Subject::load(reader, id, self.carries_originals, self.redactor.as_ref(), self.progress) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 self.report.failures.push(match error.concerns_cold_file() {
                     true => Failure::of(&name_of(id), &error),
@@ -130,12 +139,12 @@ impl<'a> Exporter<'a> {
             ExportFormat::Markdown => markdown::write_session(&subject, users_only, out)?,
             ExportFormat::Html => {
                 if self.headings.is_empty() {
-                    html::write_start(&if self.is_alone { subject.heading() } else { "Sessions".into() }, out)?;
+                    html::write_start(&if self.is_alone { subject.heading.clone() } else { "Sessions".into() }, out)?;
                 }
                 html::write_session(&subject, self.headings.len(), out)?
             }
         };
-        self.headings.push(subject.heading());
+        self.headings.push(subject.heading.clone());
         if subject.is_orphan {
             self.report.orphans.push(subject.name());
         }

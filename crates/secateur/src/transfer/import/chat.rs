@@ -8,9 +8,11 @@ use super::source::{Json, Object};
 use super::turn::{Stamped, Turn};
 use super::{Incoming, LeftOut};
 use crate::error::Result;
-use crate::hermes::limits::STORABLE_TIMES;
+use crate::hermes::limits::{MAX_TITLE_CHARS, STORABLE_TIMES};
 use crate::hermes::record::Record;
-use crate::hermes::row::Row;
+use crate::hermes::row::{Row, RowState};
+use crate::hermes::session::clean_title;
+use crate::hermes::summary::preview_of;
 use crate::json::{self};
 
 /// Unix seconds for an ISO 8601 time with a zone, or for a number in a string.
@@ -27,6 +29,9 @@ pub(super) fn take_time(record: &mut Object<'_>, left_out: &mut LeftOut) -> Opti
     }
     time
 }
+
+/// How the id of a chat starts that has none of its own.
+pub(super) const DERIVED_ID_PREFIX: &str = "import_";
 
 #[derive(Default)]
 pub(super) struct Chat {
@@ -49,6 +54,27 @@ impl Chat {
                 self.session.set(column, text);
             }
         }
+    }
+
+    /// Links the session to the one that it comes from. `kind` is Hermes's key for a branch or for a subagent.
+    pub(super) fn descend_from(&mut self, parent: &str, kind: &str) {
+        self.session.set("parent_session_id", parent.to_owned());
+        self.session.set("model_config", json::spell(&serde_json::json!({kind: parent})));
+    }
+
+    /// Gives the session its program's title for it, or else the first words that the user typed in it.
+    pub(super) fn entitle(&mut self, given: Option<String>, left_out: &mut LeftOut) {
+        let first_words = |is_inherited: bool| {
+            let prompts = self.turns.iter().filter(|turn| turn.role == "user" && turn.state != RowState::Withdrawn);
+            let previews = prompts.filter(|turn| turn.is_inherited == is_inherited).map(|it| preview_of(&it.text()));
+            previews.into_iter().find(|preview| !preview.is_empty())
+        };
+        let title = given.or_else(|| first_words(false)).or_else(|| first_words(true)).unwrap_or_default();
+        let cut: String = title.chars().take(MAX_TITLE_CHARS).collect();
+        if cut != title {
+            left_out.add(format!("ends of titles over {MAX_TITLE_CHARS} characters"));
+        }
+        self.session.set("title", clean_title(&cut.replace(['\n', '\r'], " ")).ok());
     }
 
     /// Converts the turns to messages. `None` if there are no messages.
@@ -82,14 +108,16 @@ pub(super) fn incoming(
             left_out.add_lone_surrogates(key);
         }
     }
+    let mut earlier_ids = Vec::new();
     if session.get("id").is_null() {
-        session.set("id", id_from_contents(&session, &messages));
+        earlier_ids = ids_from_contents(&session, &messages);
+        session.set("id", earlier_ids.pop());
     }
     session.set("source", source.to_owned());
     session.set("end_reason", "imported".to_owned());
     let count = messages.len();
     let row = move |at: usize, schema: &_| {
-        let Stamped { message, columns, metadata } = &messages[at];
+        let Stamped { message, state, columns, metadata } = &messages[at];
         let mut row = Row::encode(message, schema);
         for (name, cell) in columns {
             if row.get(name).is_null() {
@@ -104,17 +132,21 @@ pub(super) fn incoming(
         }
         row.set("display_metadata", merged.to_stored().into());
         let filled = row.cells().filter(|(_, cell)| !cell.is_null());
-        Ok(Record(filled.map(|(name, cell)| (name.to_owned(), cell.clone())).collect()))
+        let mut record = Record(filled.map(|(name, cell)| (name.to_owned(), cell.clone())).collect());
+        state.flags().into_iter().for_each(|(name, flag)| record.set(name, flag));
+        Ok(record)
     };
-    Some(Incoming { count, row: Box::new(row), ends_with_last_message: true, ..Incoming::of(session) })
+    Some(Incoming { count, row: Box::new(row), ends_with_last_message: true, earlier_ids, ..Incoming::of(session) })
 }
 
-fn id_from_contents(session: &Record, messages: &[Stamped]) -> String {
+/// The id that the chat would have if it ended after its first message, after its second, and so on.
+fn ids_from_contents(session: &Record, messages: &[Stamped]) -> Vec<String> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(session.get("system_prompt").bytes().unwrap_or_default());
-    for Stamped { message, .. } in messages {
-        hasher.update(crate::json::canonical(Value::Object(message.fields.clone())).as_bytes());
+    let id_after = |Stamped { message, .. }: &Stamped| {
+        hasher.update(json::canonical(Value::Object(message.fields.clone())).as_bytes());
         hasher.update(Vec::from_iter(message.rounded_numbers()).join(" ").as_bytes());
-    }
-    format!("import_{}", &hasher.finalize().to_hex()[..16])
+        format!("{DERIVED_ID_PREFIX}{}", &hasher.finalize().to_hex()[..16])
+    };
+    messages.iter().map(id_after).collect()
 }

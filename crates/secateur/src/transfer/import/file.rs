@@ -1,46 +1,52 @@
 //! Importing one file: detecting its format, and writing each session in it to the store.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::source::{self, Event, Json, Object};
+use super::codex::Rollouts;
+use super::marks::Contents;
+use super::source::{self, Event, Json};
+use super::target::Target;
 use super::write::Written;
-use super::{
-    Format, ImportOptions, ImportReport, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, request,
-};
-use crate::engine::sqlite::Sqlite;
+use super::{Format, ImportedFile, Incoming, LeftOut, claude_code, codex, hermes, redacted, request};
 use crate::error::{Error, ErrorKind, Failure, Result};
-use crate::ops::client::Client;
 use crate::progress::{Progress, step};
 
-pub(super) struct Importer<'a> {
-    pub(super) path: &'a Path,
-    pub(super) store: Option<Client>,
-    pub(super) options: &'a ImportOptions,
-    pub(super) progress: &'a dyn Progress,
-    pub(super) report: ImportReport,
-}
+/// A file that starts with more damaged lines than this is taken for another kind of file.
+const MOST_BAD_FIRST_LINES: usize = 8;
+/// How many of a log's damaged lines are named. The rest are counted.
+const MOST_NAMED_LINES: u64 = 100;
 
 /// How to interpret the JSON values of a file. It is chosen from the first value.
-enum Reader {
+enum Reader<'a> {
     /// Each value holds whole sessions. An error in one session does not affect the others.
     Sessions,
     /// Each value is a message of the same session. They are collected with their line numbers.
     Messages(Vec<(u64, String)>),
     ClaudeCode(Box<claude_code::Log>),
-    Codex(codex::Log),
+    Codex(Box<codex::Log<'a>>),
 }
 
-/// The import of one file.
+/// The import of one file, or of the files of one Codex thread.
 struct FileImport<'a, 'b> {
-    importer: &'a mut Importer<'b>,
+    target: &'a mut Target<'b>,
+    rollouts: &'a Rollouts,
+    /// The file that is being read.
+    path: &'a Path,
     found: ImportedFile,
+    outcome: Outcome,
     left_out: LeftOut,
-    sessions_seen: u64,
+    damaged_lines: u64,
     /// For each session id in an export, the hash of the first session's text with that id.
     first_versions: HashMap<String, blake3::Hash>,
     /// Whether the store itself failed, which ends the whole import.
     fatal: bool,
+}
+
+pub(super) struct Outcome {
+    pub(super) contents: Contents,
+    /// Whether reading the same bytes again would add nothing.
+    pub(super) is_complete: bool,
 }
 
 fn unknown_format() -> Error {
@@ -48,27 +54,20 @@ fn unknown_format() -> Error {
         .with_hint("give a Hermes jsonl export, OpenAI or Anthropic messages as JSON, or a log of Claude Code or Codex")
 }
 
-fn each_record(value: Json<'_>, mut add: impl FnMut(Object<'_>) -> Result<()>) -> Result<()> {
-    value.one_or_many().into_iter().try_for_each(|record| {
-        let added = record.require_shallow().and_then(|()| add(record.object().unwrap_or_default()));
-        added.map_err(|error| record.locate(error))
-    })
-}
-
-impl Reader {
-    fn for_first(value: Json<'_>) -> Result<Self> {
+impl<'a> Reader<'a> {
+    fn for_first(value: Json<'_>, rollouts: &'a Rollouts, progress: &'a dyn Progress) -> Result<Self> {
         let Some(object) = value.object() else {
             // A log may have been converted to one JSON array, as by `jq --slurp`.
             let first =
                 value.items().ok_or_else(unknown_format)?.first().copied().filter(|it| it.text.starts_with('{'));
-            let log = first.and_then(|first| Self::for_first(first).ok()).filter(|it| !matches!(it, Self::Messages(_)));
-            return Ok(log.unwrap_or(Self::Sessions));
+            let log = first.and_then(|first| Self::for_first(first, rollouts, progress).ok());
+            return Ok(log.filter(|it| !matches!(it, Self::Messages(_))).unwrap_or(Self::Sessions));
         };
         Ok(match () {
             () if object.has("messages") || object.has("sessions") || hermes::is_session(&object) => Self::Sessions,
             () if object.has("role") => Self::Messages(Vec::new()),
             () if object.has("payload") || object.has("id") && object.has("instructions") => {
-                Self::Codex(Default::default())
+                Self::Codex(codex::Log::new(rollouts, progress).into())
             }
             () if object.has("type") => Self::ClaudeCode(Default::default()),
             () => return Err(unknown_format()),
@@ -76,74 +75,114 @@ impl Reader {
     }
 }
 
-impl Importer<'_> {
-    pub(super) fn import_file(&mut self, path: &Path) -> Result<()> {
-        self.progress.stage(&format!("Importing {}", path.display()), None);
-        let found = ImportedFile { path: path.to_owned(), ..ImportedFile::default() };
-        let mut file = FileImport {
-            importer: self,
-            found,
-            left_out: LeftOut::default(),
-            sessions_seen: 0,
-            first_versions: HashMap::new(),
-            fatal: false,
-        };
-        match file.read(path) {
-            Err(error) if file.fatal || error.kind() == ErrorKind::Interrupted => return Err(error),
-            Err(error) => file.fail(None, error),
-            Ok(()) => {}
-        }
-        let found = ImportedFile { left_out: file.left_out.0, ..file.found };
-        self.report.files.push(found);
-        Ok(())
+/// Imports `files`, which are reported as `path`. Unless the caller named it, a file with no session is only skipped.
+pub(super) fn import(
+    target: &mut Target<'_>,
+    path: &Path,
+    files: &[PathBuf],
+    rollouts: &Rollouts,
+    is_named: bool,
+) -> Result<Outcome> {
+    target.progress.stage(&format!("Importing {}", path.display()), None);
+    let earlier_failures = target.report.failures.len();
+    let mut file = FileImport {
+        target,
+        rollouts,
+        path,
+        found: ImportedFile { path: path.to_owned(), ..ImportedFile::default() },
+        outcome: Outcome { contents: Contents::default(), is_complete: true },
+        left_out: LeftOut::default(),
+        damaged_lines: 0,
+        first_versions: HashMap::new(),
+        fatal: false,
+    };
+    let mut reader = None;
+    let read = files.iter().try_for_each(|path| file.read(path, &mut reader));
+    match read.and_then(|()| file.finish(reader)) {
+        Err(error) if file.fatal || error.kind() == ErrorKind::Interrupted => return Err(error),
+        Err(error) => file.fail(None, error),
+        Ok(()) => {}
     }
+    let FileImport { target, mut found, mut outcome, left_out, .. } = file;
+    let failures = &mut target.report.failures;
+    let is_malformed = |failure: &Failure| failure.kind == ErrorKind::InvalidInput && failure.session_id.is_none();
+    if !is_named && found.format.is_none() && failures[earlier_failures..].iter().all(is_malformed) {
+        found.skipped = failures.drain(earlier_failures..).next().map(|failure| failure.error);
+        outcome.is_complete = true;
+    } else {
+        found.left_out = left_out.0;
+    }
+    outcome.contents.format = found.format;
+    target.report.files.push(found);
+    Ok(outcome)
 }
 
-impl FileImport<'_, '_> {
-    fn read(&mut self, path: &Path) -> Result<()> {
-        let (mut reader, mut bad_start) = (None, None);
-        source::each_value(path, self.importer.progress, |event| match (event, &mut reader) {
+impl<'a, 'b: 'a> FileImport<'a, 'b> {
+    fn read(&mut self, path: &'a Path, reader: &mut Option<Reader<'a>>) -> Result<()> {
+        self.path = path;
+        let mut bad_start = Vec::new();
+        source::each_value(path, self.target.progress, |event| match (event, &mut *reader) {
+            (Event::Value(value), Some(reader)) => self.take(reader, value),
             (Event::Value(value), reader) => {
-                let reader = match reader {
-                    Some(reader) => reader,
-                    None => reader.insert(Reader::for_first(value).map_err(|error| self.locate(value.locate(error)))?),
-                };
-                // Report a bad first line now that the format is known: an export skips it, but a log fails as a whole.
-                bad_start.take().map_or(Ok(()), |error| self.pass_over(reader, error))?;
+                let chosen = Reader::for_first(value, self.rollouts, self.target.progress);
+                let reader = reader.insert(chosen.map_err(|error| self.locate(value.locate(error)))?);
+                bad_start.drain(..).for_each(|error| self.pass_over(reader, error));
                 self.take(reader, value)
             }
             (Event::CutOff(error), Some(Reader::Messages(_) | Reader::ClaudeCode(_) | Reader::Codex(_))) => {
                 self.found.cut_off = Some(error.to_string());
                 Ok(())
             }
-            (Event::Bad(error) | Event::CutOff(error), Some(reader)) => self.pass_over(reader, error),
-            (Event::Bad(error) | Event::CutOff(error), None) => bad_start.replace(error).map_or(Ok(()), Err),
+            (Event::Bad(error) | Event::CutOff(error), Some(reader)) => {
+                self.pass_over(reader, error);
+                Ok(())
+            }
+            (Event::Bad(error) | Event::CutOff(error), None) => {
+                bad_start.push(error);
+                if bad_start.len() > MOST_BAD_FIRST_LINES { Err(bad_start.swap_remove(0)) } else { Ok(()) }
+            }
         })?;
-        bad_start.map_or(Ok(()), Err)?;
-        self.finish(reader)
+        bad_start.into_iter().next().map_or(Ok(()), Err)
     }
 
-    fn pass_over(&mut self, reader: &Reader, error: Error) -> Result<()> {
-        if !matches!(reader, Reader::Sessions) {
-            return Err(error);
+    /// Reports a damaged line. In an export it costs a session, and in a log only that record.
+    fn pass_over(&mut self, reader: &Reader<'_>, error: Error) {
+        if matches!(reader, Reader::Sessions) {
+            return self.fail(None, error);
         }
-        self.fail(None, error);
+        self.damaged_lines += 1;
+        match self.damaged_lines {
+            ..=MOST_NAMED_LINES => self.target.report.failures.push(Failure {
+                hint: Some("only this record is left out; if you can mend it, import the file again".into()),
+                ..Failure::general(&error)
+            }),
+            _ => self.left_out.add("further damaged lines"),
+        }
+    }
+
+    fn take(&mut self, reader: &mut Reader<'_>, value: Json<'_>) -> Result<()> {
+        step(self.target.progress, 0)?;
+        match reader {
+            Reader::Sessions => return self.take_sessions(value, 2),
+            Reader::Messages(messages) => messages.push((value.line(), value.text.to_owned())),
+            _ => return value.one_or_many().into_iter().try_for_each(|record| self.take_record(reader, record)),
+        }
         Ok(())
     }
 
-    fn take(&mut self, reader: &mut Reader, value: Json<'_>) -> Result<()> {
-        step(self.importer.progress, 0)?;
-        let left_out = &mut self.left_out;
-        let added = match reader {
-            Reader::Sessions => return self.take_sessions(value, 2),
-            Reader::Messages(messages) => {
-                messages.push((value.line(), value.text.to_owned()));
+    fn take_record(&mut self, reader: &mut Reader<'_>, record: Json<'_>) -> Result<()> {
+        let added = record.require_shallow().and_then(|()| match (&mut *reader, record.object().unwrap_or_default()) {
+            (Reader::ClaudeCode(log), members) => log.add(members, &mut self.left_out),
+            (Reader::Codex(log), members) => log.add(members, &mut self.left_out),
+            _ => Ok(()),
+        });
+        match added.map_err(|error| self.locate(record.locate(error))) {
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded) => {
+                self.pass_over(reader, error);
                 Ok(())
             }
-            Reader::ClaudeCode(log) => each_record(value, |record| log.add(record, left_out)),
-            Reader::Codex(log) => each_record(value, |record| log.add(record, left_out)),
-        };
-        added.map_err(|error| self.locate(error))
+            added => added,
+        }
     }
 
     /// Imports a value that is a session, a list of messages, or lists of those nested up to `depth` levels.
@@ -176,7 +215,7 @@ impl FileImport<'_, '_> {
         Ok(())
     }
 
-    fn finish(&mut self, reader: Option<Reader>) -> Result<()> {
+    fn finish(&mut self, reader: Option<Reader<'_>>) -> Result<()> {
         let left_out = &mut self.left_out;
         let sessions = match reader {
             Some(Reader::Messages(lines)) => {
@@ -184,9 +223,10 @@ impl FileImport<'_, '_> {
                 request::read(None, &items, left_out).map(Vec::from_iter)
             }
             Some(Reader::ClaudeCode(log)) => {
-                log.finish(left_out).map(|all| all.into_iter().map(|it| (Format::ClaudeCode, it)).collect())
+                log.finish(self.path, left_out).map(|all| all.into_iter().map(|it| (Format::ClaudeCode, it)).collect())
             }
             Some(Reader::Codex(log)) => {
+                self.outcome.contents.subagents = log.subagents();
                 log.finish(left_out).map(|one| Vec::from_iter(one.map(|it| (Format::Codex, it))))
             }
             Some(Reader::Sessions) | None => Ok(Vec::new()),
@@ -194,43 +234,48 @@ impl FileImport<'_, '_> {
         for (format, incoming) in sessions.map_err(|error| self.locate(error))? {
             self.write(format, incoming, None)?;
         }
-        match self.sessions_seen {
-            0 => Err(Error::invalid("the file holds no messages")
-                .with_hint(unknown_format().hint().unwrap_or_default())
-                .at(self.found.path.display())),
-            _ => Ok(()),
+        if self.found.format.is_none() && self.outcome.is_complete {
+            let hint = unknown_format().hint().unwrap_or_default().to_owned();
+            return Err(self.locate(Error::invalid("the file holds no messages").with_hint(hint)));
         }
+        Ok(())
     }
 
     fn write(&mut self, format: Format, mut incoming: Incoming<'_>, value: Option<Json<'_>>) -> Result<()> {
         self.found.format.get_or_insert(format);
-        self.sessions_seen += 1;
+        incoming.is_log = matches!(format, Format::ClaudeCode | Format::Codex);
+        if incoming.is_redacted {
+            self.found.redacted = true;
+            redacted::set_apart(&mut incoming);
+        }
         let id_in_file = incoming.id();
         if format == Format::Hermes
             && let Some(value) = value
         {
             self.rename_further_version(&mut incoming, value);
         }
+        self.target.create_store().inspect_err(|_| self.fatal = true)?;
+        let written = self.target.write(&mut incoming);
         let id = incoming.id();
-        let importer = &mut *self.importer;
-        let store = match &mut importer.store {
-            Some(store) => store,
-            None => importer.store.insert(
-                Sqlite::open_or_create(importer.path, importer.options.journal_mode)
-                    .map(Client::new)
-                    .inspect_err(|_| self.fatal = true)?,
-            ),
-        };
-        match incoming.write(store, importer.progress) {
-            Ok(Written::AlreadyThere) => importer.report.already_there.push(id),
-            Ok(Written::New(title, left_out)) => {
-                importer.report.retitled.extend(title.map(|title| (id.clone(), title)));
+        let report = &mut self.target.report;
+        if written.is_ok() {
+            self.outcome.contents.sessions.push(id.clone());
+        }
+        match written {
+            Ok(Written::AlreadyThere) => report.already_there.push(id),
+            Ok(Written::Grown { rows, left_out }) => {
+                report.rows += rows;
+                report.grown.push(id);
+                self.left_out.merge(left_out);
+            }
+            Ok(Written::New { title, left_out }) => {
+                report.retitled.extend(title.map(|title| (id.clone(), title)));
                 if id != id_in_file {
-                    importer.report.renamed_from.insert(id.clone(), id_in_file);
+                    report.renamed_from.insert(id.clone(), id_in_file);
                 }
-                importer.report.rows += (incoming.count + incoming.originals.len()) as u64;
-                importer.report.sessions.push(id);
-                left_out.0.into_iter().for_each(|(things, count)| *self.left_out.0.entry(things).or_default() += count);
+                report.rows += (incoming.count + incoming.originals.len()) as u64;
+                report.sessions.push(id);
+                self.left_out.merge(left_out);
             }
             // Messages are parsed during the write, so a malformed one fails here. The error has its line number.
             Err(error) if error.kind() == ErrorKind::InvalidInput => self.fail(Some(id), self.locate(error)),
@@ -243,7 +288,7 @@ impl FileImport<'_, '_> {
                 self.fatal = true;
                 return Err(error.at(format_args!(
                     "{}: session {id:?} and those after it were not imported",
-                    importer.path.display()
+                    self.target.path.display()
                 )));
             }
             Err(error) => self.fail(
@@ -268,15 +313,15 @@ impl FileImport<'_, '_> {
     }
 
     fn locate(&self, error: Error) -> Error {
-        error.at(self.found.path.display())
+        error.at(self.path.display())
     }
 
     fn fail(&mut self, session_id: Option<String>, error: Error) {
-        self.sessions_seen += 1;
+        self.outcome.is_complete = false;
         let mut failure = Failure { session_id, ..Failure::general(&error) };
         failure
             .hint
             .get_or_insert_with(|| "mend the file and import it again; what is already in the store is skipped".into());
-        self.importer.report.failures.push(failure);
+        self.target.report.failures.push(failure);
     }
 }

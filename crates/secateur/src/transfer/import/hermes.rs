@@ -1,7 +1,7 @@
 //! Importing a session from a JSONL export of Hermes or Secateur.
 
 use super::source::{Json, Object};
-use super::{Incoming, LeftOut};
+use super::{Incoming, LeftOut, redacted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::columns::DISPLAY_COLUMNS;
@@ -26,6 +26,7 @@ pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>, left_out: &mut Left
     }
     count_changed_values(object, left_out);
     messages.iter().filter_map(|it| it.object()).for_each(|message| count_changed_values(&message, left_out));
+    incoming.is_redacted = redacted::is_marked(object);
     incoming.count = messages.len();
     incoming.row = Box::new(move |at, _| {
         message(messages[at]).map_err(|error| messages[at].locate(error.at(format_args!("message {}", at + 1))))

@@ -5,32 +5,39 @@ mod chat;
 mod claude_code;
 mod codex;
 mod file;
+mod find;
+mod growth;
 mod hermes;
+mod marks;
 mod originals;
+mod pairing;
+pub(crate) mod read_back;
+mod redacted;
 mod request;
+mod rows;
+mod run;
 mod source;
+mod target;
 mod turn;
 mod write;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub(super) use source::MAX_VALUE_BYTES;
 
 use super::Failure;
-use crate::engine::sqlite::Sqlite;
 use crate::engine::sqlite::journal::JournalMode;
 use crate::error::Result;
 use crate::hermes::columns::Columns;
 use crate::hermes::record::{Record, SessionRecord};
 use crate::message::Message;
-use crate::ops::client::Client;
 use crate::progress::Progress;
 use crate::setters::setters;
 
 /// A kind of file that can be imported.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Format {
@@ -64,6 +71,8 @@ setters!(ImportOptions {
 pub struct ImportReport {
     /// The ids of the sessions that were added.
     pub sessions: Vec<String>,
+    /// The ids of the sessions that the store had, and that were brought up to date.
+    pub grown: Vec<String>,
     /// The number of message rows that were added.
     pub rows: u64,
     /// The ids of the sessions that the store or its cold file had already.
@@ -74,7 +83,7 @@ pub struct ImportReport {
     pub renamed_from: BTreeMap<String, String>,
     /// Each file, in the order given.
     pub files: Vec<ImportedFile>,
-    /// The files and sessions that could not be imported.
+    /// The files, sessions and lines that could not be imported.
     pub failures: Vec<Failure>,
 }
 
@@ -91,6 +100,12 @@ pub struct ImportedFile {
     pub left_out: BTreeMap<String, u64>,
     /// The parse error, if the file is a log whose last line is truncated. The earlier lines were imported.
     pub cut_off: Option<String>,
+    /// Whether it was not read, because it has not changed since it was imported.
+    pub unchanged: bool,
+    /// Whether it is a redacted export. Its sessions get ids that end in `_redacted`.
+    pub redacted: bool,
+    /// Why a file that was found in a folder was taken to hold no sessions.
+    pub skipped: Option<String>,
 }
 
 /// A session as it was read, before it is written.
@@ -99,6 +114,11 @@ struct Incoming<'a> {
     /// Whether the session row already has the counters from its source store, so that they need no recount.
     has_counters: bool,
     ends_with_last_message: bool,
+    /// Whether it is from an agent's own log, which decides what is live each time that it is imported.
+    is_log: bool,
+    is_redacted: bool,
+    /// If its id is derived from its content: the ids that it had when it was shorter.
+    earlier_ids: Vec<String>,
     count: usize,
     /// Builds each of the `count` rows on demand, to avoid holding a second copy of all messages in memory.
     row: Box<MakeRow<'a>>,
@@ -115,6 +135,9 @@ impl Incoming<'_> {
             session: SessionRecord { row, ..SessionRecord::default() },
             has_counters: false,
             ends_with_last_message: false,
+            is_log: false,
+            is_redacted: false,
+            earlier_ids: Vec::new(),
             count: 0,
             row: Box::new(|_, _| Ok(Record::default())),
             originals: Vec::new(),
@@ -134,6 +157,10 @@ impl LeftOut {
         *self.0.entry(things.into()).or_default() += 1;
     }
 
+    fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(things, count)| *self.0.entry(things).or_default() += count);
+    }
+
     /// Counts the object's remaining members, which no parser consumed, as left out.
     fn add_keys(&mut self, object: &source::Object<'_>, of: &str) {
         object.rest().for_each(|(key, _)| self.add(format!("{key:?} keys of {of}")));
@@ -144,7 +171,8 @@ impl LeftOut {
     }
 }
 
-/// Imports every session of these files into the store, which is created when the first session has been read.
+/// Imports every session of these files and folders into the store, which is created when the first session has been
+/// read. A session that the store has already gets only its new messages, and an unchanged file is not read again.
 ///
 /// Each session is one transaction. One that is malformed, or differs from the store's session with its id, is named
 /// in the report while the others go on. An error is returned only if the store itself fails.
@@ -159,9 +187,7 @@ pub fn import_with(
     options: &ImportOptions,
     progress: &dyn Progress,
 ) -> Result<ImportReport> {
-    let path = store.as_ref();
-    let store = path.exists().then(|| Sqlite::open(path).map(Client::new)).transpose()?;
-    let mut importer = file::Importer { path, store, options, progress, report: ImportReport::default() };
-    files.iter().try_for_each(|file| importer.import_file(file.as_ref()))?;
-    Ok(importer.report)
+    let mut run = run::Run::start(target::Target::open(store.as_ref(), options, progress)?)?;
+    files.iter().try_for_each(|file| run.import(file.as_ref()))?;
+    Ok(run.finish())
 }

@@ -3,9 +3,10 @@
 use super::chat::{self, Chat};
 use super::source::{Json, Object};
 use super::turn::Stamped;
-use super::{Format, Incoming, LeftOut, anthropic, originals};
+use super::{Format, Incoming, LeftOut, anthropic, originals, redacted};
 use crate::error::{Error, Result};
 use crate::hermes::cell::Cell;
+use crate::hermes::row::RowState;
 use crate::json::{self, RawObject};
 use crate::message::{Message, ROLES, content};
 use crate::transfer::values::EXTRAS_KEY;
@@ -32,6 +33,7 @@ pub(super) fn read(
             _ => left_out.add(format!("{key:?} settings of the request")),
         }
     }
+    let is_redacted = body.is_some_and(redacted::is_marked);
     let has_prompt = body.is_some_and(|body| body.has("system"));
     let is_openai = messages.iter().any(|message| message.is_tool_result() || !message.tool_calls().is_empty());
     if !is_openai && (has_prompt || messages.iter().any(|message| anthropic::has_own_blocks(message.content()))) {
@@ -44,16 +46,16 @@ pub(super) fn read(
         }
         return Ok(chat
             .finish("anthropic", left_out)?
-            .map(|incoming| (Format::Anthropic, Incoming { originals, ..incoming })));
+            .map(|incoming| (Format::Anthropic, Incoming { originals, is_redacted, ..incoming })));
     }
     let stamped = |message: Message| {
         let time = message.text_at("timestamp").and_then(chat::seconds);
         let columns = vec![("timestamp", time.map_or(Cell::Null, Cell::Real))];
-        Stamped { message, columns, metadata: RawObject::default() }
+        Stamped { message, state: RowState::Live, columns, metadata: RawObject::default() }
     };
     let messages = messages.into_iter().map(stamped).collect();
     Ok(chat::incoming(chat.session, "openai", messages, left_out)
-        .map(|incoming| (Format::Openai, Incoming { originals, ..incoming })))
+        .map(|incoming| (Format::Openai, Incoming { originals, is_redacted, ..incoming })))
 }
 
 /// Sets the system prompt from a string or from blocks. It is stored as plain text, so images and extra keys are left

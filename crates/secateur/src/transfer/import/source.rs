@@ -155,6 +155,11 @@ impl<'a> Object<'a> {
         self.take_if(key, |value| value.text.parse::<i64>().is_ok())?.text.parse().ok()
     }
 
+    /// Whether the member is `true`.
+    pub(super) fn take_flag(&mut self, key: &str) -> bool {
+        self.take(key).is_some_and(|flag| flag.text == "true")
+    }
+
     pub(super) fn take_object(&mut self, key: &str) -> Self {
         self.take_if(key, |value| value.text.starts_with('{')).and_then(Json::object).unwrap_or_default()
     }
@@ -206,12 +211,29 @@ pub(super) fn each_value(
                 None => Ok(()),
             };
         }
-        match each_in(Json::new(line, number), &mut visit)? {
-            Some(error) if error.is_eof() => unfinished = Some(in_file(number, invalid_json(&error))),
-            Some(error) => visit(Event::Bad(in_file(number, invalid_json(&error))))?,
-            None => {}
+        let Some(error) = each_in(Json::new(line, number), &mut visit)? else { continue };
+        if error.is_eof() && record_at_end(line).is_none() {
+            unfinished = Some(in_file(number, invalid_json(&error)));
+            continue;
         }
+        visit(Event::Bad(in_file(number, invalid_json(&error))))?;
+        record_at_end(line).map_or(Ok(()), |record| visit(Event::Value(Json::new(record, number))))?;
     }
+}
+
+/// What `read` finds in the object on a file's first line.
+pub(super) fn first_object<T>(path: &Path, read: impl FnOnce(Object<'_>) -> Option<T>) -> Option<T> {
+    read(Json::new(Lines::open(path).ok()?.next().ok()??, 1).object()?)
+}
+
+/// The whole record at the end of a damaged line. A program that was killed in mid-line appends its next record there.
+fn record_at_end(line: &str) -> Option<&str> {
+    let is_record = |text: &&str| {
+        let record = Json::new(text, 0).object().unwrap_or_default();
+        record.has("type") && (record.has("uuid") || record.has("payload"))
+    };
+    let starts = ["{\"parentUuid\":", "{\"timestamp\":", "{\"ordinal\":"].into_iter();
+    starts.filter_map(|start| Some(&line[line.rfind(start)?..])).find(is_record)
 }
 
 /// Whether a file with this first line has its values spread over several lines.

@@ -8,21 +8,27 @@ use super::LeftOut;
 use super::source::{Json, Object};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
+use crate::hermes::row::RowState;
 use crate::json::{self, RawObject};
+use crate::message::boilerplate::first_typed;
 use crate::message::{Message, too_deep};
 
 /// The key in `display_metadata` for block fields that OpenAI's format has no place for.
 const EXTRAS_KEY: &str = "imported";
 
 /// A part of a body, as JSON text.
+#[derive(Clone, Hash)]
 pub(super) enum Part {
     String(String),
     Object(String),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Turn {
     pub(super) role: String,
+    pub(super) state: RowState,
+    /// Whether a fork took it over from the conversation that it was forked from.
+    pub(super) is_inherited: bool,
     pub(super) time: Option<f64>,
     pub(super) parts: Vec<Part>,
     /// The tool calls, as JSON in OpenAI's format.
@@ -98,6 +104,18 @@ impl Turn {
         self.extras.extend(extras.to_stored());
     }
 
+    /// Its text, without images.
+    pub(super) fn text(&self) -> String {
+        let text = |part: &Part| if let Part::String(string) = part { Json::new(string, 0).string() } else { None };
+        Vec::from_iter(self.parts.iter().filter_map(text)).join("\n")
+    }
+
+    /// Whether it is a user's message with something in it that a person typed or attached.
+    pub(super) fn is_prompt(&self) -> bool {
+        let has_image = || self.parts.iter().any(|part| matches!(part, Part::Object(_)));
+        self.role == "user" && (has_image() || !first_typed(&self.text()).is_empty())
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         let said = self.parts.len() + self.calls.len() + self.reasoning.len() + self.sealed_reasoning.len();
         self.role == "assistant" && said + self.keys.len() + self.extras.len() == 0
@@ -155,13 +173,14 @@ impl Turn {
         }
         let columns =
             vec![("timestamp", self.time.map_or(Cell::Null, Cell::Real)), ("finish_reason", self.finish_reason.into())];
-        Ok(Stamped { message, columns, metadata })
+        Ok(Stamped { message, state: self.state, columns, metadata })
     }
 }
 
 /// A message, plus extra column values and `display_metadata` members to store in its row.
 pub(super) struct Stamped {
     pub(super) message: Message,
+    pub(super) state: RowState,
     pub(super) columns: Vec<(&'static str, Cell)>,
     pub(super) metadata: RawObject,
 }

@@ -48,6 +48,7 @@ methods! {
     "rewind" => transcript::Rewind,
     "pop" => transcript::Pop,
     "archive_and_compact" => transcript::ArchiveAndCompact<'_>,
+    "history_page" => transcript::HistoryPage,
     "search" => Search,
     "search_frozen" => transcript::SearchFrozen,
     "plan" => prune::Plan<'_>,

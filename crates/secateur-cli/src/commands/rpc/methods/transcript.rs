@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Connection, Method, Outcome, parse_messages, spell_message};
+use crate::commands::serving::history;
+use crate::commands::serving::page::Page;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -138,5 +140,21 @@ pub(super) struct SearchFrozen(Search);
 impl Method for SearchFrozen {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         Ok(json!({"hits": connection.reader()?.search_frozen(&self.0)?}))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HistoryPage {
+    session_id: String,
+    since: Option<f64>,
+    offset: Option<usize>,
+    max_chars: usize,
+}
+
+impl Method for HistoryPage {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let (text, start) = history::as_text(connection.reader()?, &self.session_id, self.since)?;
+        Ok(Page::of(&text, self.offset.unwrap_or(start), self.max_chars))
     }
 }

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use secateur::catalog::Filter;
 
-use super::when;
 use crate::failure::misused;
 use crate::ui::text;
+use crate::when;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Filters")]

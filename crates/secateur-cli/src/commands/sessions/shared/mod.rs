@@ -10,4 +10,3 @@ pub(crate) mod retention;
 pub(crate) mod rewrite;
 pub(crate) mod selection;
 pub(crate) mod table;
-pub(crate) mod when;

@@ -13,10 +13,10 @@ use secateur::maintain::{Step, StepName, StepOutcome, TidyOptions, TidyReport, t
 use super::shared::phrases::{naming, size_change};
 use super::shared::profiles::Profiles;
 use super::shared::retention::{ahead_of_retention, retention_in_force};
-use super::shared::when;
 use crate::errors::require_no_failures;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
+use crate::when;
 
 /// Do all routine upkeep; safe every night beside a running Hermes
 ///

@@ -2,7 +2,7 @@
 
 use super::directory::{Directory, Place};
 use super::{ColdFile, Frozen, FrozenSession, Reading, pairing};
-use crate::engine::query::{Candidate, CandidateQuery, Flow, VisitCandidate, more_if};
+use crate::engine::query::{Candidate, CandidateQuery, Flow, MORE, VisitCandidate, more_if};
 use crate::engine::sqlite::cold::record::damaged;
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::notes::Note;
@@ -10,6 +10,7 @@ use crate::engine::sqlite::tables::MESSAGES;
 use crate::error::{Error, ErrorKind, Failure, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::RowRef;
+use crate::hermes::searchable::SEARCHED_COLUMNS;
 use crate::hermes::version::Version;
 use crate::progress::{Progress, step};
 
@@ -21,7 +22,13 @@ pub(crate) fn frozen_sessions(store: &Db) -> Result<Vec<FrozenSession>> {
     Ok(entries.into_iter().map(|entry| entry.session).collect())
 }
 
-/// Visits the message rows of the frozen sessions, newest first. A damaged session is logged and skipped.
+pub(crate) fn titles(directory: &Directory<'_>) -> Result<Vec<(String, String)>> {
+    let mut sessions = directory.frozen("")?;
+    sessions.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.session.started_at.map(f64::to_bits)));
+    Ok(sessions.into_iter().filter_map(|(name, entry)| Some((name, entry.session.title?))).collect())
+}
+
+/// Visits the rows of the frozen sessions that may match, newest first. A damaged session is logged and skipped.
 pub(crate) fn candidates(
     directory: &Directory<'_>,
     query: &CandidateQuery<'_>,
@@ -30,9 +37,10 @@ pub(crate) fn candidates(
     let Some(cold) = directory.cold()? else { return Ok(()) };
     let mut sessions = directory.frozen(query.session_id.unwrap_or_default())?;
     sessions.retain(|(name, _)| query.session_id.is_none_or(|id| id == name));
+    sessions.retain(|(name, _)| query.wanted_sessions.is_none_or(|wanted| wanted.contains(name)));
     sessions.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.session.last_message_at.map(f64::to_bits)));
     for (name, entry) in &sessions {
-        match cold.with(entry, |frozen| offer_rows(frozen, name, query.roles, visit)) {
+        match cold.with(entry, |frozen| offer_rows(frozen, name, query, visit)) {
             Err(error) if error.kind() == ErrorKind::Damaged => tracing::warn!("{error}"),
             Err(error) => return Err(error),
             Ok(flow) if flow.is_break() => break,
@@ -42,12 +50,17 @@ pub(crate) fn candidates(
     Ok(())
 }
 
-fn offer_rows(frozen: &Frozen<'_>, name: &str, roles: &[String], visit: &mut VisitCandidate<'_>) -> Flow {
+fn offer_rows(frozen: &Frozen<'_>, name: &str, query: &CandidateQuery<'_>, visit: &mut VisitCandidate<'_>) -> Flow {
+    let CandidateQuery { terms, roles, .. } = query;
+    if frozen.words().is_some_and(|words| !terms.may_be_among(&words)) {
+        return MORE;
+    }
     let names: Vec<_> = frozen.tables()[MESSAGES].columns.iter().map(|column| column.name.as_str()).collect();
     let mut wants_more = true;
     frozen.each_row(Reading::Newest(&Version::COLUMNS), |_, cells| {
         let row = RowRef { names: &names, cells: &cells.iter().map(Cell::as_ref).collect::<Vec<_>>() };
-        if roles.is_empty() || roles.iter().any(|role| row.bytes("role") == role.as_bytes()) {
+        let has_role = roles.is_empty() || roles.iter().any(|role| row.bytes("role") == role.as_bytes());
+        if has_role && terms.may_fit(&SEARCHED_COLUMNS.map(|column| row.bytes(column))) {
             wants_more = visit(Candidate { session_id: name.into(), row, matched_by_index: false })?.is_continue();
         }
         more_if(wants_more)

@@ -9,6 +9,7 @@ mod session;
 mod temp_store;
 #[cfg(test)]
 mod tests;
+mod words;
 mod write;
 
 use std::cell::OnceCell;

@@ -74,6 +74,9 @@ pub(super) struct Manifest {
     pub(super) head: Vec<Link>,
     pub(super) messages: Vec<Link>,
     pub(super) values: Vec<Link>,
+    /// The position in `values` of the list of the messages' words, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) words: Option<u32>,
 }
 
 impl Manifest {
@@ -181,6 +184,11 @@ impl<'a> Frozen<'a> {
 
     pub(crate) fn tables(&self) -> &[Table] {
         &self.manifest.tables
+    }
+
+    /// The list of the words in its messages. `None` if it has none, or if that is damaged.
+    pub(super) fn words(&self) -> Option<Vec<u8>> {
+        self.manifest.values.get(self.manifest.words? as usize)?.read(self.file, Kind::Value).ok()
     }
 
     /// Verifies the checksum of each of the session's records.

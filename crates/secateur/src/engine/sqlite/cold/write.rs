@@ -9,6 +9,7 @@ use std::path::Path;
 use super::index::{Entries, Entry, Root, Stamp};
 use super::record::{Appender, Digest, HEADER_BYTES, Kind, Link, write_header};
 use super::session::{Frozen, FrozenSession, Manifest, Reading, encode_row};
+use super::words::Words;
 use super::{ColdFile, LOCK_TIMEOUT, path_for};
 use crate::disk::{Draft, folder_of, sync_folder};
 use crate::engine::sqlite::open::Access;
@@ -16,6 +17,7 @@ use crate::engine::sqlite::tables::{MESSAGES, Table};
 use crate::error::{ErrorKind, InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
+use crate::hermes::searchable::SEARCHED_COLUMNS;
 
 const BLOCK_BYTES: usize = 2 << 20;
 
@@ -38,6 +40,7 @@ pub(crate) struct SessionWriter<'a> {
     positions: HashMap<Digest, u32>,
     /// The rows that are not written yet: one buffer for all tables but `messages`, and one for `messages`.
     blocks: [Vec<u8>; 2],
+    words: Words,
 }
 
 impl ColdWriter {
@@ -88,7 +91,13 @@ impl ColdWriter {
 
     pub(crate) fn begin(&mut self, tables: &[Table]) -> SessionWriter<'_> {
         let manifest = Manifest { tables: tables.to_vec(), ..Manifest::default() };
-        SessionWriter { writer: self, manifest, positions: HashMap::new(), blocks: Default::default() }
+        SessionWriter {
+            writer: self,
+            manifest,
+            positions: HashMap::new(),
+            blocks: Default::default(),
+            words: Words::default(),
+        }
     }
 
     /// Removes sessions. The commit overwrites every record that no other session needs.
@@ -234,6 +243,10 @@ impl ColdWriter {
 impl SessionWriter<'_> {
     pub(crate) fn add_row(&mut self, table: usize, cells: &[Cell]) -> Result<()> {
         let side = usize::from(table == MESSAGES);
+        if table == MESSAGES {
+            let texts = SEARCHED_COLUMNS.map(|column| self.manifest.tables[MESSAGES].get(cells, column).bytes());
+            texts.into_iter().flatten().for_each(|text| self.words.add(text));
+        }
         encode_row(&mut self.blocks[side], table, cells, |value| {
             let digest = Digest::of(value);
             if !self.positions.contains_key(&digest) {
@@ -257,6 +270,10 @@ impl SessionWriter<'_> {
     /// Adds the session, in place of any other with its id.
     pub(crate) fn finish(mut self, session: FrozenSession) -> Result<()> {
         (0..self.blocks.len()).try_for_each(|side| self.write_block(side))?;
+        if let Some(words) = self.words.into_list() {
+            self.manifest.words = Some(self.manifest.values.len() as u32);
+            self.manifest.values.push(self.writer.share(Digest::of(words.as_bytes()), words.as_bytes())?);
+        }
         self.manifest.session = session.clone();
         let writer = self.writer;
         let manifest =

@@ -27,7 +27,7 @@ struct Signals {
 }
 
 impl Pool {
-    fn threads() -> usize {
+    pub(crate) fn threads() -> usize {
         thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
     }
 

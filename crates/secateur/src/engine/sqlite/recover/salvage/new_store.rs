@@ -193,16 +193,28 @@ impl NewStore {
         Ok(())
     }
 
+    /// Without a schema, these sizes cannot be told from those of the word index. But only a trigram index that stops at
+    /// NUL has a size of 0 for such a row, so the smaller of the two is kept.
+    fn copy_trigram_sizes(&self, survey: &Survey<'_>) -> Result<()> {
+        let conn = &self.db.conn;
+        conn.execute_batch(&format!("CREATE TABLE {TRIGRAM_SIZES} (id INTEGER PRIMARY KEY, sz BLOB)"))?;
+        let mut keep_size = conn.prepare(&format!(
+            "INSERT INTO {TRIGRAM_SIZES} SELECT id, ?2 FROM messages WHERE id = ?1 AND role != 'tool'
+             ON CONFLICT DO UPDATE SET sz = min(sz, ?2)"
+        ))?;
+        let pages = if survey.tree(TRIGRAM_SIZES).is_some() { survey.pages_of(TRIGRAM_SIZES) } else { &survey.loose };
+        survey.each_row(pages, &mut Uses::of(&survey.image), |row| match row.values {
+            Some([CellRef::Null, size @ CellRef::Blob(bytes)]) if bytes.len() < 16 => {
+                Ok(keep_size.execute((row.rowid, size)).map(drop)?)
+            }
+            _ => Ok(()),
+        })
+    }
+
     /// Hermes 0.19 keeps its own layout, which is the only one that it fully supports. Any other store gets layout 3.
     fn build_search_indexes(&self, survey: &Survey<'_>, progress: &dyn Progress) -> Result<()> {
         let conn = &self.db.conn;
-        conn.execute_batch(&format!("CREATE TABLE {TRIGRAM_SIZES} (id INTEGER PRIMARY KEY, sz BLOB)"))?;
-        let mut keep_size = conn.prepare(&format!("INSERT OR IGNORE INTO {TRIGRAM_SIZES} VALUES (?1, ?2)"))?;
-        let mut chains = Uses::of(&survey.image);
-        survey.each_row(survey.pages_of(TRIGRAM_SIZES), &mut chains, |row| match row.values {
-            Some([_, size]) => Ok(keep_size.execute((row.rowid, size)).map(drop)?),
-            _ => Ok(()),
-        })?;
+        self.copy_trigram_sizes(survey)?;
         let last_writer =
             survey.image.header().and_then(|header| trigram::way_of_version(number_at::<4>(&header, 96)?));
         let shown = trigram::commonest_way(conn, &*self.db.schema()?)?;

@@ -1,18 +1,24 @@
 //! `secateur sessions export`.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+mod redaction;
+mod stdout;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use redaction::{known_secrets, note_masked};
 use secateur::ReadOnlyStore;
-use secateur::transfer::{ExportFormat, ExportOptions, ExportPlan, ExportReport, Selection};
+use secateur::deletion::DeletePlan;
+use secateur::transfer::{ExportFormat, ExportOptions, ExportReport, Selection};
+use serde::Serialize;
 
 use super::shared::choice::both_ids_and_filters;
 use super::shared::choice::matching;
 use super::shared::filter::FilterFlags;
 use super::shared::phrases::naming;
 use super::shared::phrases::sessions_and_rows;
+use super::shared::selection::confirm;
 use crate::errors::require_no_failures;
 use crate::failure::{failed, misused};
 use crate::global::Global;
@@ -40,6 +46,12 @@ pub(crate) struct Args {
     /// With `logical`, each session brings the other segments of its chain, in one md file
     #[arg(long, value_parser = ["single", "logical"], default_value = "single")]
     lineage: String,
+    /// Mask keys, tokens, passwords, the values in the home's .env, and the home's path
+    #[arg(long, conflicts_with = "no_redact")]
+    redact: bool,
+    /// Then read the file back, and if it has every row, delete the sessions with their subagents. Needs --session-id
+    #[arg(long)]
+    delete_after_verified: bool,
     /// List the sessions, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -55,17 +67,13 @@ pub(crate) struct Args {
     filter: FilterFlags,
 }
 
-/// Flags of Hermes's that we refuse by name. Nothing is ever redacted, so `--no-redact` has nothing to turn off.
+/// Flags of Hermes's that we refuse by name. Nothing is redacted unasked, so `--no-redact` has nothing to turn off.
 #[derive(Debug, clap::Args)]
 struct HermesOnly {
     #[arg(long, hide = true)]
     upload: bool,
     #[arg(long, hide = true)]
     public: bool,
-    #[arg(long, hide = true)]
-    redact: bool,
-    #[arg(long, hide = true)]
-    delete_after_verified: bool,
     #[arg(long, hide = true)]
     no_redact: bool,
 }
@@ -86,13 +94,23 @@ enum Format {
     Trace,
 }
 
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    report: &'a ExportReport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted: Option<Vec<String>>,
+}
+
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let (options, mut selection) = (self.options()?, self.selection()?);
+        let mut options = self.options()?;
+        options.redaction = self.redact.then(|| known_secrets(global)).transpose()?;
+        let mut selection = self.selection()?;
         if let Selection::Matching(filter) = &mut selection {
             filter.include_open = self.include_open;
         }
-        let output = match self.output {
+        let output = match self.output.clone() {
             Some(output) => output,
             None if self.format == Format::Md || self.dry_run => {
                 global.store_path()?.with_file_name("session-exports/")
@@ -100,6 +118,11 @@ impl Args {
             None => return Err(misused("there is nowhere to write to", "name a file, or - for stdout")),
         };
         let store = global.open_to_read()?;
+        let deletion = self.delete_after_verified.then(|| self.plan_deletion(&store, &selection, &options, &output));
+        let deletion = deletion.transpose()?;
+        if let Some(deletion) = &deletion {
+            selection = Selection::Ids(deletion.all().into_iter().map(|session| session.id).collect());
+        }
         let plan = store.plan_export(&selection, &options)?;
         if plan.open_left_out > 0 {
             let sessions = text::counted(plan.open_left_out, "matching session");
@@ -108,35 +131,69 @@ impl Args {
         if self.dry_run {
             return global.ui().print(&plan, |out| {
                 plan.sessions.iter().try_for_each(|id| writeln!(out, "{}", text::line(id)))?;
-                writeln!(out, "Would export {}.", text::counted(plan.sessions.len() as u64, "session"))
+                let verb = if deletion.is_some() { "export and delete" } else { "export" };
+                writeln!(out, "Would {verb} {}.", text::counted(plan.sessions.len() as u64, "session"))
             });
         }
+        deletion.iter().try_for_each(|deletion| confirm(global, "Export and delete", &deletion.all()))?;
         let report = match output == Path::new("-") {
             true if global.ui().json => {
                 return Err(misused("--json and the export cannot share stdout", "name a file"));
             }
-            true => to_stdout(&store, &plan, &options)?,
+            true => stdout::export(&store, &plan, &options)?,
             false => {
                 let report = store.export(&plan, &options, &output, &Bar::start())?;
+                let deleted = deletion.map(|plan| {
+                    global
+                        .open_to_write()?
+                        .delete_exported(&plan, &report.files, &Bar::start())
+                        .map_err(anyhow::Error::from)
+                });
+                let deleted =
+                    deleted.transpose()?.map(|it| it.sessions.into_iter().map(|session| session.id).collect());
                 let place = text::line(&if let [file] = &report.files[..] { file } else { &output }.to_string_lossy());
                 let what = sessions_and_rows(report.sessions.len(), report.rows);
-                global.ui().print(&report, |out| writeln!(out, "Exported {what} to {place}"))?;
+                let printed = Printed { report: &report, deleted };
+                global.ui().print(&printed, |out| {
+                    writeln!(out, "Exported {what} to {place}")?;
+                    printed.deleted.iter().try_for_each(|ids| writeln!(out, "Read back and deleted {}.", naming(ids)))
+                })?;
                 report
             }
         };
         if !report.orphans.is_empty() {
             ui::note(format_args!("messages that had lost their session were exported as {}", naming(&report.orphans)));
         }
+        report.masked.iter().for_each(note_masked);
         require_no_failures(&report.failures)
+    }
+
+    /// Plans to delete the named sessions, provided that the export will keep all of them.
+    fn plan_deletion(
+        &self,
+        store: &ReadOnlyStore,
+        selection: &Selection,
+        options: &ExportOptions,
+        output: &Path,
+    ) -> Result<DeletePlan> {
+        let obstacles = [
+            (self.redact, "--redact changes the text", "leave out --redact"),
+            (self.format != Format::Jsonl, "this format leaves rows out", "use --format jsonl"),
+            (self.only.is_some(), "--only leaves rows out", "leave out --only"),
+            (output == Path::new("-"), "stdout cannot be read back", "name a file"),
+            (self.session_id.is_empty(), "no session is named", "add --session-id"),
+        ];
+        if let Some((_, cause, hint)) = obstacles.into_iter().find(|(applies, ..)| *applies) {
+            return Err(failed(format!("--delete-after-verified is refused, as {cause}; nothing was written"), hint));
+        }
+        Ok(store.plan_delete_several(&store.plan_export(selection, options)?.sessions)?)
     }
 
     fn options(&self) -> Result<ExportOptions> {
         let refuse = |what: &str| {
             failed(format!("{what} is not supported; nothing was written"), "use `hermes sessions export` for that")
         };
-        let HermesOnly { upload, public, redact, delete_after_verified: delete, no_redact: _ } = self.hermes_only;
-        let flags =
-            [(upload, "--upload"), (public, "--public"), (redact, "--redact"), (delete, "--delete-after-verified")];
+        let flags = [(self.hermes_only.upload, "--upload"), (self.hermes_only.public, "--public")];
         flags.iter().find(|(given, _)| *given).map_or(Ok(()), |(_, flag)| Err(refuse(flag)))?;
         let mut options = ExportOptions::default();
         options.format = match self.format {
@@ -162,33 +219,5 @@ impl Args {
             (true, false) => matching(&self.filter),
             (true, true) => Ok(Selection::All),
         }
-    }
-}
-
-fn to_stdout(store: &ReadOnlyStore, plan: &ExportPlan, options: &ExportOptions) -> Result<ExportReport> {
-    let mut out = Stdout { is_terminal: io::stdout().is_terminal(), is_closed: false };
-    let report = store.export_to(plan, options, &mut BufWriter::with_capacity(1 << 16, &mut out), &());
-    if out.is_closed { Err(io::Error::from(io::ErrorKind::BrokenPipe).into()) } else { Ok(report?) }
-}
-
-/// Stdout that records a broken pipe, and escapes control characters when it is a terminal.
-struct Stdout {
-    is_terminal: bool,
-    is_closed: bool,
-}
-
-impl Write for Stdout {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = match self.is_terminal {
-            true => io::stdout().write_all(text::block(&String::from_utf8_lossy(bytes)).as_bytes()),
-            false => io::stdout().write_all(bytes),
-        };
-        let written = written.and_then(|()| io::stdout().flush());
-        self.is_closed |= written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        written.map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,0 +1,23 @@
+//! A session's history as plain text, for a model to read.
+
+use secateur::ReadOnlyStore;
+use secateur::catalog::HistoryEntry;
+
+use crate::ui::text;
+
+/// The text of a stored or frozen session, and the character at which the first message from `since` on starts.
+pub(crate) fn as_text(store: &ReadOnlyStore, session: &str, since: Option<f64>) -> secateur::Result<(String, usize)> {
+    let history = store.with_session(session, ReadOnlyStore::history)?;
+    let messages: Vec<_> = history.iter().map(render).collect();
+    let earlier = history.iter().take_while(|entry| entry.timestamp < since).count();
+    Ok((messages.concat(), messages[..earlier].iter().map(|text| text.chars().count()).sum()))
+}
+
+fn render(entry: &HistoryEntry) -> String {
+    let speaker = entry.tool_name.as_ref().map_or_else(|| entry.role.clone(), |tool| format!("{} {tool}", entry.role));
+    let heading = format!("--- #{} {speaker}, {}", entry.message_id, text::time(entry.timestamp));
+    let body = Some(entry.text.clone()).filter(|text| !text.is_empty());
+    let images = (entry.images > 0).then(|| format!("[{}]", text::counted(entry.images as u64, "image")));
+    let calls = entry.tool_calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
+    [heading].into_iter().chain(body).chain(images).chain(calls).map(|line| line + "\n").collect()
+}

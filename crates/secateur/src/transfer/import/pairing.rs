@@ -1,0 +1,139 @@
+//! Matching the rows of an imported session with those that the store has of it.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use super::Incoming;
+use crate::engine::Reader;
+use crate::engine::query::{MORE, RowQuery, Select};
+use crate::error::Result;
+use crate::hermes::record::Record;
+use crate::hermes::row::RowState;
+use crate::hermes::same_message::message_digest;
+use crate::hermes::version::{Key, key_of};
+use crate::message::{Handle, MessageId};
+use crate::ops::recall::recall;
+
+/// A hash of what a row says, and one of its role, time and call id, which an edit does not change.
+#[derive(Clone, Copy)]
+struct Hashes {
+    said: Key,
+    event: Key,
+}
+
+impl Hashes {
+    fn of(row: &Record) -> Self {
+        let time = row.get("timestamp").number().map(f64::to_bits);
+        let event = key_of((row.get("role").bytes(), time, row.get("tool_call_id").bytes()));
+        Self { said: key_of(message_digest(row)), event }
+    }
+}
+
+/// A live row of the store.
+struct Stored {
+    id: MessageId,
+    /// With its timestamp and without, since a file may have no times.
+    hashes: [Hashes; 2],
+    size: usize,
+    is_paired: bool,
+}
+
+/// A row of the file.
+pub(super) struct Arriving {
+    pub(super) state: RowState,
+    /// Whether the store has this message, in any state.
+    pub(super) is_known: bool,
+    /// The live row that holds this message. If the message is not known, that row has an earlier version of it.
+    pub(super) live_row: Option<MessageId>,
+    hashes: Hashes,
+    size: usize,
+    has_time: bool,
+    is_answer: bool,
+}
+
+pub(super) struct Pairing {
+    pub(super) rows: Vec<Arriving>,
+    pub(super) has_stored_rows: bool,
+    /// Whether the stored transcript has messages that the file lacks.
+    pub(super) has_own_messages: bool,
+}
+
+fn size_of(row: &Record) -> usize {
+    ["content", "tool_calls"].iter().filter_map(|name| row.get(name).bytes()).map(<[u8]>::len).sum()
+}
+
+impl Pairing {
+    pub(super) fn of(incoming: &Incoming<'_>, reader: &dyn Reader) -> Result<Self> {
+        let id = incoming.id();
+        let mut live = Vec::new();
+        let mut timed = HashSet::new();
+        // How often each message was said, at different times.
+        let mut untimed: HashMap<Key, u64> = HashMap::new();
+        reader.rows(&RowQuery::of(&id), Select::All, &mut |stored| {
+            let mut row = stored.to_record();
+            let with_time = Hashes::of(&row);
+            row.take("timestamp");
+            let hashes = [with_time, Hashes::of(&row)];
+            *untimed.entry(hashes[1].said).or_default() += u64::from(timed.insert(with_time.said));
+            if RowState::of(row.get("active"), row.get("compacted")) == RowState::Live {
+                live.push(Stored { id: stored.message_id(), hashes, size: size_of(&row), is_paired: false });
+            }
+            MORE
+        })?;
+
+        let columns = reader.columns()?;
+        let mut rows = Vec::with_capacity(incoming.count);
+        for at in 0..incoming.count {
+            let row = (incoming.row)(at, &columns)?;
+            let hashes = Hashes::of(&row);
+            let state = RowState::of(row.get("active"), row.get("compacted"));
+            let has_time = !row.get("timestamp").is_null();
+            let mut use_up =
+                || untimed.get_mut(&hashes.said).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+            // An export of one session also carries the originals that its ancestors have for its stubs.
+            let is_carried_original = || {
+                let handle = Handle::of(row.get("content").bytes().unwrap_or_default());
+                !incoming.is_log
+                    && state != RowState::Live
+                    && row.get("role").bytes() == Some(b"tool")
+                    && recall(reader, &id, handle).is_ok()
+            };
+            let is_known = if has_time { timed.contains(&hashes.said) } else { use_up() } || is_carried_original();
+            let is_answer = row.get("role").bytes() == Some(b"assistant");
+            rows.push(Arriving { state, is_known, live_row: None, hashes, size: size_of(&row), has_time, is_answer });
+        }
+        pair(&mut rows, &mut live, incoming.is_log);
+        Ok(Self { rows, has_stored_rows: !timed.is_empty(), has_own_messages: live.iter().any(|row| !row.is_paired) })
+    }
+}
+
+/// Gives each live row to a row of the file: to a live one if possible, and to an equal one before an edited one.
+fn pair(rows: &mut [Arriving], live: &mut [Stored], is_log: bool) {
+    let in_file: HashSet<_> = rows.iter().map(|row| row.hashes.said).collect();
+    // A log's answer gains blocks until its turn ends. In an export, an edit leaves the old text in another row.
+    let is_version_of = |row: &Arriving, stored: &Stored| {
+        let file_has_stored = in_file.contains(&stored.hashes[0].said);
+        row.is_known || row.has_time && if is_log { row.is_answer && !file_has_stored } else { file_has_stored }
+    };
+    for (is_live, by_event) in [(true, false), (true, true), (false, false), (false, true)] {
+        let key = |hashes: Hashes| if by_event { hashes.event } else { hashes.said };
+        let mut waiting: HashMap<Key, VecDeque<usize>> = HashMap::new();
+        for (at, stored) in live.iter().enumerate().filter(|(_, stored)| !stored.is_paired) {
+            stored.hashes.iter().for_each(|&hashes| waiting.entry(key(hashes)).or_default().push_back(at));
+        }
+        let is_due = |row: &&mut Arriving| row.live_row.is_none() && (row.state == RowState::Live) == is_live;
+        let mut due: Vec<_> = rows.iter_mut().filter(is_due).collect();
+        // Of the copies of a message that is no longer live, the newest says whether it was withdrawn.
+        if !is_live {
+            due.reverse();
+        }
+        for row in due {
+            let Some(candidates) = waiting.get_mut(&key(row.hashes)) else { continue };
+            while candidates.pop_front_if(|at| live[*at].is_paired).is_some() {}
+            let Some(at) = candidates.pop_front_if(|at| !by_event || is_version_of(row, &live[*at])) else { continue };
+            live[at].is_paired = true;
+            row.live_row = Some(live[at].id);
+            // An older copy of a log has less of the answer.
+            row.is_known |= is_log && row.size <= live[at].size;
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use super::*;
+
+fn masked(text: &str) -> String {
+    let known = Redaction::default()
+        .with_home("/home/ann/")
+        .with_dotenv("\u{feff}export DOOR=\"open $esame\" # note\r\n# OLD_TOKEN=t0k3\nMODE=local\nIDS=12345678, 87654321\nLONG=abcdefghijklmnopqrstuvwxyz");
+    Redactor::new(&known).text(text).replace("[REDACTED]", "#")
+}
+
+#[test]
+fn a_secret_is_masked_and_the_text_around_it_stays() {
+    let key = ["sk", "a1B2c3D4e5F6g7H8"].join("-");
+    let private_key =
+        ["-----BEGIN RSA PRIVATE", "KEY-----\nMIIEowIBAAKCAQEA7bq98bq98bq98\nb3BlbnNzaC1rZXktdjEAAAAA"].join(" ");
+    let cases = [
+        (&*format!("use {key}."), "use #."),
+        (&format!("a\\n{key} \x1b[1m{key}"), "a\\n# \x1b[1m#"),
+        (&key.replace("c3", "c\u{200b}3"), "#"),
+        (&format!("{private_key}\n-----END RSA PRIVATE KEY----- done"), "# done"),
+        (&format!("{private_key}\n... cut off"), "#\n... cut off"),
+        ("postgres://ann:p@ss@db/main and redis://:a/b@cache", "postgres://ann:#@db/main and redis://:#@cache"),
+        ("DB_PASSWORD=hunter2 make", "DB_PASSWORD=# make"),
+        ("  12|  clientSecret: 'two words'", "  12|  clientSecret: '#'"),
+        ("login --password hunter2 --verbose", "login --password # --verbose"),
+        ("-H 'Authorization: Basic YW5uOnB3' x", "-H 'Authorization: Basic #' x"),
+        ("https://a.example/cb?code=abc&state=1&sig=x", "https://a.example/cb?code=#&state=1&sig=#"),
+        (r##"log: {\"api_key\": \"short\"} end"##, r##"log: {\"api_key\": \"#\"} end"##),
+        (r##"{"n": 1e400, "out": "{\"password\": \"a\\\"b\"}"}"##, r##"{"n": 1e400, "out": "{\"password\": \"#\"}"}"##),
+        ("say open $esame, t0k3 or 87654321", "say #, # or #"),
+        ("[bash] ran `echo abcdefghijklmno...`", "[bash] ran `echo #...`"),
+        ("/home/ann/x /home/anna -home-ann-x", "~/x /home/anna ~-x"),
+    ];
+    cases.iter().for_each(|(text, expected)| assert_eq!(masked(text), *expected));
+}
+
+#[test]
+fn code_and_prose_stay() {
+    let texts = [
+        "the task-management-system is in local mode",
+        "npm_config_registry, max_tokens=4096, key: name, author: Ann, tokenizer=cl100k_base",
+        "token := lexer.Next()\npassword = os.getenv(\"PASSWORD\")\nAuth: auth,\nif password == given {",
+        "--- PASS: TestLogin (0.01s)",
+        "API_KEY=$API_KEY http://localhost:3000/@vite/client",
+        "data:image/png;base64,AAAA/AKIAABCDEFGHIJKLMNOP+A==",
+    ];
+    texts.iter().for_each(|text| assert_eq!(masked(text), *text));
+}
+
+#[test]
+fn any_text_can_be_masked_and_json_stays_json() {
+    let pieces =
+        ["password", "token", "=", ": ", "\"", "\\", "'", " ", "\n", "é", "数", "sk-", "aB3aB3aB3aB3", "://", "@", "&"];
+    let mut random = fastrand::Rng::with_seed(15);
+    for _ in 0..3000 {
+        let text: String = (0..random.usize(..14)).map(|_| *random.choice(&pieces).unwrap()).collect();
+        masked(&text);
+        let json = serde_json::json!({"a": [text, {&text: text}]}).to_string();
+        serde_json::from_str::<serde_json::Value>(&masked(&json)).unwrap();
+    }
+}
