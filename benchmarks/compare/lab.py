@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / "tests" / "tools"
 BINARY = Path(os.environ.get("SECATEUR_BIN", ROOT / "target" / "release" / "secateur"))
+EARLIER_BINARY = os.environ.get("SECATEUR_EARLIER_BIN")
 PEERS = Path(os.environ.get("HERMES_PEERS", ROOT / "target" / "peers"))
 # Hermes may probe the network.
 OFFLINE = ["unshare", "--net", "--map-root-user"]

@@ -1,12 +1,16 @@
 """The pieces of work on which the two sides are compared."""
 
+import gzip
+import itertools
 import json
+import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .lab import BINARY, ROOT, TOOLS, Lab, Sample, peer
+from .lab import BINARY, EARLIER_BINARY, ROOT, TOOLS, Lab, Sample, peer
 
 SYNCHRONOUS_FULL = 2
 
@@ -159,6 +163,56 @@ def search(lab: Lab) -> Iterator[Comparison]:
     yield from comparisons.values()
 
 
+def import_again(lab: Lab) -> Iterator[Comparison]:
+    """The peer is our own first import, of 1,000 logs that are copies of the recorded ones under new ids."""
+    comparison, logs = Comparison("Import again (the first import)"), lab.folder / "logs"
+    recorded = [path.read_text() for path in sorted((lab.transcripts.parent / "native" / "claude-code").iterdir())]
+    shutil.rmtree(logs, ignore_errors=True)
+    logs.mkdir(parents=True)
+    for number in range(1000 * lab.scale):
+        text = re.sub(r'"sessionId":"[^"]*"', f'"sessionId":"s{number}"', recorded[number % len(recorded)])
+        (logs / f"s{number}.jsonl").write_text(text)
+    lab.new_home()
+    first = lab.run(BINARY, "sessions", "import", logs)
+    for number in range(lab.rounds):
+        with (logs / f"s{number}.jsonl").open("a") as log:
+            log.write("\n" + json.dumps({"type": "user", "message": {"role": "user", "content": "one more thing"}}))
+        comparison.add(lab.run(BINARY, "sessions", "import", logs), first)
+    yield comparison
+
+
+def frozen_search(lab: Lab) -> Iterator[Comparison]:
+    """The peer is the release in SECATEUR_EARLIER_BIN. Each side searches a cold file that it has written itself."""
+    if EARLIER_BINARY is None:
+        raise SystemExit("frozen-search needs SECATEUR_EARLIER_BIN, the binary of an earlier release")
+    chats, store = lab.folder / "distinct.jsonl", lab.folder / f"distinct-times-{lab.scale}.db"
+    if not store.exists():
+        write_distinct_chats(lab.transcripts, chats, 10**9 * lab.scale)
+        lab.run(BINARY, "sessions", "import", chats, "--db", store)
+    sides, sizes = [], []
+    for binary in (BINARY, EARLIER_BINARY):
+        cold = lab.new_home(store).with_suffix(".db.cold")
+        lab.run(binary, "sessions", "freeze", "--all", "--yes")
+        sizes.append(f"{cold.stat().st_size / chats.stat().st_size:.0%}")
+        sides.append(
+            [lab.run(binary, "sessions", "search", "--frozen", "marigolds") for _ in range(1 + lab.rounds)][1:]
+        )
+    yield Comparison(
+        "Frozen search (an earlier release)", *sides, f"cold file {sizes[0]} of the JSON, against {sizes[1]}"
+    )
+
+
+def write_distinct_chats(transcripts: Path, out: Path, size: int) -> None:
+    """Repeats the transcripts, with a number in each text, so that the cold file cannot store any text only once."""
+    recorded = [gzip.decompress(path.read_bytes()).splitlines() for path in sorted(transcripts.glob("*.jsonl.gz"))]
+    with out.open("w") as file:
+        for number, lines in enumerate(itertools.cycle(recorded)):
+            messages = [message | {"content": f"{number} {message['content']}"} for message in map(json.loads, lines)]
+            print(json.dumps({"messages": messages}), file=file)
+            if file.tell() >= size:
+                return
+
+
 WORKLOADS: dict[str, Callable[[Lab], Iterator[Comparison]]] = {
     "long-session": long_session,
     "python-append": python_append,
@@ -168,4 +222,6 @@ WORKLOADS: dict[str, Callable[[Lab], Iterator[Comparison]]] = {
     "recover": recover,
     "quick-commands": quick_commands,
     "search": search,
+    "import-again": import_again,
+    "frozen-search": frozen_search,
 }

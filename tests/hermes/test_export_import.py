@@ -136,7 +136,8 @@ def count_claude_code(values):
     answers = {message["id"] for message in messages if message["role"] == "assistant"}
     prompts = [message for message in messages if message["role"] == "user" and "tool_result" not in blocks_of(message)]
     blocks = [kind for message in messages for kind in blocks_of(message)]
-    return len(answers) + len(prompts) + blocks.count("tool_result"), blocks.count("tool_use")
+    queued = [record for record in values if record.get("operation") == "remove"]
+    return len(answers) + len(prompts) + len(queued) + blocks.count("tool_result"), blocks.count("tool_use")
 
 
 def count_codex(values):
@@ -167,10 +168,8 @@ def test_every_native_file_imports_with_the_counts_of_its_source(hermes_22, tmp_
         expected[report["sessions"][0]] = list(count(list(values_in(path))))
         assert secateur(db, "sessions", "import", path)["rows"] == 0
     code = """
-        shown = {session: db.get_messages(session, include_compacted=True) for session in sessions}
+        shown = {session: db.get_messages(session, include_inactive=True) for session in sessions}
         result = {session: [len(all), sum(len(m["tool_calls"] or []) for m in all)] for session, all in shown.items()}
     """
     assert expected and hermes_22.on_store(db, code, sessions=list(expected)) == expected
-    assert {
-        row[0]: list(row[1:]) for row in query(db, "SELECT id, message_count, tool_call_count FROM sessions")
-    } == expected
+    assert secateur(db, "sessions", "check")["findings"] == []

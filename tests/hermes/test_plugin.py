@@ -176,3 +176,21 @@ def test_a_gateway_runs_the_plugin_after_enable_alone(hermes_22, tmp_path, monke
     monkeypatch.setenv("PYTHONPATH", str(TOOLS.parent))
     run([*hermes_22.offline, sys.executable, TOOLS / "gateway_story.py", hermes_22.bin.parent, tmp_path / "home"])
     hermes_22.assert_sound(tmp_path / "home" / "state.db")
+
+
+def test_the_agent_searches_and_reads_frozen_sessions_but_not_another_users(hermes_22, tmp_path):
+    home = enabled(hermes_22, tmp_path)
+    said = [{"role": "user", "content": f"the {word} are in the shed"} for word in ("tulips", "spades")]
+    chats = [
+        {"id": user, "source": "cli", "ended_at": 2e9, "user_id": user, "messages": said} for user in ("ann", "bob")
+    ]
+    (tmp_path / "old.json").write_text(json.dumps(chats))
+    secateur(home.db, "sessions", "import", tmp_path / "old.json")
+    secateur(home.db, "sessions", "freeze", "--all")
+    calls = [["call", "frozen_sessions", given] for given in ({"query": "tulips"}, {"session_id": "bob"})]
+
+    found, read = map(json.loads, results(home.chat(*calls)[-1]))
+    assert {hit["session_id"] for hit in found["hits"]} == {"ann", "bob"} and "spades" in read["content"]
+    query(home.db, "UPDATE sessions SET user_id = 'ann'")
+    found, read = map(json.loads, results(home.chat(*calls, resume=True)[-1])[-2:])
+    assert [hit["session_id"] for hit in found["hits"]] == ["ann"] and "no such" in read["error"]

@@ -31,6 +31,8 @@ def test_a_recovered_store_has_the_same_history_even_without_its_schema(hermes, 
     (tmp_path / "home").mkdir()
     secateur(damaged, "sessions", "recover", "--output", tmp_path / "new.db", status=1)
     secateur(tmp_path / "home" / "state.db", "sessions", "restore", tmp_path / "new.db")
+    # The journal mode is lost with the header, and the minor tables with their definitions.
+    query(db, "PRAGMA journal_mode = DELETE")
     query(db, "DROP TABLE session_model_usage")
     for (table,) in query(db, "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB '*_fts*'"):
         if not query(tmp_path / "new.db", "SELECT 1 FROM sqlite_schema WHERE name = ?", table):

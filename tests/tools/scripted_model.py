@@ -9,17 +9,16 @@ writes each of the agent's requests to LOG, one a line. SCRIPT is a JSON list of
     ["say", TEXT]             answer without a call, which ends the turn
 """
 
-import fcntl
 import itertools
 import json
 import re
-import socket
-import struct
 import subprocess
 import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from loopback import bring_loopback_up
 
 HANDLE = re.compile(r"recall:[0-9a-f]{16}")
 
@@ -91,15 +90,6 @@ class Model(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def bring_loopback_up():
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == [], (
-        "run under unshare"
-    )
-    set_flags, up = 0x8914, 1
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
 def main():

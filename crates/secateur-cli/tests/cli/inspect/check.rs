@@ -126,7 +126,7 @@ fn damaged_pages_are_reported_and_nothing_is_written() {
     {
         home.write("state.db", &file);
         assert_eq!(findings(&home)[0]["kind"], "pages");
-        home.refuses(&["sessions", "repair"], "hermes sessions recover");
+        home.refuses(&["sessions", "repair"], "secateur sessions recover");
         assert!(fs::read(home.db()).unwrap() == file);
     }
 }

@@ -180,7 +180,7 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn what_hermes_has_and_we_lack_is_refused_by_name() {
     let home = Home::with_family();
-    for flag in ["--upload", "--public", "--redact", "--delete-after-verified", "--format=qmd", "--format=trace"] {
+    for flag in ["--upload", "--public", "--format=qmd", "--format=trace"] {
         home.refuses(&["sessions", "export", "out", flag], &flag.replace('=', " "));
     }
     assert_eq!(home.other_files(), [""; 0]);

@@ -2,11 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::lines;
 use crate::support::Home;
-
-fn lines(records: &[Value]) -> String {
-    records.iter().map(|record| format!("{record}\n")).collect()
-}
 
 fn call(id: &str, name: &str, arguments: &str) -> Value {
     json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
@@ -74,7 +71,7 @@ fn claude_code_records_of_one_message_are_joined_and_keep_their_times() {
     assert_eq!(report["files"][0]["left_out"], json!({"\"file-history-snapshot\" records": 1, "repeated records": 1}));
     home.write("list", format!("{:#}", json!(claude_log())));
     assert_eq!(home.json(&["sessions", "import", "list"])["already_there"], report["sessions"]);
-    let messages = home.json(&["context", "show", "cc"]);
+    let messages = home.json(&["context", "show", "c"]);
     assert_eq!(messages[1]["tool_calls"], json!([call("a", "Bash", "{}"), call("b", "Bash", "{}")]));
     let times = "SELECT group_concat(timestamp - 1767225600, ' ') FROM messages WHERE session_id = 'cc'";
     assert_eq!(home.scalar::<String>(times), "1.5 2.5 3.5 5.5");
@@ -90,7 +87,7 @@ fn a_time_without_a_zone_is_not_guessed_at() {
 }
 
 #[test]
-fn a_log_cut_off_in_its_last_line_gives_the_rest_but_one_broken_before_that_nothing() {
+fn a_cut_off_or_damaged_line_of_a_log_costs_that_record_only() {
     let log = lines(&claude_log());
     let mid_character = log.rfind('据').unwrap() + 1;
     for length in [log.len() - 3, mid_character] {
@@ -103,7 +100,7 @@ fn a_log_cut_off_in_its_last_line_gives_the_rest_but_one_broken_before_that_noth
     let home = Home::new();
     home.write("log", log.replacen("\"list\"", "\"list", 1));
     home.refuses(&["sessions", "import", "log"], "log, line 3: invalid JSON");
-    assert!(!home.db().exists());
+    assert_eq!(home.store().messages("cc").unwrap().len(), 4);
 }
 
 #[test]

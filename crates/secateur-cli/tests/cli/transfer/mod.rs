@@ -1,18 +1,22 @@
 //! Tests of freeze, thaw, export, import and backup.
 
 mod backup;
+mod branches;
 mod cold_record;
 mod erase;
 mod export;
+mod find;
 mod formats;
 mod freeze;
 mod frozen;
+mod growth;
 mod import;
 mod import_limits;
 mod import_values;
 mod logs;
 mod namesakes;
 mod originals;
+mod sharing;
 mod thaw;
 
 use std::path::Path;
@@ -132,6 +136,19 @@ impl Home {
         self.scalar("SELECT ifnull(group_concat(id, ' ' ORDER BY id), '') FROM sessions")
     }
 
+    /// The texts of a session's rows. An archived one is in round brackets, and a withdrawn one in square brackets.
+    fn rows_of(&self, session: &str) -> String {
+        self.scalar(&format!(
+            "SELECT group_concat(format(iif(active, '%s', compacted, '(%s)', '[%s]'), ifnull(content, 'call')), ' ' ORDER BY id)
+             FROM messages WHERE session_id = '{session}'"
+        ))
+    }
+
+    fn import(&self, name: &str, records: &[Value]) -> Value {
+        self.write(name, lines(records));
+        self.json(&["sessions", "import", name])
+    }
+
     fn frozen_ids(&self) -> String {
         Vec::from_iter(self.store().frozen_sessions().unwrap().into_iter().map(|session| session.id)).join(" ")
     }
@@ -149,6 +166,23 @@ impl Home {
     fn failing_json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.exits(1, &[&["--json", "--yes"], arguments].concat()).stdout).unwrap()
     }
+}
+
+fn lines(records: &[Value]) -> String {
+    records.iter().map(|record| format!("{record}\n")).collect()
+}
+
+/// A record of Claude Code's, written in the second that is its number. A parent of 0 is none.
+fn claude(number: u32, parent: u32, role: &str, content: impl Into<Value>) -> Value {
+    let message =
+        json!({"role": role, "content": content.into(), "id": (role == "assistant").then(|| format!("m{number}"))});
+    json!({"parentUuid": (parent > 0).then(|| format!("u{parent}")), "type": role, "uuid": format!("u{number}"),
+           "sessionId": "cc", "timestamp": format!("2026-01-01T00:{:02}:{:02}Z", number / 60, number % 60), "message": message})
+}
+
+/// A log in which the user and the assistant take turns to say their record's number.
+fn claude_chat(count: u32) -> Vec<Value> {
+    (1..=count).map(|n| claude(n, n - 1, ["assistant", "user"][n as usize % 2], format!("w{n}"))).collect()
 }
 
 /// Text that does not compress below half its length.

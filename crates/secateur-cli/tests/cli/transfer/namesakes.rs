@@ -118,6 +118,7 @@ fn a_later_namesake_inherits_nothing_from_a_deleted_session() {
         home.json(&["sessions", "delete", "parent"]);
         home.write("new.jsonl", r#"{"id": "parent", "source": "cli", "started_at": 1.1e9, "messages": []}"#);
         home.json(&["sessions", "import", "new.jsonl"]);
+        home.alter("DELETE FROM state_meta WHERE key LIKE 'secateur.imported.%'");
         home.json(&["sessions", "thaw", "--all"]);
         assert_eq!((home.store().session_info("child").unwrap().parent_id, home.notes()), (None, String::new()));
     }
