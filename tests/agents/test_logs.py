@@ -58,7 +58,7 @@ def events_of_responses(request):
 
 
 def without_attachments(events):
-    """Claude Code sends an attached file before its prompt, and logs it after. It wraps a prompt typed during a turn."""
+    """Claude Code sends an attached file before its prompt, and logs it after. It wraps a prompt typed in a turn."""
     wrapping = "The user sent a new message while you were working:\n"
     plain = ((kind, text.split(wrapping)[1].split("\n")[0] if wrapping in text else text) for kind, text in events)
     return [(kind, text.strip()) for kind, text in plain if not text.startswith(("<system-reminder>", "[Image"))]

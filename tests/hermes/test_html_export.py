@@ -10,7 +10,8 @@ from support import run, secateur
 
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 FIELDS = "id title source model cwd parent prompt role text reasoning tool arguments result image svg"
-OUR_ELEMENTS = "a article body dd details div dl dt h1 h2 head header html img li meta nav ol p pre section span style summary title"
+OUR_ELEMENTS = """a article body dd details div dl dt h1 h2 head header html img li meta nav ol p pre section span style
+summary title"""
 OUR_ATTRIBUTES = "alt charset class content dir href http-equiv id name src"
 
 # Runs in a page of its own, so that the export is loaded exactly as it was written.

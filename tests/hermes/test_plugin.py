@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from package_support import lossy_binary
 from plugin_support import HANDLE, Home, install_package, original_of_first_stub, recalled_pages, results, stubs
-from support import BINARY, TOOLS, Hermes, query, run
+from support import BINARY, TOOLS, Hermes, query, run, secateur
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 SHORT_TAIL = {"protect_last_n": 4, "protect_first_n": 1}

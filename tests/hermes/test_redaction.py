@@ -11,7 +11,8 @@ from support import TRANSCRIPTS, query, secateur
 PLANT_KEYS = """
     import re
     from agent.redact import _PREFIX_PATTERNS
-    starts = [re.match(r"[^[(]*", pattern.replace(r"\\d+", "1").replace("[baprs]", "b"))[0].replace("\\\\", "") for pattern in _PREFIX_PATTERNS]
+    plain = [pattern.replace(r"\\d+", "1").replace("[baprs]", "b") for pattern in _PREFIX_PATTERNS]
+    starts = [re.match(r"[^[(]*", pattern)[0].replace("\\\\", "") for pattern in plain]
     result = [start + (secret.upper() if start == "AKIA" else secret) for start, secret in zip(starts, secrets)]
 """
 FORMS = [
