@@ -1,9 +1,16 @@
 //! Checking a row against its `display_identity`, which is a SHA-256 of Python's `repr` of its main values.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 use sha2::{Digest, Sha256};
 
 use crate::hermes::cell::CellRef;
 use crate::hermes::summary::users_own_words;
+
+/// The characters that Python escapes and we do not, or that it escapes in some of the versions that Hermes runs on.
+static MAY_BE_ESCAPED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[\p{Other}\P{Age=13.0}]").expect("the pattern is valid"));
 
 /// Whether the row's values give its stored identity. `None` if that cannot be told.
 pub(super) fn matches<'a>(value: impl Fn(&str) -> CellRef<'a>) -> Option<bool> {
@@ -24,11 +31,11 @@ pub(super) fn matches<'a>(value: impl Fn(&str) -> CellRef<'a>) -> Option<bool> {
     if Sha256::digest(&repr).as_slice() == stored {
         return Some(true);
     }
-    // Which other characters Python escapes depends on its version, and of a summary only the user's part is hashed.
+    // Of a summary only the user's part is hashed.
     let body = value("content").text().unwrap_or_default();
     let may_be_summary = value("role").bytes() == Some(b"user")
         && (users_own_words(&body) != body.trim() || body.starts_with('\0') || !value("display_kind").is_null());
-    (repr.is_ascii() && !may_be_summary).then_some(false)
+    (!may_be_summary && !MAY_BE_ESCAPED.is_match(&repr)).then_some(false)
 }
 
 /// Writes a value as Python shows it, and a comma. `None` for anything but NULL and valid text.
@@ -81,6 +88,8 @@ mod tests {
         assert_eq!(verdict("hello 数据库膨胀", 100.0, chinese), Some(true));
         assert_eq!(verdict("\0json:[{\"type\": \"text\", \"text\": \"zebra \\u00e9\"}]", 104.0, parts), Some(true));
         assert_eq!(verdict("hello", 100.0, chinese), Some(false));
-        assert_eq!(verdict("hello 数据库", 100.0, chinese), None);
+        assert_eq!(verdict("hello 数据库 — ✅", 100.0, chinese), Some(false));
+        assert_eq!(verdict("hello \u{200d}", 100.0, chinese), None);
+        assert_eq!(verdict("hello \u{1fae0}", 100.0, chinese), None);
     }
 }

@@ -193,8 +193,8 @@ impl NewStore {
         Ok(())
     }
 
-    /// Without a schema, these sizes cannot be told from those of the word index. But only a trigram index that stops at
-    /// NUL has a size of 0 for such a row, so the smaller of the two is kept.
+    /// Without a schema, these sizes cannot be told from those of the word index. But only a trigram index that stops
+    /// at NUL has a size of 0 for such a row, so the smaller of the two is kept.
     fn copy_trigram_sizes(&self, survey: &Survey<'_>) -> Result<()> {
         let conn = &self.db.conn;
         conn.execute_batch(&format!("CREATE TABLE {TRIGRAM_SIZES} (id INTEGER PRIMARY KEY, sz BLOB)"))?;
