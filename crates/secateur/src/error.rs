@@ -54,6 +54,8 @@ pub enum ErrorKind {
     ProofFailed,
     /// Any other failure of the file system or of SQLite.
     Io,
+    /// The messages that a transcript must keep are larger than the budget.
+    OverBudget,
 }
 
 /// Why a commit refused to change a row.

@@ -20,8 +20,8 @@ use crate::hermes::filter::{Filter, Selection};
 use crate::hermes::retention::Request;
 use crate::hermes::session::SessionInfo;
 use crate::hermes::session_entry::SessionEntry;
-use crate::message::Message;
 use crate::message::handle::Handle;
+use crate::message::{Message, content, shape};
 use crate::ops;
 use crate::ops::archive::ArchivePlan;
 use crate::ops::client::Client;
@@ -119,8 +119,19 @@ impl ReadOnlyStore {
     pub fn messages(&self, session_id: &str) -> Result<Vec<Message>> {
         self.client.read(|reader| {
             reader.require_session(session_id)?;
-            reader.messages(&RowQuery::of(session_id).live().complete())
+            reader.messages(&RowQuery::of(session_id).live().complete()).map(shape::join_all)
         })
+    }
+
+    /// Every message once, in order and in the shape that it was given: compacted ones too, and with results in full.
+    /// Summaries and undone turns are left out. The session may be frozen.
+    pub fn full_history(&self, session_id: &str) -> Result<Vec<Message>> {
+        self.client.read_with_frozen(|reader| ops::full_history::full_history(reader, session_id))
+    }
+
+    /// The text of the system message that the live transcript starts with, or else the prompt kept outside it.
+    pub fn system_prompt(&self, session_id: &str) -> Result<Option<String>> {
+        self.client.read(|reader| ops::system_prompt::read(reader, session_id))
     }
 
     /// The history that Hermes displays for this session: compacted turns too, but none that the user undid.
@@ -130,11 +141,19 @@ impl ReadOnlyStore {
         self.client.read(|reader| ops::history::history(reader, session_id))
     }
 
-    /// The body that a stub replaced, byte for byte. A body that was a list of parts comes back as JSON.
+    /// The body that a stub replaced, byte for byte. A body that was a list of parts comes back as JSON. The handle of
+    /// a compaction gives the messages that it folded, as text.
     ///
     /// It is looked for in the session and then in its ancestors, in rows of any state. Any of them may be frozen.
     pub fn recall(&self, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
         self.client.read_with_frozen(|reader| ops::recall::recall(reader, session_id, handle))
+    }
+
+    /// As [`ReadOnlyStore::recall`], as a tool result, whose [text](Message::text) and [images](Message::images) can be
+    /// taken apart. Invalid UTF-8 is replaced.
+    pub fn recall_message(&self, session_id: &str, handle: Handle) -> Result<Message> {
+        let stored = self.client.read_with_frozen(|reader| ops::recall::stored_body(reader, session_id, handle))?;
+        Ok(Message::new("tool", content::decode(&stored)))
     }
 
     /// The same as [`ReadOnlyStore::recall`].
@@ -271,8 +290,8 @@ impl ReadOnlyStore {
 
     // Frozen sessions.
 
-    /// The session ids of the messages that have lost their session. [`Store::adopt_orphans`](crate::Store::adopt_orphans)
-    /// makes them fit to freeze.
+    /// The session ids of the messages that have lost their session.
+    /// [`Store::adopt_orphans`](crate::Store::adopt_orphans) makes them fit to freeze.
     pub fn orphaned_sessions(&self) -> Result<Vec<String>> {
         orphans::orphaned_sessions(self.file()?.db())
     }

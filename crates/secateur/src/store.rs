@@ -11,6 +11,7 @@ use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::maintain::thaw::{ThawPlan, ThawReport};
 use crate::engine::sqlite::maintain::{orphans, thaw};
 use crate::error::Result;
+use crate::fit::Fit;
 use crate::hermes::session::{ConfigPatch, NewSession};
 use crate::message::handle::Handle;
 use crate::message::{Message, MessageId};
@@ -20,7 +21,7 @@ use crate::ops::compact::Compaction;
 use crate::ops::delete::apply::DeleteReport;
 use crate::ops::delete::plan::DeletePlan;
 use crate::ops::prune::{Commit, PruneReport};
-use crate::ops::replay::ReplayReport;
+use crate::ops::replay::{ReplayReport, Shortening};
 use crate::ops::restore::RestoreReport;
 use crate::progress::Progress;
 use crate::prune::{Policy, Transcript};
@@ -76,7 +77,8 @@ impl Store {
         Self::open_or_create_with(path, JournalMode::Wal)
     }
 
-    /// Opens the store, creating it first in this journal mode if there is no such file. An existing one keeps its mode.
+    /// Opens the store, creating it first in this journal mode if there is no such file. An existing one keeps its
+    /// mode.
     pub fn open_or_create_with(path: impl AsRef<Path>, mode: JournalMode) -> Result<Self> {
         Sqlite::open_or_create(path.as_ref(), mode).map(Self::on)
     }
@@ -128,11 +130,12 @@ impl Store {
 
     /// Appends all of the messages or none, and returns their ids. As in Hermes, an append ignores leases.
     pub fn append_batch(&mut self, session_id: &str, messages: &[Message]) -> Result<Vec<MessageId>> {
-        let rows = self.client_mut().write(session_id, |session| ops::append::append(session, messages))?;
-        Ok(rows.into_iter().map(|(id, _)| id).collect())
+        Ok(self.client_mut().write(session_id, |session| ops::append::append(session, messages))?.ids)
     }
 
     /// Withdraws a live message and all later ones, and returns how many. Their rows are kept, but hidden from search.
+    ///
+    /// If a fit has folded later messages, its compactions are undone first, so that those are withdrawn too.
     pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
         self.client_mut().write(session_id, |session| ops::append::rewind(session, from))
     }
@@ -175,8 +178,7 @@ impl Store {
         changes: &[(Message, Message)],
         patch: &ConfigPatch,
     ) -> Result<u64> {
-        let pairs: Vec<_> = changes.iter().map(|(original, replacement)| (original, replacement)).collect();
-        Ok(self.client_mut().write(session_id, |session| ops::edit::rewrite(session, &pairs, patch))?.written)
+        self.client_mut().write(session_id, |session| ops::edit::rewrite_messages(session, changes, patch))
     }
 
     /// Replaces the live transcript with `messages` in one transaction, and returns the number of live rows.
@@ -196,6 +198,13 @@ impl Store {
         ops::restore::restore(self.client_mut(), session_id, only)
     }
 
+    /// Undoes the latest compaction that [`fit`](crate::Session::fit) made, and reports how many rows are live again.
+    ///
+    /// Later messages stay, and so do stubs and a replaced system prompt. Call it again to undo the one before.
+    pub fn restore_compaction(&mut self, session_id: &str) -> Result<RestoreReport> {
+        self.client_mut().write(session_id, ops::fit::unfold)
+    }
+
     /// Gives a session twins of the originals that only its ancestors have, and returns how many it added.
     ///
     /// Its stubs can then still be recalled after Hermes deletes a parent. Secateur's delete, freeze and export do this
@@ -213,7 +222,12 @@ impl Store {
         commit: Commit,
         progress: &dyn Progress,
     ) -> Result<ReplayReport> {
-        ops::replay::replay(self.client_mut(), messages, policy, commit, progress)
+        ops::replay::replay(self.client_mut(), messages, Shortening::Prune(policy, commit), progress)
+    }
+
+    /// As [`Store::replay`], with a [`fit`](crate::Session::fit) before every request in place of the prunes.
+    pub fn replay_within(&mut self, messages: &[Message], fit: &Fit, progress: &dyn Progress) -> Result<ReplayReport> {
+        ops::replay::replay(self.client_mut(), messages, Shortening::Fit(fit), progress)
     }
 
     // Whole sessions.
@@ -253,7 +267,8 @@ impl Store {
         ops::delete::apply::apply(self.client_mut(), plan, &|_, _| Ok(()), progress)
     }
 
-    /// As [`Store::delete_sessions`], but only if these files of a JSONL export have every row and value of the sessions.
+    /// As [`Store::delete_sessions`], but only if these files of a JSONL export have every row and value of the
+    /// sessions.
     ///
     /// The files are read back, and compared with the store inside the transaction that deletes. If they lack anything,
     /// this fails with [`ProofFailed`](crate::ErrorKind::ProofFailed).

@@ -134,3 +134,47 @@ fn what_is_not_there_is_named_and_not_created() {
     home.refuses(&["context", "recall", "s1", "0123456789abcdef"], "recall:0123456789abcdef");
     home.exits(2, &["context", "recall", "s1", "nonsense"]);
 }
+
+#[test]
+fn a_fit_is_previewed_made_exported_and_undone() {
+    let home = Home::new();
+    let replayed = home.json(&["--db", "state.db", "context", "replay", SAMPLE, "--prune-tokens", "0"]);
+    let id = replayed["sessions"][0].as_str().unwrap();
+    let whole = shown(&home, id);
+    let pruned = home.run(&["context", "prune", id, "--dry-run", "--context-window", "48000"]);
+    assert!(pruned.stderr.contains("still larger than the context window") && pruned.stderr.contains("context fit"));
+    assert!(home.exits(1, &["context", "fit", id, "--budget", "10"]).stderr.contains("cannot shrink"));
+
+    let planned = home.json(&["context", "fit", id, "--budget", "20000", "--dry-run"]);
+    assert_eq!(shown(&home, id), whole);
+    let done = home.json(&["context", "fit", id, "--budget", "20000"]);
+    assert!(done["compacted"] == true && done["tokens_after"] == planned["tokens_after"]);
+    assert!(home.run(&["context", "fit", id, "--budget", "20000"]).stdout.contains("within the budget"));
+
+    // An import gives every row a new id.
+    home.run(&["sessions", "export", "all.jsonl"]);
+    home.run(&["sessions", "delete", id, "--yes"]);
+    home.run(&["sessions", "import", "all.jsonl"]);
+    assert_eq!(home.json(&["context", "restore", id, "--compaction"])["restored"], done["folded"]);
+    home.run(&["context", "restore", id]);
+    assert!(shown(&home, id) == whole);
+    home.run(&["sessions", "check"]);
+}
+
+#[test]
+fn a_secret_that_a_summary_has_indexed_is_in_no_redacted_export() {
+    let home = Home::new();
+    let say = |role: &str, text: &str| json!({"role": role, "content": text}).to_string() + "\n";
+    let filler = "word ".repeat(400);
+    let secret = say("assistant", &format!("{filler} DB_PASSWORD=k8Jq2mZx7Lp4"));
+    home.write(
+        "run.jsonl",
+        say("user", "Start.") + &secret + &(say("user", "Go on.") + &say("assistant", &filler)).repeat(30),
+    );
+    let replayed = home.json(&["--db", "state.db", "context", "replay", "run.jsonl", "--budget", "6000"]);
+    assert!(json!(shown(&home, replayed["sessions"][0].as_str().unwrap())).to_string().contains("k8Jq2mZx7Lp4"));
+    for format in ["jsonl", "openai", "html", "md"] {
+        let exported = home.run(&["sessions", "export", "-", "--redact", "--format", format]).stdout;
+        assert!(exported.contains("CONTEXT SUMMARY") && !exported.contains("k8Jq2mZx7Lp4"), "{format}");
+    }
+}

@@ -20,7 +20,8 @@ const SHARED: [&str; 14] = [
     "virtiofs",
 ];
 
-/// The type of the file system that holds this path, if it is a shared one. A WAL needs shared memory, which those lack.
+/// The type of the file system that holds this path, if it is a shared one. A WAL needs shared memory, which those
+/// lack.
 pub(crate) fn shared_file_system(path: &Path) -> Option<String> {
     path.ancestors().chain([Path::new(".")]).find_map(file_system).filter(|name| is_shared(name))
 }

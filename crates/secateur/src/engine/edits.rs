@@ -16,7 +16,17 @@ use crate::message::MessageId;
 use crate::time::RowClock;
 
 pub(crate) trait Edits: Writer {
-    /// Inserts a row, first giving it a timestamp and a uid if it has none.
+    /// Gives a row a timestamp and a uid if it has none.
+    fn stamp(&self, row: &mut Row, clock: &mut RowClock) -> Result<()> {
+        if row.get("timestamp").is_null() {
+            row.set("timestamp", Cell::Real(clock.tick()));
+        }
+        if row.get("message_uid").is_null() && self.columns()?.has_message_column("message_uid") {
+            row.set("message_uid", random_hex().into());
+        }
+        Ok(())
+    }
+
     fn stamp_and_insert(
         &self,
         session_id: &str,
@@ -24,12 +34,7 @@ pub(crate) trait Edits: Writer {
         state: RowState,
         clock: &mut RowClock,
     ) -> Result<MessageId> {
-        if row.get("timestamp").is_null() {
-            row.set("timestamp", Cell::Real(clock.tick()));
-        }
-        if row.get("message_uid").is_null() && self.columns()?.has_message_column("message_uid") {
-            row.set("message_uid", random_hex().into());
-        }
+        self.stamp(row, clock)?;
         self.insert_row(session_id, row, state)
     }
 

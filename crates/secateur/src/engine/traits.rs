@@ -122,6 +122,12 @@ pub(crate) trait Writer: Reader {
     /// Adds a row at the end of the session.
     fn insert_row(&self, session_id: &str, row: &Row, state: RowState) -> Result<MessageId>;
 
+    /// Deletes a row, and adds a live one under its id.
+    fn replace_row(&self, session_id: &str, id: MessageId, row: &Row) -> Result<()>;
+
+    /// Sets the prompt that is kept outside the transcript.
+    fn set_system_prompt(&self, session_id: &str, prompt: &str) -> Result<()>;
+
     /// Adds rows at the end of the session, with exactly these values. A column that the store lacks is skipped.
     fn insert_records(&self, session_id: &str, rows: &[Record]) -> Result<()>;
 

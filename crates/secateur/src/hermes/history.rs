@@ -22,7 +22,9 @@ pub(crate) fn of(rows: &[Version], release: HermesRelease) -> Vec<Entry<'_>> {
     // Hermes 0.22 goes on showing the archived copies of an undone turn.
     let is_left_out =
         |row: &Version| standings.is_twin(row) || release == HermesRelease::Current && standings.is_undone(row);
-    let lines = Display::of(rows, false).lines(|row| (!is_left_out(row)).then(|| row.identity()));
+    // Hermes shows equal messages with equal times as one. If their writer chose those times, they are not copies.
+    let message = |row: &Version| row.identity() ^ row.uid.filter(|_| row.has_given_time).unwrap_or(0);
+    let lines = Display::of(rows, false).lines(|row| (!is_left_out(row)).then(|| message(row)));
     let mut entries = without_repeats(lines.iter().map(|line| line.chosen).filter(|row| !row.is_hidden), release);
 
     let mut originals: HashMap<Key, Vec<&Version>> = HashMap::default();
@@ -41,16 +43,17 @@ pub(crate) fn of(rows: &[Version], release: HermesRelease) -> Vec<Entry<'_>> {
 
 /// Merges the rows of one message that Hermes displays separately because their timestamps differ.
 ///
-/// A stub is also merged with the result that it replaced. The exception is a stub with the result's own timestamp in a
-/// store older than 0.23, where Hermes shows both on purpose.
+/// A stub is also merged with the result that it replaced. The exception is a stub of Hermes's with the result's own
+/// timestamp in a store older than 0.23, where Hermes shows both on purpose.
 fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: HermesRelease) -> Vec<Entry<'a>> {
     let mut entries: Vec<Entry<'a>> = Vec::new();
     let mut places = HashMap::default();
     let mut result_places = HashMap::default();
     for row in lines {
         let place = row.uid.map_or(entries.len(), |uid| {
-            let joins =
-                |&body: &usize| release == HermesRelease::Current || entries[body].shown.event_key != row.event_key;
+            let joins = |&body: &usize| {
+                release == HermesRelease::Current || row.has_handle || entries[body].shown.event_key != row.event_key
+            };
             let of_body = result_places.get(&uid).copied().filter(|_| row.is_stub).filter(joins);
             let place = *places.entry((uid, row.text_key, row.is_summary)).or_insert(of_body.unwrap_or(entries.len()));
             if row.is_result {

@@ -102,6 +102,12 @@ impl Note {
     }
 }
 
+/// Whether the note in this `display_metadata` says that the message had this key of its own.
+pub(crate) fn has_given_key(metadata: &Value, key: &str) -> bool {
+    let note = &metadata[NOTE_KEY];
+    note["keys"].get(key).is_some() || note["given"].as_array().is_some_and(|given| given.iter().any(|it| it == key))
+}
+
 /// New values for some columns of a row.
 pub(crate) type Changes = Vec<(&'static str, Cell)>;
 
@@ -200,7 +206,7 @@ impl Row {
     }
 
     pub(crate) fn origin(&self, id: MessageId) -> Origin {
-        Origin { stored: true, id: Some(id), version: Some(self.version()), absorbed: Vec::new() }
+        Origin { stored: true, id: Some(id), version: Some(self.version()), ..Origin::default() }
     }
 
     /// Encodes a message's own keys, without its bookkeeping. A key that has no column in this store goes into the

@@ -8,7 +8,8 @@
 //! | [`message_digest`] | Bookkeeping, and how JSON is spelled | Tell whether a store has a message already |
 //! | [`row_digest`] | Only where the row is placed | Tell whether a frozen copy is redundant |
 //!
-//! Which rows Hermes displays as one is a rule of its own: see [`Version::identity`](super::version::Version::identity).
+//! Which rows Hermes displays as one is a rule of its own: see
+//! [`Version::identity`](super::version::Version::identity).
 
 use serde_json::Value;
 

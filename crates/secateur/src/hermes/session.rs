@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::limits::MAX_TITLE_CHARS;
-use crate::hermes::record::Record;
+use crate::hermes::record::{PROMPTS, Record, SessionRecord};
 use crate::ids::random_hex;
 use crate::json;
 use crate::remedy::Remedy;
@@ -138,6 +138,16 @@ pub(crate) fn rearm_patch(tokens: Option<u64>) -> ConfigPatch {
 /// SHA-256 in hex. Hermes uses it as the key of a system prompt, and of a file or request in its ledger.
 pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl SessionRecord {
+    /// Hermes 0.19 reads the prompt from the session's row, and 0.22 from its table of prompts, so this sets both.
+    pub(crate) fn set_system_prompt(&mut self, prompt: &str) {
+        let shared = prompt_row(prompt.to_owned().into());
+        self.row.set("system_prompt", prompt.to_owned());
+        self.row.set("system_prompt_hash", shared.get("hash").clone());
+        self.dependants.push((PROMPTS.to_owned(), shared));
+    }
 }
 
 /// The row for this prompt in the table of prompts.

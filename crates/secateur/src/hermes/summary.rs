@@ -1,6 +1,7 @@
 //! The user's own words, apart from the summaries that Hermes's compaction writes into a transcript.
 
 use crate::message::boilerplate::first_typed;
+use crate::message::opens_as_summary;
 
 const PREVIEW_CHARS: usize = 60;
 
@@ -15,7 +16,7 @@ pub(crate) fn preview_of(text: &str) -> String {
 pub(crate) fn users_own_words(text: &str) -> &str {
     let text = text.trim();
     let after_line = |rest: &'_ str| rest.find('\n').unwrap_or(rest.len());
-    let own = if text.starts_with("[CONTEXT COMPACTION") || text.starts_with("[CONTEXT SUMMARY]:") {
+    let own = if opens_as_summary(text) {
         text.split_once("--- END OF CONTEXT SUMMARY").map_or("", |(_, rest)| &rest[after_line(rest)..])
     } else {
         match text.split_once("[END OF PRIOR CONTEXT") {

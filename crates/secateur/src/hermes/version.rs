@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::cell::bytes_of;
 use crate::hermes::cell::CellRef;
-use crate::hermes::row::RowState;
+use crate::hermes::row::{RowState, has_given_key};
 use crate::hermes::twin::MODEL_ONLY;
 use crate::message::Handle;
 use crate::{json, prune};
@@ -41,6 +41,8 @@ pub(crate) struct Version {
     /// Whether it holds a compaction's summary.
     pub(crate) is_summary: bool,
     pub(crate) is_model_only: bool,
+    /// Whether its timestamp came with the message that was appended, so that another message may have the same.
+    pub(crate) has_given_time: bool,
     /// Whether Hermes hides it from the display and from search.
     pub(crate) is_hidden: bool,
 }
@@ -75,6 +77,8 @@ impl Version {
         let time = column("timestamp").number().map(f64::to_bits);
         let bracketed = text("content").filter(|body| role == b"tool" && body.starts_with(b"["));
         let bracketed = bracketed.and_then(|body| str::from_utf8(body).ok());
+        let metadata = parsed("display_metadata").unwrap_or_default();
+        let is_cut = role == b"tool" && text("content").and_then(Handle::in_cut).is_some();
         Self {
             id: column("id").integer().unwrap_or_default(),
             state: RowState::of(&column("active").into(), &column("compacted").into()),
@@ -85,10 +89,11 @@ impl Version {
             text_key: key_of((role, text("tool_call_id"), text("tool_name"), said)),
             size: size("content") + size("tool_calls"),
             is_result: role == b"tool",
-            is_stub: bracketed.is_some_and(prune::is_stub),
-            has_handle: bracketed.and_then(Handle::in_stub).is_some(),
+            is_stub: is_cut || bracketed.is_some_and(prune::is_stub),
+            has_handle: is_cut || bracketed.and_then(Handle::in_stub).is_some(),
             is_summary: column("_compressed_summary").integer().is_some_and(|flag| flag != 0),
-            is_model_only: parsed("display_metadata").is_some_and(|metadata| is_truthy(&metadata[MODEL_ONLY])),
+            is_model_only: is_truthy(&metadata[MODEL_ONLY]),
+            has_given_time: has_given_key(&metadata, "timestamp"),
             is_hidden: text("display_kind") == Some(b"hidden"),
         }
     }

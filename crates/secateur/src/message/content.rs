@@ -38,6 +38,15 @@ pub(crate) fn count_images(content: &Value) -> usize {
     parts(content).iter().filter(|part| is_image(part)).count()
 }
 
+/// The URL of an image part in any provider's shape. Empty if it has none.
+pub(super) fn url_of(image: &Value) -> String {
+    let (url, source) = (&image["image_url"], &image["source"]);
+    match source["media_type"].as_str().zip(source["data"].as_str()) {
+        Some((kind, data)) => format!("data:{kind};base64,{data}"),
+        None => url.as_str().or(url["url"].as_str()).or(source["url"].as_str()).unwrap_or_default().to_owned(),
+    }
+}
+
 /// The text of a body, without its images. A part that is neither text nor an image is rendered as JSON.
 pub(crate) fn text(content: &Value) -> Cow<'_, str> {
     fn of_part(part: &Value) -> Cow<'_, str> {

@@ -15,6 +15,9 @@ const DIGITS: usize = 16;
 /// A stub has fewer characters than this. Hermes accepts no lower size threshold for pruning.
 pub(crate) const STUB_CHARS: usize = 200;
 
+/// How the last line of a cut result starts. That line is a stub, and the lines before it are the result's start.
+pub(crate) const CUT_OPENING: &str = "[cut from the result of call ";
+
 /// Identifies a body by a hash of its bytes, so it stays valid after a compaction, dedupe or export changes row ids.
 ///
 /// It is written `recall:` and the first 16 hex digits of the BLAKE3 hash of the stored `content` value.
@@ -27,10 +30,10 @@ impl Handle {
         Self(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
     }
 
-    /// The handle of a body that is a stub, or that has a stub in place of an image.
+    /// The handle of a body that is a stub or a cut result, or that has a stub in place of an image.
     pub(crate) fn in_content(body: &Value) -> Option<Self> {
         match body {
-            Value::String(text) => Self::in_stub(text),
+            Value::String(text) => Self::in_stub(text).or_else(|| Self::in_cut(text.as_bytes())),
             _ => content::parts(body).iter().find_map(|part| Self::in_stub(part.get("text")?.as_str()?)),
         }
     }
@@ -40,6 +43,12 @@ impl Handle {
             return None;
         }
         Self::from_digits(text.rsplit_once(PREFIX)?.1)
+    }
+
+    pub(crate) fn in_cut(body: &[u8]) -> Option<Self> {
+        let end = &body[body.len().saturating_sub(STUB_CHARS)..];
+        let last_line = str::from_utf8(&end[memchr::memrchr(b'\n', end)? + 1..]).ok()?;
+        Self::in_stub(last_line).filter(|_| last_line.starts_with(CUT_OPENING))
     }
 
     fn from_digits(digits: &str) -> Option<Self> {

@@ -1,9 +1,10 @@
-//! Messages in the OpenAI chat format, each with a reference to its row if it is stored.
+//! Messages in the OpenAI chat format or in a provider's own, each with a reference to its row if it is stored.
 
 pub(crate) mod boilerplate;
 pub(crate) mod content;
 pub(crate) mod handle;
-mod tokens;
+pub(crate) mod shape;
+pub(crate) mod tokens;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ pub(crate) const ROLES: [&str; 5] = ["system", "developer", "user", "assistant",
 /// The deepest nesting of arrays and objects that a message may have.
 pub(crate) const MAX_DEPTH: usize = 100;
 
-/// The id of a row. Ids rise with time and are never reused.
+/// The id of a row. Ids rise with time, but the summary that [`fit`](crate::Session::fit) writes may take an old one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct MessageId(pub(crate) i64);
@@ -56,9 +57,12 @@ pub(crate) struct Origin {
     pub(crate) version: Option<RowVersion>,
     /// Other rows that the caller has merged into this message.
     pub(crate) absorbed: Vec<MessageId>,
+    /// For a message in a provider's shape that was rebuilt from rows, the origin of each row.
+    pub(crate) rows: Vec<Origin>,
 }
 
-/// One message: a JSON object with a `role`. Any other keys are kept and come back as they were given.
+/// One message: a JSON object with a `role`, or an item of OpenAI's Responses API. Any other keys are kept and come
+/// back as they were given. The body may have Anthropic's blocks.
 ///
 /// Four keys, named as in Hermes, describe the row instead and are never stored: `_row_id`, `_db_persisted`,
 /// `_absorbed_row_ids` and `_db_row_snapshot`. Equality compares the messages' own keys, and ignores their rows.
@@ -103,7 +107,7 @@ impl Message {
         }
     }
 
-    /// Takes a JSON object with a `role`.
+    /// Takes a JSON object with a `role`, or a Responses item.
     pub fn from_value(value: Value) -> Result<Self> {
         let Value::Object(fields) = value else {
             return Err(not_a_message("a message must be a JSON object"));
@@ -114,7 +118,7 @@ impl Message {
         let absorbed = serde_json::from_value(take("_absorbed_row_ids")).unwrap_or_default();
         let stored = take("_db_persisted") == true || id.is_some();
         take("_db_row_snapshot");
-        message.origin = Origin { stored, id, version: None, absorbed };
+        message.origin = Origin { stored, id, absorbed, ..Origin::default() };
         message.validate()?;
         Ok(message)
     }
@@ -135,7 +139,7 @@ impl Message {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        if self.role().is_empty() {
+        if self.role().is_empty() && !shape::is_item(self) {
             return Err(not_a_message("the message has no \"role\""));
         }
         if !matches!(self.fields.get("tool_calls"), None | Some(Value::Null | Value::Array(_))) && !self.is_stored() {
@@ -170,7 +174,7 @@ impl Message {
         self.fields.get(key).or_else(|| self.bookkeeping.get(key))
     }
 
-    /// `user`, `assistant`, `tool`, `system` or any other.
+    /// `user`, `assistant`, `tool`, `system` or any other. Empty for a Responses item that has none.
     pub fn role(&self) -> &str {
         self.text_at("role").unwrap_or_default()
     }
@@ -182,7 +186,17 @@ impl Message {
 
     /// The text of the body, without its images.
     pub fn text(&self) -> Cow<'_, str> {
-        content::text(self.content())
+        if !self.needs_splitting() {
+            return content::text(self.content());
+        }
+        Vec::from_iter(self.split().iter().map(|row| content::text(row.content()))).join("\n").into()
+    }
+
+    /// The URL of each image in the body, often a `data:` URL. It is empty for an image that is given by a file id.
+    pub fn images(&self) -> Vec<String> {
+        let rows = self.rows();
+        let parts = rows.iter().flat_map(|row| content::parts(row.content()));
+        parts.filter(|part| content::is_image(part)).map(content::url_of).collect()
     }
 
     /// The calls that an assistant turn makes.
@@ -205,23 +219,34 @@ impl Message {
         self.origin.stored
     }
 
-    /// The handle of the original, if this is a pruned tool result.
+    /// The handle of the original, if this is a pruned or cut tool result. Of several in one message, the first.
     pub fn handle(&self) -> Option<Handle> {
-        Handle::in_content(self.content()).filter(|_| self.is_tool_result())
+        self.rows().iter().filter(|row| row.is_tool_result()).find_map(|row| Handle::in_content(row.content()))
     }
 
-    /// The handle of this message's own body, which its stub would contain if it were pruned.
+    /// The handle of this message's own body, which its stub would contain if it were pruned. Of several results in one
+    /// message, the first.
     pub fn body_handle(&self) -> Handle {
-        Handle::of(&self.stored_body().unwrap_or_default())
+        Handle::of(&self.rows()[0].stored_body().unwrap_or_default())
     }
 
     /// An estimate of what the message adds to a prompt.
     pub fn tokens(&self) -> u64 {
-        tokens::of_message(self)
+        self.rows().iter().map(tokens::of_row).sum()
     }
 
     pub(crate) fn is_tool_result(&self) -> bool {
         self.role() == "tool"
+    }
+
+    pub(crate) fn is_instruction(&self) -> bool {
+        matches!(self.role(), "system" | "developer") && !self.is_summary()
+    }
+
+    /// Whether a compaction wrote this message, or joined its summary to it.
+    pub(crate) fn is_summary(&self) -> bool {
+        !self.is_tool_result() && self.content().as_str().is_some_and(opens_as_summary)
+            || self.get("_compressed_summary").is_some_and(|flag| flag == true)
     }
 
     pub(crate) fn text_at(&self, key: &str) -> Option<&str> {
@@ -285,6 +310,10 @@ impl Message {
         Self { fields, bookkeeping, exact, verbatim: verbatim.collect(), origin: self.origin.clone() }
             .with("content", body)
     }
+}
+
+pub(crate) fn opens_as_summary(text: &str) -> bool {
+    text.starts_with("[CONTEXT COMPACTION") || text.starts_with("[CONTEXT SUMMARY]:")
 }
 
 pub(crate) fn too_deep() -> Error {

@@ -5,16 +5,50 @@ use serde_json::Value;
 use super::{Message, content};
 use crate::json;
 
-const PER_MESSAGE: u64 = 10;
+pub(crate) const PER_MESSAGE: u64 = 10;
 const PER_IMAGE: u64 = 1500;
 
-pub(super) fn of_message(message: &Message) -> u64 {
+pub(super) fn of_row(message: &Message) -> u64 {
     let sent_instead = message.text_at("api_content").filter(|_| matches!(message.role(), "user" | "assistant"));
     let body = match sent_instead {
         Some(text) if !text.is_empty() => of_text(text, 0),
-        _ => of_content(message.content()),
+        _ => of_content(message.content()) + message.only_in_note().map_or(0, of_item),
     };
     PER_MESSAGE + body + message.tool_calls().iter().map(of_call).sum::<u64>() + of_reasoning(message)
+}
+
+/// The tokens of a row's text and call arguments alone, which every provider sends to the model.
+pub(crate) fn of_words(row: &Message) -> u64 {
+    let arguments = row.tool_calls().iter().filter_map(|call| call["function"]["arguments"].as_str());
+    quarter(&row.text()) + arguments.map(quarter).sum::<u64>()
+}
+
+/// The longest start of a text that has at most this many tokens.
+pub(crate) fn start_within(text: &str, tokens: u64) -> &str {
+    let mut quarters_left = tokens.saturating_mul(4);
+    for (at, c) in text.char_indices() {
+        match quarters_left.checked_sub(if is_dense(c) { 4 } else { c.len_utf8() as u64 }) {
+            Some(left) => quarters_left = left,
+            None => return &text[..at],
+        }
+    }
+    text
+}
+
+pub(crate) fn of_plain(text: &str) -> u64 {
+    of_text(text, 0)
+}
+
+/// A Responses item of a kind that has no chat equivalent.
+fn of_item(value: &Value) -> u64 {
+    match value {
+        Value::String(text) if text.starts_with("data:image/") => PER_IMAGE,
+        Value::String(text) => of_plain(text),
+        Value::Array(items) => items.iter().map(of_item).sum(),
+        Value::Object(_) if value["type"] == "image_generation_call" => PER_IMAGE,
+        Value::Object(members) => members.values().map(of_item).sum(),
+        _ => 0,
+    }
 }
 
 fn of_content(body: &Value) -> u64 {

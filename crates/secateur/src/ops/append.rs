@@ -2,49 +2,81 @@
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::Order;
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::query::{Order, more_if};
+use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::fit::FoldRecord;
 use crate::hermes::row::{Row, RowState, StoredRow};
-use crate::message::{Message, MessageId, Origin};
+use crate::message::{Message, MessageId, Origin, shape};
 use crate::ops::client::LockedSession;
+use crate::ops::fit::unfold_after;
 use crate::time::{RowClock, now};
 
-/// Returns the new rows. As in Hermes, an append ignores leases.
-pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Result<Vec<(MessageId, Row)>> {
+/// The rows that an append wrote.
+pub(crate) struct Appended {
+    /// The id of each message's first row.
+    pub(crate) ids: Vec<MessageId>,
+    pub(crate) rows: Vec<(MessageId, Row)>,
+}
+
+/// As in Hermes, an append ignores leases.
+pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Result<Appended> {
     session.require_open()?;
     let writer = session.writer;
     let columns = writer.columns()?;
     let mut clock = RowClock::starting_at(now());
-    let mut rows = Vec::with_capacity(messages.len());
+    let mut appended = Appended { ids: Vec::new(), rows: Vec::new() };
+    let mut calls = 0;
     for message in messages {
         message.validate()?;
-        let mut row = Row::encode(message, &columns);
-        rows.push((writer.stamp_and_insert(session.id, &mut row, RowState::Live, &mut clock)?, row));
+        let first = appended.rows.len();
+        for part in message.split().iter() {
+            let mut row = Row::encode(part, &columns);
+            appended.rows.push((writer.stamp_and_insert(session.id, &mut row, RowState::Live, &mut clock)?, row));
+            calls += part.tool_calls().len() as u64;
+        }
+        appended.ids.push(appended.rows[first].0);
     }
-    let calls = messages.iter().map(|message| message.tool_calls().len() as u64).sum();
-    writer.add_to_counters(session.id, [("message_count", messages.len() as u64), ("tool_call_count", calls)])?;
-    Ok(rows)
+    writer.add_to_counters(session.id, [("message_count", appended.rows.len() as u64), ("tool_call_count", calls)])?;
+    Ok(appended)
 }
 
 /// Withdraws a live message and all later ones. Returns how many were withdrawn.
 pub(crate) fn rewind(session: &LockedSession<'_>, from: MessageId) -> Result<u64> {
     session.require_open()?;
-    let undone = session.writer.stored_rows(&session.rows().live().starting_at(from))?;
-    if undone.first().is_none_or(|first| first.id != from) {
+    let Some(mut first) = session.writer.first_row(&session.rows().live().with_id(from))? else {
         let message = format!("session {:?} has no live message {from}", session.id);
         return Err(Error::new(ErrorKind::NotFound, message).with_hint("reload the session"));
+    };
+    let is_summary = FoldRecord::of_summary(&first.message()).is_some();
+    while !is_summary && unfold_after(session, &first)? {
+        // Undoing a compaction can give a row another id.
+        let live = session.writer.stored_rows(&session.rows().live())?;
+        let is_same = |stored: &&StoredRow| stored.row.cells().eq(first.row.cells());
+        let same = live.iter().find(|stored| stored.id == first.id).or_else(|| live.iter().rfind(is_same));
+        first = same.cloned().ok_or_else(|| Error::refused(Refusal::NotLive, format_args!("message {from}")))?;
     }
+    let undone = session.writer.stored_rows(&session.rows().live().starting_at(first.id))?;
     withdraw(session, &undone)?;
-    Ok(undone.len() as u64)
+    Ok(shape::by_message(&Vec::from_iter(undone.iter().map(StoredRow::message))).count() as u64)
 }
 
 /// Withdraws the last live message and returns it.
 pub(crate) fn pop(session: &LockedSession<'_>) -> Result<Option<Message>> {
     session.require_open()?;
     let newest_first = session.rows().live().in_order(Order::NewestFirst);
-    let Some(last) = session.writer.first_row(&newest_first)? else { return Ok(None) };
-    withdraw(session, std::slice::from_ref(&last))?;
-    Ok(Some(Message { origin: Origin::default(), ..last.message() }))
+    while let Some(last) = session.writer.first_row(&newest_first)?
+        && unfold_after(session, &last)?
+    {}
+    let (mut stored, mut rows) = (Vec::new(), Vec::new());
+    session.writer.each_row(&newest_first, |row| {
+        rows.push(row.message());
+        stored.push(row);
+        more_if(rows.last().is_some_and(Message::continues))
+    })?;
+    rows.reverse();
+    let Some(last) = shape::by_message(&rows).last() else { return Ok(None) };
+    withdraw(session, &stored[..last.len()])?;
+    Ok(Some(Message { origin: Origin::default(), ..shape::join(last) }))
 }
 
 fn withdraw(session: &LockedSession<'_>, undone: &[StoredRow]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Replacing a session's whole live transcript, as Hermes's compaction does: archive the live rows, insert new ones.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
@@ -11,6 +12,7 @@ use crate::hermes::same_message::says_the_same;
 use crate::hermes::session::{ConfigPatch, REARM_KEY};
 use crate::message::{Message, MessageId, Origin};
 use crate::ops::client::LockedSession;
+use crate::ops::splitter::Splitter;
 use crate::setters::setters;
 use crate::time::{RowClock, now};
 
@@ -51,7 +53,13 @@ setters!(Compaction {
 
 /// Returns the number of live rows afterwards.
 pub(crate) fn archive_and_compact(session: &LockedSession<'_>, messages: &[Message], how: &Compaction) -> Result<u64> {
+    messages.iter().try_for_each(Message::validate)?;
+    let splitter = Splitter::new(session, messages.iter().chain(&how.held))?;
+    let tail_count = splitter.rows(&messages[messages.len().saturating_sub(how.tail_count)..]).len();
+    let messages = splitter.rows(messages);
+    let how = &Compaction { held: splitter.rows(&how.held), tail_count, ..how.clone() };
     let live = live_rows_to_replace(session, how)?;
+    let how = &with_whole_messages(how, &live);
     let held_rows = match_history(&live, &how.held)?;
     let successor = |message| Successor { message, source: message.id().map(|id| (id, None)) };
     let successors: Vec<_> = messages.iter().map(successor).collect();
@@ -60,6 +68,20 @@ pub(crate) fn archive_and_compact(session: &LockedSession<'_>, messages: &[Messa
 }
 
 type LiveRows = BTreeMap<MessageId, StoredRow>;
+
+/// A caller knows a message by the id of its first row. This makes each id in `how` stand for its other rows too.
+fn with_whole_messages(how: &Compaction, live: &LiveRows) -> Compaction {
+    let rows_of = |&first: &MessageId| {
+        let later = live.range((Bound::Excluded(first), Bound::Unbounded)).map(|(_, stored)| stored);
+        [first].into_iter().chain(later.take_while(|stored| stored.message().continues()).map(|stored| stored.id))
+    };
+    Compaction {
+        watermark: how.watermark.and_then(|id| rows_of(&id).last()),
+        covered_ids: how.covered_ids.as_ref().map(|ids| ids.iter().flat_map(rows_of).collect()),
+        carried_ids: how.carried_ids.iter().flat_map(rows_of).collect(),
+        ..how.clone()
+    }
+}
 
 /// A message of the new transcript.
 struct Successor<'a> {

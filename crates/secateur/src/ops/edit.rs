@@ -13,11 +13,25 @@ use crate::hermes::twin::REACTIONS;
 use crate::json::RawObject;
 use crate::message::{Message, MessageId, Origin};
 use crate::ops::client::LockedSession;
+use crate::ops::splitter::Splitter;
 
 pub(crate) struct Rewritten {
     pub(crate) written: u64,
     /// For each pair, the row as it is now.
     pub(crate) origins: Vec<Origin>,
+}
+
+/// As [`rewrite`], for messages of any shape. Returns the number of rows written.
+pub(crate) fn rewrite_messages(
+    session: &LockedSession<'_>,
+    changes: &[(Message, Message)],
+    patch: &ConfigPatch,
+) -> Result<u64> {
+    let splitter = Splitter::new(session, changes.iter().map(|(original, _)| original))?;
+    let of_rows = changes.iter().map(|(original, replacement)| splitter.changes(original, replacement));
+    let of_rows = of_rows.collect::<Result<Vec<_>>>()?;
+    let pairs = Vec::from_iter(of_rows.iter().flatten().map(|(original, replacement)| (original, replacement)));
+    Ok(rewrite(session, &pairs, patch)?.written)
 }
 
 /// Writes each replacement over the row of its original, or nothing at all if one of them is refused.

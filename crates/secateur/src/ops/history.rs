@@ -8,6 +8,7 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::RowQuery;
 use crate::error::Result;
 use crate::hermes::cell::CellRef;
+use crate::hermes::columns::HermesRelease;
 use crate::hermes::history::{self, Entry};
 use crate::hermes::limits::TIMESTAMPS;
 use crate::hermes::row::{RowState, StoredRow};
@@ -61,10 +62,20 @@ pub(crate) fn history(reader: &dyn Reader, session_id: &str) -> Result<Vec<Histo
 pub(crate) fn each_entry(
     reader: &dyn Reader,
     session_id: CellRef<'_>,
+    visit: impl FnMut(HistoryEntry, Message) -> Result<()>,
+) -> Result<()> {
+    each_entry_as_in(reader.release()?, reader, session_id, visit)
+}
+
+/// As [`each_entry`], by the rules of this release of Hermes.
+pub(crate) fn each_entry_as_in(
+    release: HermesRelease,
+    reader: &dyn Reader,
+    session_id: CellRef<'_>,
     mut visit: impl FnMut(HistoryEntry, Message) -> Result<()>,
 ) -> Result<()> {
     let rows = RowQuery::of(session_id);
-    for entry in history::of(&reader.versions(&rows.complete())?, reader.release()?) {
+    for entry in history::of(&reader.versions(&rows.complete())?, release) {
         if let Some(stored) = reader.first_row(&rows.with_id(MessageId(entry.shown.id)))? {
             let message = stored.message();
             visit(HistoryEntry::of(entry, &stored, &message), message)?;

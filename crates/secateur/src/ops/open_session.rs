@@ -4,10 +4,12 @@ use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Revision, RowQuery, StoreVersion};
 use crate::error::{ErrorKind, Result};
+use crate::fit::{self, Fit, FitPlan};
 use crate::hermes::session::{REARM_KEY, no_such_session};
 use crate::message::{Message, MessageId};
 use crate::ops::append::append;
 use crate::ops::client::{Client, LockedSession};
+use crate::ops::fit::{FitReport, commit_fit};
 use crate::ops::prune::{Commit, PruneReport, commit_plan};
 use crate::prune::{self, Policy, PrunePlan, Transcript};
 
@@ -44,7 +46,7 @@ impl OpenSession {
         let revision = self.stored_revision(reader)?;
         if !self.is_verified(reader)? {
             let mark = reader.session_info(&self.id)?.model_config.get(REARM_KEY).and_then(|mark| mark.as_u64());
-            self.transcript = reader.messages(&RowQuery::of(&self.id).live().complete())?.into_iter().collect();
+            self.transcript = Transcript::of_rows(reader.messages(&RowQuery::of(&self.id).live().complete())?);
             self.transcript.set_rearm_tokens(mark.unwrap_or(0));
             self.revision = Some(revision);
             self.verified = reader.store_version()?;
@@ -85,13 +87,15 @@ impl OpenSession {
     }
 
     pub(crate) fn append(&mut self, client: &mut Client, messages: &[Message]) -> Result<Vec<MessageId>> {
-        let rows = self.write(client, |_, locked, _| append(locked, messages))?;
-        rows.iter().for_each(|(id, row)| self.transcript.push(row.decode(*id)));
-        Ok(rows.into_iter().map(|(id, _)| id).collect())
+        let appended = self.write(client, |_, locked, _| append(locked, messages))?;
+        self.transcript.push_rows(appended.rows.iter().map(|(id, row)| row.decode(*id)));
+        Ok(appended.ids)
     }
 
+    /// Plans edits of rows.
     pub(crate) fn plan(&self, policy: &Policy, current_tokens: Option<u64>) -> PrunePlan {
-        prune::plan(&self.transcript, policy, current_tokens.or(Some(self.transcript.tokens())))
+        let transcript = &self.transcript;
+        prune::plan_within(transcript, policy, current_tokens.or(Some(transcript.tokens())), transcript.rows().len())
     }
 
     pub(crate) fn prune(
@@ -117,5 +121,29 @@ impl OpenSession {
             Some(written) => written.apply(plan, &mut self.transcript),
             None => PruneReport::from(&plan),
         })
+    }
+
+    /// Plans outside any transaction. Within the budget, it reads no message.
+    pub(crate) fn plan_fit(&mut self, client: &Client, fit: &Fit) -> Result<FitPlan> {
+        client.read(|reader| self.catch_up(reader))?;
+        if self.transcript.tokens() > fit.budget {
+            client.read(|reader| self.refresh(reader))?;
+        }
+        fit::plan(&self.transcript, fit)
+    }
+
+    pub(crate) fn fit(&mut self, client: &mut Client, fit: &Fit) -> Result<FitReport> {
+        let mut plan = self.plan_fit(client, fit)?;
+        if plan.changes_nothing() {
+            return Ok(FitReport::of(&plan, &self.transcript));
+        }
+        let (report, transcript) = self.write(client, |session, locked, reloaded| {
+            if reloaded {
+                plan = fit::plan(&session.transcript, fit)?;
+            }
+            commit_fit(locked, &session.transcript, &plan, fit)
+        })?;
+        self.transcript = transcript;
+        Ok(report)
     }
 }

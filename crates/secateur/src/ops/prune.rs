@@ -32,7 +32,7 @@ pub enum Commit {
 pub struct PruneReport {
     /// The number of results that became stubs.
     pub edits: u64,
-    /// Their positions in the transcript.
+    /// The positions of their messages in the transcript.
     pub edited: Vec<usize>,
     /// The transcript's estimated size before the prune, in tokens.
     pub tokens_before: u64,
@@ -42,6 +42,22 @@ pub struct PruneReport {
     pub commit: Option<Commit>,
     /// Why nothing was pruned, if there were no edits.
     pub reason: Option<Skip>,
+    /// Whether the prompt is still larger than [`Policy::context_window`]. [`fit`](crate::Session::fit) can do more.
+    pub over_window: bool,
+    /// The position of the last message before the first edit. Anthropic finds that unchanged start in its cache only
+    /// if this message has a `cache_control` in the next request.
+    pub cache_breakpoint: Option<usize>,
+}
+
+impl PruneReport {
+    fn of_rows(plan: &PrunePlan, transcript: &Transcript) -> Self {
+        let edited = transcript.message_positions(plan.edits.iter().map(|edit| edit.index));
+        Self { cache_breakpoint: last_unchanged(edited.first()), edited, ..Self::from(plan) }
+    }
+}
+
+pub(crate) fn last_unchanged(first_changed: Option<&usize>) -> Option<usize> {
+    first_changed?.checked_sub(1)
 }
 
 impl From<&PrunePlan> for PruneReport {
@@ -54,6 +70,8 @@ impl From<&PrunePlan> for PruneReport {
             tokens_after: plan.tokens_after,
             commit: None,
             reason: plan.skipped,
+            over_window: plan.over_window,
+            cache_breakpoint: last_unchanged(plan.edits.first().map(|edit| &edit.index)),
         }
     }
 }
@@ -83,9 +101,9 @@ pub(crate) struct Written {
 impl Written {
     /// Updates the in-memory transcript to match the store. Call it after the transaction has committed.
     pub(crate) fn apply(self, plan: PrunePlan, transcript: &mut Transcript) -> PruneReport {
-        let report = PruneReport { commit: Some(self.commit), ..PruneReport::from(&plan) };
-        transcript.apply(plan);
-        self.origins.into_iter().for_each(|(at, origin)| transcript.set_origin(at, origin));
+        let report = PruneReport { commit: Some(self.commit), ..PruneReport::of_rows(&plan, transcript) };
+        transcript.apply_to_rows(plan);
+        transcript.set_origins(&self.origins);
         report
     }
 }
@@ -106,7 +124,7 @@ pub(crate) fn commit_plan(
             outcome => return outcome,
         }
     }
-    let held = &transcript.messages()[..stored_len(transcript)];
+    let held = &transcript.rows()[..stored_len(transcript)];
     let replacements: HashMap<_, _> = plan.edits.iter().map(|edit| (edit.index, &edit.replacement)).collect();
     let origins = rewrite_all(session, held, &replacements, &patch)?;
     Ok(Written { commit: Commit::Full, origins: origins.into_iter().enumerate().collect() })
@@ -121,12 +139,12 @@ fn commit_in_place(
     if let Some(at) = transcript.unwritten.first().filter(|&&at| at < stored_len(transcript)) {
         return Err(Error::refused(Refusal::Unwritten, format_args!("the message at position {at}")));
     }
-    let pairs: Vec<_> = edits.iter().map(|edit| (&transcript.messages()[edit.index], &edit.replacement)).collect();
+    let pairs: Vec<_> = edits.iter().map(|edit| (&transcript.rows()[edit.index], &edit.replacement)).collect();
     let origins = rewrite(session, &pairs, patch)?.origins;
     Ok(Written { commit: Commit::InPlace, origins: edits.iter().map(|edit| edit.index).zip(origins).collect() })
 }
 
 /// The length of the transcript, not counting trailing messages that are not stored yet.
 fn stored_len(transcript: &Transcript) -> usize {
-    transcript.messages().iter().rposition(Message::is_stored).map_or(0, |last| last + 1)
+    transcript.rows().iter().rposition(Message::is_stored).map_or(0, |last| last + 1)
 }

@@ -1,22 +1,49 @@
-//! Reading the original tool result that a stub replaced.
+//! Reading what a handle stands for: a message's body, or the messages that a compaction folded.
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::more_if;
+use crate::engine::query::{Order, RowQuery, Select, more_if};
 use crate::error::{Error, ErrorKind, Result};
+use crate::fit::FoldRecord;
 use crate::message::content;
 use crate::message::handle::Handle;
+use crate::ops::fit::folded_text;
+
+pub(crate) fn recall(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
+    stored_body(reader, session_id, handle).map(|stored| recalled(&stored))
+}
 
 /// Looks in the session and then in its ancestors, in rows of any state.
-pub(crate) fn recall(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
+pub(crate) fn stored_body(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
     reader.require_session(session_id)?;
     let mut found = None;
     reader.each_result_in_line(session_id, |_, result| {
         let body = result.bytes("content");
-        found = (Handle::of(body) == handle).then(|| recalled(body));
+        found = (Handle::of(body) == handle).then(|| body.to_vec());
         more_if(found.is_none())
     })?;
+    if found.is_none() {
+        reader.each_in_line(session_id, |id| {
+            found = in_other_rows(reader, id, handle)?;
+            more_if(found.is_none())
+        })?;
+    }
     found.ok_or_else(|| no_such_original(session_id, handle))
+}
+
+/// Looks for the handles that only a summary gives out: those of other messages than results, and of compactions.
+fn in_other_rows(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Option<Vec<u8>>> {
+    let (mut body, mut record) = (None, None);
+    let newest_first = RowQuery::of(session_id).in_order(Order::NewestFirst);
+    reader.rows(&newest_first, Select::These(&["content", "display_metadata"]), &mut |row| {
+        body = Some(row.bytes("content")).filter(|body| Handle::of(body) == handle).map(Vec::from);
+        record = FoldRecord::in_metadata(row.get("display_metadata")).filter(|record| record.handle() == handle);
+        more_if(body.is_none() && record.is_none())
+    })?;
+    match record {
+        Some(record) => Ok(Some(folded_text(reader, session_id, &record)?.into_bytes())),
+        None => Ok(body),
+    }
 }
 
 /// What a recall returns for a stored body: text as it is, and a list of parts as its JSON.

@@ -6,8 +6,8 @@ use crate::engine::query::Arrival;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::limits::MAX_TITLE_CHARS;
-use crate::hermes::record::{PROMPTS, SessionRecord};
-use crate::hermes::session::{NewSession, new_session_id, no_such_session, prompt_row, rearm_patch};
+use crate::hermes::record::SessionRecord;
+use crate::hermes::session::{NewSession, new_session_id, no_such_session, rearm_patch};
 use crate::ops::client::{Client, LockedSession};
 use crate::time::now;
 
@@ -36,15 +36,12 @@ fn record_for(id: &str, session: &NewSession) -> SessionRecord {
         ("source", session.source.as_deref().unwrap_or("cli").to_owned().into()),
         ("model", session.model.clone().into()),
         ("title", session.title.clone().into()),
-        ("system_prompt", session.system_prompt.clone().into()),
         ("parent_session_id", session.parent_id.clone().into()),
         ("started_at", Cell::Real(now())),
     ];
     let mut record = SessionRecord { row: row.into(), ..SessionRecord::default() };
-    // Hermes 0.19 reads the prompt from the column above, and 0.22 from its table of prompts.
-    if let Some(prompt) = session.system_prompt.clone().map(|text| prompt_row(text.into())) {
-        record.row.set("system_prompt_hash", prompt.get("hash").clone());
-        record.dependants.push((PROMPTS.to_owned(), prompt));
+    if let Some(prompt) = &session.system_prompt {
+        record.set_system_prompt(prompt);
     }
     record
 }

@@ -1,8 +1,9 @@
 //! The cost strategy: prune when keeping the old results has cost as much as removing them would.
 //!
 //! Keeping a result costs the cache's read price on every request (the *rent*). Pruning it has a one-off *price*, since
-//! everything after it must be written to the cache again. The number of future requests is unknown, so this is the ski
-//! rental problem: prune once the rent paid so far equals the price. The rule has no constant fitted to any data.
+//! everything after it must be written to the cache again, and with breakpoints all before it too. The number of future
+//! requests is unknown, so this is the ski rental problem: prune once the rent paid so far equals the price. The rule
+//! has no constant fitted to any data.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use super::transcript::Transcript;
 const STUB_TOKENS: u64 = 60;
 
 pub(super) fn edits(transcript: &Transcript, policy: &Policy, editable_end: usize) -> Result<Vec<Edit>, Skip> {
-    let messages = transcript.messages();
+    let messages = transcript.rows();
     let cached_end = transcript.unseen_start();
     let head_len = transcript.head_len(policy);
     let tail_start = messages.len().saturating_sub(policy.protect_last_n).min(cached_end).min(editable_end);
@@ -36,13 +37,15 @@ pub(super) fn edits(transcript: &Transcript, policy: &Policy, editable_end: usiz
 
     let (read, write) = (policy.prices.read, policy.prices.write);
     let (mut cached, mut saved, mut rent, mut end) = (0.0, 0.0, 0.0, cached_end);
+    let shortest_cached_start = transcript.shortest_cached_start(policy.cache);
     let mut best: Option<(f64, usize)> = None;
     for &at in eligible.iter().rev() {
         cached += transcript.tokens_in(at..end) as f64;
         saved += saving(at) as f64;
         rent += read * saving(at) as f64 * transcript.turns_after(at.saturating_add(policy.protect_last_n)) as f64;
         end = at;
-        let price = write * (cached - saved) - read * cached;
+        let lost_start = if at < shortest_cached_start { transcript.tokens_before(at) as f64 } else { 0.0 };
+        let price = write * (cached + lost_start - saved) - read * (cached + lost_start);
         let margin = rent - price;
         if margin >= best.map_or(0.0, |(margin, _)| margin) {
             best = Some((margin, at));

@@ -9,7 +9,7 @@ use super::plan::Edit;
 use super::policy::Policy;
 use super::stub::{self, Call};
 use super::transcript::Transcript;
-use crate::message::Message;
+use crate::message::{Handle, Message};
 
 /// How many of the newest results with images keep them.
 const IMAGES_KEPT: usize = 3;
@@ -17,7 +17,7 @@ const IMAGES_KEPT: usize = 3;
 const RECENT_SKILL_MESSAGES: usize = 10;
 
 pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
-    let messages = transcript.messages();
+    let messages = transcript.rows();
     let open = transcript.head_len(policy)..tail_start(transcript, policy);
     let seen = open.start..transcript.unseen_start();
     let in_use = InUse::new(transcript, open.end);
@@ -49,18 +49,39 @@ pub(super) fn edits(transcript: &Transcript, policy: &Policy) -> Vec<Edit> {
 /// Where the protected tail starts. It is extended to cover results that the model has not seen yet, unless they take
 /// more than a fifth of the context window.
 fn tail_start(transcript: &Transcript, policy: &Policy) -> usize {
-    let count = transcript.messages().len();
+    let count = transcript.rows().len();
     let pending: Range<usize> = transcript.unseen_start()..count;
     let fits = policy.context_window.is_none_or(|window| transcript.tokens_in(pending.clone()) <= window / 5);
-    let has_results = transcript.messages()[pending.clone()].iter().any(Message::is_tool_result);
+    let has_results = transcript.rows()[pending.clone()].iter().any(Message::is_tool_result);
     let by_count = count.saturating_sub(policy.protect_last_n);
     if fits && has_results { by_count.min(pending.start) } else { by_count }
 }
 
 pub(super) fn summary(transcript: &Transcript, at: usize, same_as_call: Option<&str>) -> Value {
-    let message = &transcript.messages()[at];
-    let handle = transcript.bulky.get(&at).map_or_else(|| message.body_handle(), |bulky| bulky.handle);
-    stub::summary(&transcript.call_of(at), message.content(), handle, same_as_call).into()
+    let message = &transcript.rows()[at];
+    stub::summary(&transcript.call_of(at), message.content(), handle_for(transcript, at), same_as_call).into()
+}
+
+/// The handle that recalls the whole of a result. If the result was cut before, that is the handle of its original.
+fn handle_for(transcript: &Transcript, at: usize) -> Handle {
+    let result = &transcript.rows()[at];
+    let of_body = || transcript.bulky.get(&at).map_or_else(|| result.body_handle(), |bulky| bulky.handle);
+    stub::handle_in_own_cut(result).unwrap_or_else(of_body)
+}
+
+/// Cuts a result to its start and a handle, in at most this many tokens.
+pub(crate) fn cut(transcript: &Transcript, at: usize, tokens: u64) -> Edit {
+    let result = &transcript.rows()[at];
+    Edit { index: at, replacement: result.with_body(stub::cut(result, handle_for(transcript, at), tokens).into()) }
+}
+
+/// The stub that a result is, or would become.
+pub(crate) fn describe(transcript: &Transcript, at: usize) -> String {
+    let result = &transcript.rows()[at];
+    match result.content().as_str().filter(|text| Handle::in_stub(text).is_some()) {
+        Some(stub) => stub.replace('\n', " "),
+        None => stub::summary(&transcript.call_of(at), result.content(), handle_for(transcript, at), None),
+    }
 }
 
 pub(super) fn without_images(message: &Message) -> Value {
@@ -77,7 +98,7 @@ pub(super) struct InUse<'a> {
 
 impl<'a> InUse<'a> {
     pub(super) fn new(transcript: &'a Transcript, tail_start: usize) -> Self {
-        let messages = transcript.messages();
+        let messages = transcript.rows();
         let recent_start = tail_start.min(messages.len().saturating_sub(RECENT_SKILL_MESSAGES));
         Self { transcript, recent: &messages[recent_start..], tail: &messages[tail_start..] }
     }

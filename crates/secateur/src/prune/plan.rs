@@ -67,4 +67,6 @@ pub struct PrunePlan {
     /// The new re-arm mark, to commit with the edits: the size in tokens that the transcript must reach before the next
     /// prune.
     pub rearm_tokens: Option<u64>,
+    /// Whether the prompt is still larger than [`Policy::context_window`](crate::Policy::context_window) afterwards.
+    pub over_window: bool,
 }

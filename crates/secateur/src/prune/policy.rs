@@ -20,6 +20,20 @@ pub enum Strategy {
     Cost,
 }
 
+/// How a provider finds the unchanged start of a prompt in its cache.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CacheKind {
+    /// It finds any unchanged start, as OpenAI does. So does Anthropic, if you mark the message that a report names as
+    /// its `cache_breakpoint`.
+    #[default]
+    Prefix,
+    /// It finds only a start that ends within 20 blocks of the prompt's end, as Anthropic does with one breakpoint
+    /// there.
+    Breakpoint,
+}
+
 /// What a provider charges for a prompt token, as a multiple of its plain input price.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -73,6 +87,8 @@ pub struct Policy {
     pub compaction_threshold: Option<u64>,
     /// The prices that [`Strategy::Cost`] uses.
     pub prices: CachePrices,
+    /// The kind of cache that those prices apply to.
+    pub cache: CacheKind,
 }
 
 setters!(Policy {
@@ -85,6 +101,7 @@ setters!(Policy {
     with_context_window => context_window: some u64,
     with_compaction_threshold => compaction_threshold: some u64,
     with_prices => prices: CachePrices,
+    with_cache => cache: CacheKind,
 });
 
 impl Default for Policy {
@@ -99,6 +116,7 @@ impl Default for Policy {
             context_window: None,
             compaction_threshold: None,
             prices: CachePrices::default(),
+            cache: CacheKind::Prefix,
         }
     }
 }

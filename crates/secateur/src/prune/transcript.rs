@@ -5,18 +5,22 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::plan::PrunePlan;
-use super::policy::Policy;
+use super::given::Given;
+use super::plan::{Edit, PrunePlan};
+use super::policy::{CacheKind, Policy};
 use super::stub::{self, Call};
 use crate::message::handle::STUB_CHARS;
-use crate::message::{Handle, Message, Origin, content};
+use crate::message::{Handle, Message, Origin, content, shape};
 
-const SUMMARY_OPENINGS: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"];
+/// How many blocks before a breakpoint Anthropic looks for a cached start of the prompt.
+const LOOK_BACK_BLOCKS: usize = 20;
 
 /// The messages that go to the model, in order. Each is measured once, when it is added or edited.
 #[derive(Debug, Clone, Default)]
 pub struct Transcript {
-    messages: Vec<Message>,
+    /// Every position in this crate is one of a row, unless it is said to be one of a message.
+    rows: Vec<Message>,
+    given: Given,
     entries: Vec<Entry>,
     /// For each call id, the latest calls with that id, as `(message position, index in its tool calls)`.
     latest_calls: HashMap<String, Vec<(usize, usize)>>,
@@ -29,7 +33,7 @@ pub struct Transcript {
     pub(super) with_images: BTreeSet<usize>,
     /// The position of the latest todo list result. Hermes restores the list from it, and would restore an older list
     /// if it were pruned.
-    pub(super) task_list: Option<usize>,
+    pub(crate) task_list: Option<usize>,
     pub(crate) unwritten: BTreeSet<usize>,
     compacted: bool,
     pub(crate) rearm_tokens: u64,
@@ -54,7 +58,26 @@ pub(super) struct Bulky {
 impl Transcript {
     /// The messages, oldest first.
     pub fn messages(&self) -> &[Message] {
-        &self.messages
+        self.given.messages(&self.rows)
+    }
+
+    pub(crate) fn of_rows(rows: Vec<Message>) -> Self {
+        let mut transcript = Self::default();
+        transcript.push_rows(rows);
+        transcript
+    }
+
+    pub(crate) fn rows(&self) -> &[Message] {
+        &self.rows
+    }
+
+    pub(crate) fn first_row_of(&self, message: usize) -> usize {
+        self.given.rows_of(message, self.rows.len()).start
+    }
+
+    /// The positions of the messages that these rows belong to. The rows must be in order.
+    pub(crate) fn message_positions(&self, rows: impl Iterator<Item = usize>) -> Vec<usize> {
+        self.given.positions_of(rows)
     }
 
     /// The estimated size of all messages.
@@ -74,7 +97,17 @@ impl Transcript {
 
     /// Adds a message in memory.
     pub fn push(&mut self, message: Message) {
-        let at = self.messages.len();
+        if message.needs_splitting() { self.push_rows(message.split().into_owned()) } else { self.push_rows([message]) }
+    }
+
+    pub(crate) fn push_rows(&mut self, rows: impl IntoIterator<Item = Message>) {
+        let first_new = self.rows.len();
+        rows.into_iter().for_each(|row| self.push_row(row));
+        self.given.extend(&self.rows, first_new);
+    }
+
+    fn push_row(&mut self, message: Message) {
+        let at = self.rows.len();
         for (position, id) in message.call_ids().enumerate().filter_map(|(position, id)| Some((position, id?))) {
             let calls = self.latest_calls.entry(id.to_owned()).or_default();
             calls.retain(|&(turn, _)| turn == at);
@@ -83,24 +116,27 @@ impl Transcript {
         // Providers reuse call ids, so a result answers the nearest earlier call; within a turn, in order.
         let calls = message.tool_call_id().and_then(|id| self.latest_calls.get_mut(id));
         let call = calls.and_then(|calls| if calls.len() > 1 { Some(calls.remove(0)) } else { calls.first().copied() });
-        let opening = message.content().as_str().filter(|_| !message.is_tool_result()).unwrap_or_default();
-        self.compacted |= SUMMARY_OPENINGS.iter().any(|summary| opening.starts_with(summary))
-            || message.get("_compressed_summary").is_some_and(|flag| flag == true);
+        self.compacted |= message.is_summary();
         if !message.is_stored() {
             self.unwritten.insert(at);
         }
-        let turns = self.turns() + u64::from(message.role() == "assistant");
+        let turns = self.turns() + u64::from(self.is_new_answer(&message));
         let tokens = message.tokens();
         self.entries.push(Entry { tokens, total: self.tokens() + tokens, turns, call });
-        self.messages.push(message);
+        self.rows.push(message);
         self.classify(at);
         if self.holds_task_list(at) {
             self.task_list = Some(at);
         }
     }
 
+    /// Whether this row, added next, would start an answer of the model, and so follow a request.
+    pub(crate) fn is_new_answer(&self, row: &Message) -> bool {
+        row.role() == "assistant" && !self.rows.last().is_some_and(|last| row.shares_answer_with(last))
+    }
+
     fn holds_task_list(&self, at: usize) -> bool {
-        let message = &self.messages[at];
+        let message = &self.rows[at];
         let mut names = [self.call_of(at).tool].into_iter().chain(message.tool_name());
         message.is_tool_result()
             && names.any(|tool| matches!(tool, "todo" | "todo_list"))
@@ -109,11 +145,34 @@ impl Transcript {
 
     /// Applies a plan to this transcript in memory only, for a caller with no store.
     pub fn apply(&mut self, plan: PrunePlan) {
+        let of_rows = |edit: &Edit| {
+            let rows = self.given.rows_of(edit.index, self.rows.len()).zip(edit.replacement.rows().into_owned());
+            rows.map(|(index, replacement)| Edit { index, replacement })
+        };
+        let edits = plan.edits.iter().flat_map(of_rows).collect();
+        self.apply_to_rows(PrunePlan { edits, ..plan });
+    }
+
+    /// Turns a plan for rows into one for the messages that they belong to.
+    pub(crate) fn for_messages(&self, plan: PrunePlan) -> PrunePlan {
+        let positions = self.message_positions(plan.edits.iter().map(|edit| edit.index));
+        let mut edited: HashMap<_, _> = plan.edits.into_iter().map(|edit| (edit.index, edit.replacement)).collect();
+        let of_message = |index| {
+            let rows = self.given.rows_of(index, self.rows.len());
+            let rows = Vec::from_iter(rows.map(|at| edited.remove(&at).unwrap_or_else(|| self.rows[at].clone())));
+            Edit { index, replacement: shape::join(&rows) }
+        };
+        PrunePlan { edits: positions.into_iter().map(of_message).collect(), ..plan }
+    }
+
+    pub(crate) fn apply_to_rows(&mut self, plan: PrunePlan) {
         self.rearm_tokens = plan.rearm_tokens.unwrap_or(self.rearm_tokens);
-        let first = plan.edits.iter().map(|edit| edit.index).fold(self.entries.len(), usize::min);
+        let changed = Vec::from_iter(plan.edits.iter().map(|edit| edit.index));
+        let first = changed.iter().copied().fold(self.entries.len(), usize::min);
         for edit in plan.edits {
             self.replace(edit.index, edit.replacement);
         }
+        self.given.update(&self.rows, changed.into_iter());
         let mut total = self.tokens_before(first);
         for entry in &mut self.entries[first..] {
             total += entry.tokens;
@@ -122,7 +181,7 @@ impl Transcript {
     }
 
     fn replace(&mut self, at: usize, message: Message) {
-        let Some(held) = self.messages.get_mut(at) else { return };
+        let Some(held) = self.rows.get_mut(at) else { return };
         self.entries[at].tokens = message.tokens();
         *held = message;
         self.with_images.remove(&at);
@@ -139,7 +198,7 @@ impl Transcript {
 
     /// Adds a tool result to the indexes that the planner uses: results with images, bulky ones and duplicates.
     fn classify(&mut self, at: usize) {
-        let message = &self.messages[at];
+        let message = &self.rows[at];
         if !message.is_tool_result() {
             return;
         }
@@ -160,10 +219,13 @@ impl Transcript {
         }
     }
 
-    /// Records the row that now holds a message.
-    pub(crate) fn set_origin(&mut self, at: usize, origin: Origin) {
-        self.unwritten.remove(&at);
-        self.messages[at].origin = origin;
+    /// Records where the rows at these positions are now stored.
+    pub(crate) fn set_origins(&mut self, origins: &[(usize, Origin)]) {
+        for (at, origin) in origins {
+            self.unwritten.remove(at);
+            self.rows[*at].origin = origin.clone();
+        }
+        self.given.update(&self.rows, origins.iter().map(|&(at, _)| at));
     }
 
     pub(crate) fn tokens_in(&self, range: Range<usize>) -> u64 {
@@ -190,17 +252,37 @@ impl Transcript {
 
     /// The call that the result at this position answers.
     pub(super) fn call_of(&self, at: usize) -> Call<'_> {
-        let call = self.entries[at].call.and_then(|(turn, position)| self.messages[turn].tool_calls().get(position));
-        Call::new(call.unwrap_or(&Value::Null), self.messages[at].tool_name())
+        let call = self.entries[at].call.and_then(|(turn, position)| self.rows[turn].tool_calls().get(position));
+        Call::new(call.unwrap_or(&Value::Null), self.rows[at].tool_name())
+    }
+
+    /// The position of the message with the call that the result at this position answers.
+    pub(crate) fn caller_of(&self, at: usize) -> Option<usize> {
+        self.entries[at].call.map(|(turn, _)| turn)
+    }
+
+    /// The fewest rows that an unchanged start must have for the provider to find it in its cache.
+    pub(crate) fn shortest_cached_start(&self, cache: CacheKind) -> usize {
+        if cache == CacheKind::Prefix {
+            return 0;
+        }
+        let mut blocks = 0;
+        let is_within = |row: &&Message| {
+            let thoughts = row.get("reasoning_details").and_then(Value::as_array).map_or(0, Vec::len);
+            let parts = content::parts(row.content()).len().max(usize::from(!row.content().is_null()));
+            blocks += if row.is_tool_result() { 1 } else { (thoughts + parts + row.tool_calls().len()).max(1) };
+            blocks <= LOOK_BACK_BLOCKS
+        };
+        self.rows.len() - self.rows.iter().rev().take_while(is_within).count()
     }
 
     pub(super) fn head_len(&self, policy: &Policy) -> usize {
-        let system = self.messages.first().is_some_and(|message| message.role() == "system");
+        let system = self.rows.first().is_some_and(|message| message.role() == "system");
         usize::from(system).saturating_add(if self.compacted { 0 } else { policy.protect_first_n })
     }
 
     /// The position of the last assistant message. The model has not yet seen the results after it.
-    pub(super) fn unseen_start(&self) -> usize {
+    pub(crate) fn unseen_start(&self) -> usize {
         let turns = self.turns();
         self.entries.partition_point(|entry| entry.turns < turns)
     }

@@ -1,7 +1,7 @@
 //! The actions that write to one session's transcript.
 
 use rusqlite::Connection;
-use secateur::{Compaction, ConfigPatch, Message, NewSession, Policy, Store};
+use secateur::{Compaction, ConfigPatch, ErrorKind, Fit, Message, NewSession, Policy, Store};
 use serde_json::json;
 
 use crate::life::{Checked, Life, Outcome, require};
@@ -153,6 +153,30 @@ impl Life {
         store.archive_and_compact(&id, &messages, &how)?;
         require(store.messages(&id)? == messages, || "a compaction stored other messages".into())?;
         self.wrote(&store, &id, &messages)
+    }
+
+    pub(crate) fn fit(&mut self) -> Outcome {
+        let Some((mut store, id, _)) = self.pick_in_store()? else { return Ok(false) };
+        let messages = [self.round(), self.round(), self.round()].concat();
+        store.append_batch(&id, &messages)?;
+        let history = store.full_history(&id)?;
+        let fit = Fit::new(self.random.u64(330..600));
+        store.session(&id)?.fit(&mut store, &fit)?;
+        require(store.full_history(&id)? == history, || "a fit changed the history".into())?;
+        self.wrote(&store, &id, &messages)
+    }
+
+    pub(crate) fn undo_fit(&mut self) -> Outcome {
+        let has_summary =
+            |it: &Version| it.live.iter().any(|body| body.as_str().is_some_and(|text| text.starts_with("[CONTEXT")));
+        let Some(Version { id, .. }) = self.pick(|it| !it.frozen && has_summary(it)) else { return Ok(false) };
+        let mut store = self.store()?;
+        match store.restore_compaction(&id) {
+            // A branch has its parent's summary, but not the rows behind it.
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            outcome => outcome?,
+        };
+        self.wrote(&store, &id, &[])
     }
 
     pub(crate) fn rewind(&mut self) -> Outcome {

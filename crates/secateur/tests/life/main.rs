@@ -18,7 +18,7 @@ use life::{Action, Life, Outcome};
 const STEPS_PER_LIFE: usize = 40;
 
 /// Each action, with how often it is drawn.
-const ACTIONS: [(&str, Action, usize); 24] = [
+const ACTIONS: [(&str, Action, usize); 26] = [
     ("create", Life::create, 3),
     ("branch", Life::branch, 5),
     ("append", Life::append, 4),
@@ -26,6 +26,8 @@ const ACTIONS: [(&str, Action, usize); 24] = [
     ("rewrite", Life::rewrite, 3),
     ("restore", Life::restore, 3),
     ("compact", Life::compact, 4),
+    ("fit", Life::fit, 6),
+    ("undo a fit", Life::undo_fit, 2),
     ("rewind", Life::rewind, 2),
     ("edit in place", Life::edit_in_place, 2),
     ("dedupe", Life::dedupe, 2),

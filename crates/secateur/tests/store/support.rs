@@ -113,7 +113,9 @@ impl<E: TestEngine> ScratchOn<E> {
     #[track_caller]
     pub(crate) fn assert_sound(&self) {
         self.engine.assert_indexes_match_rows();
-        assert_eq!(self.store.session_info(SESSION).unwrap().message_count, self.live().len() as u64);
+        let live_rows =
+            self.column::<u64>(&format!("SELECT count(*) FROM messages WHERE active AND session_id = '{SESSION}'"));
+        assert_eq!([self.store.session_info(SESSION).unwrap().message_count], *live_rows);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `secateur context`.
 
+mod fit;
 mod plot;
 mod policy;
 mod prune;
@@ -17,6 +18,7 @@ use crate::global::Global;
 pub(crate) enum Command {
     Replay(replay::Args),
     Prune(prune::Args),
+    Fit(fit::Args),
     Show(show::Args),
     Recall(recall::Args),
     Restore(restore::Args),
@@ -27,6 +29,7 @@ impl Command {
         match self {
             Self::Replay(args) => args.run(global),
             Self::Prune(args) => args.run(global),
+            Self::Fit(args) => args.run(global),
             Self::Show(args) => args.run(global),
             Self::Recall(args) => args.run(global),
             Self::Restore(args) => args.run(global),

@@ -1,6 +1,6 @@
 //! The command-line flags that override the prune policy.
 
-use secateur::{Policy, Strategy};
+use secateur::{CacheKind, Policy, Strategy};
 
 use crate::config::prune_flags::{StrategyFlag, price};
 
@@ -31,6 +31,20 @@ pub(super) struct PolicyFlags {
     /// The price of any other prompt token [default: 1.25]
     #[arg(long, value_name = "PRICE", value_parser = price)]
     cache_write_price: Option<f64>,
+    /// How the provider finds a cached start of the prompt [default: prefix]
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
+    cache: Option<CacheFlag>,
+    /// The model's window, less what is reserved for its output
+    #[arg(long, value_name = "N")]
+    context_window: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum CacheFlag {
+    /// Any unchanged start, as at OpenAI
+    Prefix,
+    /// Only one that ends within 20 blocks of the prompt's end, as at Anthropic
+    Breakpoint,
 }
 
 impl PolicyFlags {
@@ -48,6 +62,12 @@ impl PolicyFlags {
         policy.protect_last_n = self.protect_last_n.unwrap_or(policy.protect_last_n);
         policy.prices.read = self.cache_read_price.unwrap_or(policy.prices.read);
         policy.prices.write = self.cache_write_price.unwrap_or(policy.prices.write);
+        policy.cache = match self.cache {
+            Some(CacheFlag::Prefix) => CacheKind::Prefix,
+            Some(CacheFlag::Breakpoint) => CacheKind::Breakpoint,
+            None => policy.cache,
+        };
+        policy.context_window = self.context_window.or(policy.context_window);
         policy
     }
 }

@@ -41,6 +41,13 @@ impl Args {
             let mut session = store.session(&resolve_unattended(&store, &self.session, self.force)?)?;
             (session.prune(&mut store, &policy, None)?, Vec::new())
         };
+        if let Some(window) = policy.context_window.filter(|_| report.over_window) {
+            ui::warn(format_args!(
+                "the transcript is still larger than the context window of {} tokens",
+                text::count(window)
+            ));
+            ui::hint("`secateur context fit` brings it within a budget");
+        }
         global.ui().print(&report, |out| {
             let (before, after) = (text::count(report.tokens_before), text::count(report.tokens_after));
             if let Some(reason) = report.reason {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::global::Global;
 use crate::ui::text;
 
-/// Print the original body behind a stub
+/// Print the original body behind a stub, or the messages behind a summary
 ///
 /// Into a file or a pipe it is written byte for byte, with nothing added. On a terminal, control characters are
 /// spelled out.
@@ -18,7 +18,7 @@ use crate::ui::text;
 pub(crate) struct Args {
     /// The session's id, or a unique start of it
     session: String,
-    /// The handle at the end of the stub, with or without `recall:`
+    /// The handle in the stub or the summary, with or without `recall:`
     handle: Handle,
 }
 

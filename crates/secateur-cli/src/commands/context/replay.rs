@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use secateur::maintain::{self, JournalMode};
-use secateur::{Commit, Message, Policy, Progress, Store, read_transcript};
+use secateur::{Commit, Fit, Message, Policy, Progress, Store, read_transcript};
 use serde::Serialize;
 
 use super::plot::{self, Curve};
@@ -23,7 +23,7 @@ use crate::ui::{self, Bar, text};
     after_help = "Example:\n  secateur context replay run.jsonl.gz --prune-tokens 12000 --compare --plot growth.svg"
 )]
 pub(crate) struct Args {
-    /// OpenAI chat messages, one a line, plain or gzipped
+    /// Messages in the shape of OpenAI or Anthropic, one a line, plain or gzipped
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How each prune is written
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Draw how the store grows under each commit; implies --compare
     #[arg(long, value_name = "FILE.svg", value_parser = svg_file)]
     plot: Option<PathBuf>,
+    /// Fit the transcript within this many tokens before each request, in place of the prunes
+    #[arg(long, value_name = "N", conflicts_with_all = ["commit", "compare", "plot"])]
+    budget: Option<u64>,
     #[command(flatten)]
     policy: PolicyFlags,
 }
@@ -60,6 +63,7 @@ struct Run {
     messages: u64,
     edits: u64,
     commits: u64,
+    compactions: u64,
     rows: u64,
     bytes: u64,
     tokens_sent: u64,
@@ -129,15 +133,22 @@ impl Args {
     ) -> Result<Run> {
         let mut run = Run { commit, ..Run::default() };
         for (file, piped) in self.files.iter().zip(piped) {
-            let report = match piped {
-                Some(messages) => store.replay(messages, policy, commit, bar)?,
-                None => store.replay(&read_transcript(file)?, policy, commit, bar)?,
+            let messages = match piped {
+                Some(messages) => messages,
+                None => &read_transcript(file)?,
+            };
+            let report = match self.budget {
+                Some(budget) => store
+                    .replay_within(messages, &Fit::new(budget).with_policy(policy.clone()), bar)
+                    .with_context(|| file.display().to_string())?,
+                None => store.replay(messages, policy, commit, bar)?,
             };
             run.growth.extend(report.growth.iter().map(|&(messages, bytes)| (run.messages + messages, bytes)));
             run.sessions.push(report.session_id);
             run.messages += report.messages;
             run.edits += report.edits;
             run.commits += report.commits;
+            run.compactions += report.compactions;
             run.rows += report.rows;
             run.tokens_sent += report.tokens_sent;
             run.cache_priced_tokens += report.cache_priced_tokens;
@@ -174,7 +185,7 @@ fn print_runs(out: &mut dyn Write, runs: &[&Run], is_kept: bool) -> io::Result<(
     };
     let count = |figure: f64| text::count(figure as u64);
     let seconds = |figure: f64| format!("{figure:.2} s");
-    let lines = [
+    let mut lines = vec![
         line("Messages", |run| run.messages as f64, count),
         line("Results pruned", |run| run.edits as f64, count),
         line("Prune commits", |run| run.commits as f64, count),
@@ -185,6 +196,9 @@ fn print_runs(out: &mut dyn Write, runs: &[&Run], is_kept: bool) -> io::Result<(
         line("Prompt tokens sent", |run| run.tokens_sent as f64, count),
         line("  at cache prices", |run| run.cache_priced_tokens as f64, count),
     ];
+    if runs[0].compactions > 0 {
+        lines.insert(3, line("  compactions", |run| run.compactions as f64, count));
+    }
     let mut header = vec!["Commit"];
     header.extend(runs.iter().map(|run| name_of(run.commit)));
     header.extend((runs.len() > 1).then_some("ratio"));

@@ -5,7 +5,7 @@ use crate::global::Global;
 use crate::ui::text;
 use anyhow::Result;
 
-/// Print the live transcript as OpenAI chat messages, one a line
+/// Print the live transcript as JSON, one message a line
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  secateur context show 20261001_0930 | tail -n 3")]
 pub(crate) struct Args {

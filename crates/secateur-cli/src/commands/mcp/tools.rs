@@ -115,7 +115,7 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) fn run(self, store: &ReadOnlyStore) -> Result<Value> {
-        let (text, start) = history::as_text(store, &self.session_id, self.since)?;
+        let (text, start) = history::as_text(store, &self.session_id, None, self.since)?;
         Ok(text_page(&text, self.offset.unwrap_or(start), self.max_chars))
     }
 }

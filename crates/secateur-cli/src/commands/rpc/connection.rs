@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use secateur::maintain::JournalMode;
-use secateur::{Message, MessageId, Policy, PruneReport, ReadOnlyStore, Result, Session, Store};
+use secateur::{Message, MessageId, ReadOnlyStore, Result, Session, Store};
 
 /// How many sessions to cache in memory, so that a prune need not reload an unchanged transcript.
 const KEPT_SESSIONS: usize = 32;
@@ -63,19 +63,19 @@ impl Connection {
         Ok(ids)
     }
 
-    pub(super) fn prune(
+    /// Runs `work` on a session from the cache. If it fails, the session is loaded again next time.
+    pub(super) fn with_session<T>(
         &mut self,
         session_id: &str,
-        policy: &Policy,
-        current_tokens: Option<u64>,
         lease_holder: Option<&str>,
-    ) -> Result<PruneReport> {
+        work: impl FnOnce(&mut Session, &mut Store) -> Result<T>,
+    ) -> Result<T> {
         let kept = self.take_session(session_id);
         let store = self.writer(lease_holder)?;
         let mut session = kept.map_or_else(|| store.session(session_id), Ok)?;
-        let report = session.prune(store, policy, current_tokens)?;
+        let outcome = work(&mut session, store)?;
         self.keep(session);
-        Ok(report)
+        Ok(outcome)
     }
 
     fn take_session(&mut self, session_id: &str) -> Option<Session> {

@@ -1,15 +1,24 @@
 //! A session's history as plain text, for a model to read.
 
-use secateur::ReadOnlyStore;
 use secateur::catalog::HistoryEntry;
+use secateur::{MessageId, ReadOnlyStore};
 
 use crate::ui::text;
 
-/// The text of a stored or frozen session, and the character at which the first message from `since` on starts.
-pub(crate) fn as_text(store: &ReadOnlyStore, session: &str, since: Option<f64>) -> secateur::Result<(String, usize)> {
+/// The text of a stored or frozen session, and the character at which the message `from` starts, or else the
+/// first message from `since` on.
+pub(crate) fn as_text(
+    store: &ReadOnlyStore,
+    session: &str,
+    from: Option<MessageId>,
+    since: Option<f64>,
+) -> secateur::Result<(String, usize)> {
     let history = store.with_session(session, ReadOnlyStore::history)?;
     let messages: Vec<_> = history.iter().map(render).collect();
-    let earlier = history.iter().take_while(|entry| entry.timestamp < since).count();
+    // A summary is newer than the messages after it, so look for the very message first.
+    let by_time = || history.iter().position(|entry| since.is_some() && entry.timestamp == since);
+    let exact = history.iter().position(|entry| Some(entry.message_id) == from).or_else(by_time);
+    let earlier = exact.unwrap_or_else(|| history.iter().take_while(|entry| entry.timestamp < since).count());
     Ok((messages.concat(), messages[..earlier].iter().map(|text| text.chars().count()).sum()))
 }
 

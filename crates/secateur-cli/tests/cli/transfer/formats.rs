@@ -1,4 +1,5 @@
-//! Files in each version of our formats, written from the store of `Home::with_odd_values`. Every later release must read them.
+//! Files in each version of our formats, written from the store of `Home::with_odd_values`. Every later release must
+//! read them.
 
 use std::path::Path;
 

@@ -112,7 +112,8 @@ fn a_damaged_cold_file_is_reported_and_its_other_sessions_still_thaw() {
     }
 }
 
-/// Copies the files, as a kill would leave them, when work reports on itself for the so-manieth time; then stops the work.
+/// Copies the files, as a kill would leave them, when work reports on itself for the so-manieth time; then stops the
+/// work.
 struct Killer<'a> {
     home: &'a Home,
     image: &'a Home,

@@ -107,6 +107,41 @@ fn a_transcript_is_replayed_or_refused_with_its_name() {
 }
 
 #[test]
+fn messages_of_any_shape_are_refused_or_come_back_whole_after_a_fit() {
+    let text = "line of src/rose.rs\n".repeat(60);
+    let call = json!({"type": "tool_use", "id": "a", "name": "shot", "input": {"x": 1}});
+    let result = json!({"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": text}]});
+    let mut originals = vec![
+        json!({"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "so"}, call]}),
+        json!({"role": "user", "content": [result, {"type": "text", "text": "and"}, result]}),
+        json!({"type": "reasoning", "id": "r", "summary": []}),
+        json!({"type": "function_call", "call_id": "b", "name": "f", "arguments": "{}"}),
+        json!({"type": "function_call_output", "call_id": "b", "output": [{"type": "input_text", "text": text}]}),
+    ];
+    originals.extend(openai_chat().as_array().unwrap().iter().take(3).cloned());
+    seeded(10, |_, random| {
+        let home = Home::new();
+        home.add_session("s", &[]);
+        let (mut store, mut given) = (home.store(), Vec::new());
+        let mut session = store.session("s").unwrap();
+        for original in originals.iter().cycle().take(40) {
+            let value = if random.bool() { mutate::value(original, random) } else { original.clone() };
+            let Ok(message) = secateur::Message::from_value(value) else { continue };
+            session.append(&mut store, &message).unwrap();
+            given.push(message);
+            let budget = random.u64(..2000);
+            match session.fit(&mut store, &secateur::Fit::new(budget)) {
+                Ok(report) => assert!(report.tokens_after <= budget),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::OverBudget, "{error}\n{}", keep(&home)),
+            }
+        }
+        let history = store.full_history("s").unwrap();
+        let changed = given.iter().enumerate().find(|&(at, message)| history.get(at) != Some(message));
+        assert!(history == given, "{changed:?}\n{}", keep(&home));
+    });
+}
+
+#[test]
 fn a_cold_file_with_valid_checksums_and_malformed_content_costs_the_store_nothing() {
     let sound = stocked();
     let (original, stored, mut records) = (fs::read(sound.path().join(COLD)).unwrap(), texts(&sound), 0);
@@ -198,6 +233,12 @@ fn the_servers_answer_in_json_and_outlive_any_request() {
         ),
         ("recall", json!({"session_id": "open", "handle": handle, "offset": 1, "max_chars": 9})),
         ("restore", json!({"session_id": "open", "handle": handle})),
+        (
+            "fit",
+            json!({"session_id": "open", "budget": 400, "system_prompt": "a", "prose": {"text": "b", "through": 9}}),
+        ),
+        ("summary_request", json!({"session_id": "open", "budget": 900, "policy": policy})),
+        ("full_history", json!({"session_id": "open"})),
         ("rewind", json!({"session_id": "open", "message_id": 12, "lease_holder": "pid=1"})),
     ];
     let tool = |name: &str, arguments: Value| ("tools/call", json!({"name": name, "arguments": arguments}));

@@ -120,6 +120,13 @@ fn adopt_extra_columns(tx: &Tx<'_>, session: &SessionRecord) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn set_system_prompt(tx: &Tx<'_>, session_id: &str, prompt: &str) -> Result<()> {
+    let mut record = SessionRecord::default();
+    record.set_system_prompt(prompt);
+    let mut row = row_with_prompt_placed(tx, &record)?;
+    sessions::update(tx, session_id, &["system_prompt", "system_prompt_hash"].map(|name| (name, row.take(name))).into())
+}
+
 /// Returns the row to insert into `sessions`. The system prompt is written to the prompt table if this store has one,
 /// and is otherwise put in that row.
 fn row_with_prompt_placed(tx: &Tx<'_>, session: &SessionRecord) -> Result<Record> {

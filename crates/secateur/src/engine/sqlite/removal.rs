@@ -91,7 +91,7 @@ impl<'a> Removal<'a> {
         Note::Frozen.set(conn, id, &frozen_at.to_string())
     }
 
-    fn remove_unused(&self, prompts: &[Cell]) -> Result<()> {
+    pub(crate) fn remove_unused(&self, prompts: &[Cell]) -> Result<()> {
         let tools = if self.tables[SESSIONS].has("tool_names") { "OR tool_names = ?1" } else { "" };
         let users = format!("SELECT 1 FROM sessions WHERE system_prompt_hash = ?1 {tools}");
         for hash in prompts {

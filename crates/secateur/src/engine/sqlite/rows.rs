@@ -99,11 +99,19 @@ pub(super) fn newest_id(store: &Db) -> Result<i64> {
     Ok(store.conn.query_row("SELECT ifnull(max(id), 0) FROM messages", [], |row| row.get(0))?)
 }
 
-pub(super) fn insert(tx: &Tx<'_>, session_id: &str, row: &Row, state: RowState) -> Result<MessageId> {
+/// Without an `id`, the row gets the next one.
+pub(super) fn insert(
+    tx: &Tx<'_>,
+    session_id: &str,
+    id: Option<MessageId>,
+    row: &Row,
+    state: RowState,
+) -> Result<MessageId> {
     if !row.get("display_metadata").is_null() {
         tx.ensure_display_metadata()?;
     }
-    let flags = state.flags();
+    let mut flags = state.flags();
+    flags.extend(id.map(|id| ("id", Cell::Integer(id.0))));
     let flags = flags.iter().map(|(name, cell)| (*name, cell));
     let (names, cells): (Vec<_>, Vec<_>) = row.cells().filter(|(_, cell)| !cell.is_null()).chain(flags).unzip();
     let sql =

@@ -1,7 +1,7 @@
 //! Reads the messages for text that no search index covers, on several cores.
 //!
-//! The ids are cut into stretches, which are taken from the newest back. Each stretch is read forwards, since that is the
-//! direction in which the system reads ahead.
+//! The ids are cut into stretches, which are taken from the newest back. Each stretch is read forwards, since that is
+//! the direction in which the system reads ahead.
 
 use std::ops::RangeInclusive;
 use std::path::Path;

@@ -41,7 +41,8 @@ pub(crate) fn choose_for_new_index(conn: &Connection, schema: &Schema) -> Result
     }
 }
 
-/// Detects whether the index stops at NUL: from the newest row that has one, else from the last writer's SQLite version.
+/// Detects whether the index stops at NUL: from the newest row that has one, else from the last writer's SQLite
+/// version.
 pub(crate) fn detect(conn: &Connection, schema: &Schema) -> Result<AtNul> {
     if let Some(&way) = ways_shown(conn, schema, 1)?.first() {
         return Ok(way);

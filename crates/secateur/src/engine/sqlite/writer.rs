@@ -119,7 +119,20 @@ impl Writer for SqliteWriter<'_> {
     }
 
     fn insert_row(&self, session_id: &str, row: &Row, state: RowState) -> Result<MessageId> {
-        rows::insert(self.access.tx, session_id, row, state)
+        rows::insert(self.access.tx, session_id, None, row, state)
+    }
+
+    fn replace_row(&self, session_id: &str, id: MessageId, row: &Row) -> Result<()> {
+        rows::delete(self.access.tx, &[id])?;
+        rows::insert(self.access.tx, session_id, Some(id), row, RowState::Live).map(drop)
+    }
+
+    fn set_system_prompt(&self, session_id: &str, prompt: &str) -> Result<()> {
+        let tx = self.access.tx;
+        let removal = Removal::new(tx, None)?;
+        let earlier = removal.prompts_of(session_id)?;
+        place::set_system_prompt(tx, session_id, prompt)?;
+        removal.remove_unused(&earlier)
     }
 
     fn insert_records(&self, session_id: &str, rows: &[Record]) -> Result<()> {

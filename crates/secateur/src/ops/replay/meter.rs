@@ -1,29 +1,27 @@
 //! Estimates the prompt cost of a replay by simulating a provider's prompt cache.
 
-use crate::prune::{CachePrices, Transcript};
+use crate::prune::{Policy, Transcript};
 
 #[derive(Debug, Default)]
 pub(crate) struct PromptMeter {
-    /// How many leading messages the provider has cached. `cached_tokens` is their size.
-    cached_len: usize,
-    cached_tokens: u64,
+    /// How many leading rows are as they were in the previous request.
+    unchanged: usize,
     pub(crate) tokens_sent: u64,
     pub(crate) priced_tokens: f64,
 }
 
 impl PromptMeter {
     /// Counts one request that sends the whole transcript.
-    pub(crate) fn request(&mut self, transcript: &Transcript, prices: CachePrices) {
-        let (tokens, cached) = (transcript.tokens(), self.cached_tokens);
+    pub(crate) fn request(&mut self, transcript: &Transcript, policy: &Policy) {
+        let is_found = self.unchanged >= transcript.shortest_cached_start(policy.cache);
+        let cached = if is_found { transcript.tokens_before(self.unchanged.min(transcript.rows().len())) } else { 0 };
+        let tokens = transcript.tokens();
         self.tokens_sent += tokens;
-        self.priced_tokens += prices.read * cached as f64 + prices.write * tokens.saturating_sub(cached) as f64;
-        (self.cached_len, self.cached_tokens) = (transcript.messages().len(), tokens);
+        self.priced_tokens += policy.prices.read * cached as f64 + policy.prices.write * (tokens - cached) as f64;
+        self.unchanged = transcript.rows().len();
     }
 
-    /// Invalidates the cache from position `first`, the first message that a prune edited.
-    pub(crate) fn edited(&mut self, transcript: &Transcript, first: usize) {
-        if first < self.cached_len {
-            (self.cached_len, self.cached_tokens) = (first, transcript.tokens_before(first));
-        }
+    pub(crate) fn changed_from(&mut self, row: usize) {
+        self.unchanged = self.unchanged.min(row);
     }
 }

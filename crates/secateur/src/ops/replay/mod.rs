@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Deletion, Order, RowQuery, Select};
 use crate::error::Result;
+use crate::fit::Fit;
 use crate::hermes::ledger::Marker;
 use crate::hermes::session::NewSession;
 use crate::message::Message;
@@ -33,8 +34,10 @@ pub struct ReplayReport {
     pub messages: u64,
     /// Results that became stubs.
     pub edits: u64,
-    /// Prunes that were committed.
+    /// Prunes and fits that were committed.
     pub commits: u64,
+    /// Those of them that were compactions. Only a replay with a budget makes any.
+    pub compactions: u64,
     /// Rows that the session has.
     pub rows: u64,
     /// The summed size of all requests, one before each assistant message.
@@ -49,16 +52,57 @@ pub struct ReplayReport {
     pub growth: Vec<(u64, u64)>,
 }
 
+/// What a replay does before a request.
+#[derive(Clone, Copy)]
+pub(crate) enum Shortening<'a> {
+    Prune(&'a Policy, Commit),
+    Fit(&'a Fit),
+}
+
+/// A committed prune or fit.
+struct Shortened {
+    edits: u64,
+    compacted: bool,
+    /// How many leading messages it left as they were.
+    unchanged: usize,
+}
+
+impl Shortening<'_> {
+    fn policy(&self) -> &Policy {
+        match self {
+            Self::Prune(policy, _) => policy,
+            Self::Fit(fit) => &fit.policy,
+        }
+    }
+
+    fn run(self, client: &mut Client, session: &mut OpenSession) -> Result<Option<Shortened>> {
+        let (edits, compacted, last_unchanged) = match self {
+            Self::Prune(..) if !session.transcript.rows().last().is_some_and(Message::is_tool_result) => {
+                return Ok(None);
+            }
+            Self::Prune(policy, commit) => {
+                let report = session.prune(client, policy, None, commit)?;
+                (report.edits, false, report.cache_breakpoint)
+            }
+            Self::Fit(fit) => {
+                let report = session.fit(client, fit)?;
+                (report.edits, report.compacted, report.cache_breakpoint)
+            }
+        };
+        let unchanged = last_unchanged.map_or(0, |last| last + 1);
+        Ok((edits > 0 || compacted).then_some(Shortened { edits, compacted, unchanged }))
+    }
+}
+
 /// The new session is ended afterwards, or removed again if the replay fails.
 pub(crate) fn replay(
     client: &mut Client,
     messages: &[Message],
-    policy: &Policy,
-    commit: Commit,
+    shortening: Shortening<'_>,
     progress: &dyn Progress,
 ) -> Result<ReplayReport> {
     let id = sessions::create(client, &NewSession { model: Some("replay".into()), ..NewSession::default() })?;
-    replay_into(client, &id, messages, policy, commit, progress).inspect_err(|_| {
+    replay_into(client, &id, messages, shortening, progress).inspect_err(|_| {
         let deletion = Deletion { stored: vec![(&id, Marker::Expiring)], ..Deletion::default() };
         if let Err(error) = client.write(&id, |session| session.writer.delete_sessions(&deletion, &())) {
             tracing::warn!("the unfinished session {id} could not be removed: {error}");
@@ -70,8 +114,7 @@ fn replay_into(
     client: &mut Client,
     session_id: &str,
     messages: &[Message],
-    policy: &Policy,
-    commit: Commit,
+    shortening: Shortening<'_>,
     progress: &dyn Progress,
 ) -> Result<ReplayReport> {
     let mut report = ReplayReport { session_id: session_id.to_owned(), ..ReplayReport::default() };
@@ -82,19 +125,20 @@ fn replay_into(
         if at % messages.len().div_ceil(GROWTH_POINTS) == 0 {
             report.growth.push((report.messages, client.engine.size_bytes()?));
         }
-        if message.role() == "assistant" {
-            if session.transcript.messages().last().is_some_and(Message::is_tool_result) {
-                let prune_started = Instant::now();
-                let pruned = session.prune(client, policy, None, commit)?;
-                if let Some(&first) = pruned.edited.first() {
-                    report.commit_time += prune_started.elapsed();
-                    report.commits += 1;
-                    report.edits += pruned.edits;
-                    report.growth.push((report.messages, client.engine.size_bytes()?));
-                    meter.edited(&session.transcript, first);
-                }
+        if session.transcript.is_new_answer(&message.split()[0]) {
+            let commit_started = Instant::now();
+            let shortened = shortening
+                .run(client, &mut session)
+                .map_err(|error| error.at(format_args!("before message {}", at + 1)))?;
+            if let Some(shortened) = shortened {
+                report.commit_time += commit_started.elapsed();
+                report.commits += 1;
+                report.compactions += u64::from(shortened.compacted);
+                report.edits += shortened.edits;
+                report.growth.push((report.messages, client.engine.size_bytes()?));
+                meter.changed_from(session.transcript.first_row_of(shortened.unchanged));
             }
-            meter.request(&session.transcript, policy.prices);
+            meter.request(&session.transcript, shortening.policy());
         }
         session.append(client, std::slice::from_ref(message))?;
         report.messages += 1;

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::engine::query::Candidate;
 use crate::error::Result;
+use crate::fit;
 use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::row::RowState;
 use crate::hermes::searchable::{readable_calls, readable_json, searchable};
@@ -33,7 +34,8 @@ pub struct Hit {
     pub handle: Option<Handle>,
     /// The title of its session.
     pub title: Option<String>,
-    /// Whether it is the title that matches. The hit is then on the session's first prompt, and the snippet is the title.
+    /// Whether it is the title that matches. The hit is then on the session's first prompt, and the snippet is the
+    /// title.
     pub in_title: bool,
     /// For a partial match, the terms that the message lacks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -83,12 +85,14 @@ impl<'a> Hits<'a> {
         let session_id = candidate.session_id.bytes().unwrap_or_default();
         let bytes = |name| candidate.row.bytes(name);
         let stored = bytes("content");
-        let body = searchable(stored);
+        // Apart from its prose, a summary of ours only repeats what the folded messages say.
+        let prose = stored.starts_with(b"[").then(|| fit::prose_in(str::from_utf8(stored).ok()?)).flatten();
+        let body = searchable(prose.as_ref().map_or(stored, String::as_bytes));
         let calls = searchable(bytes("tool_calls"));
         let texts = [&*body, &*calls, bytes("tool_name")];
         // Recheck index matches that may be false: the index also covers the JSON keys and images of multipart content,
         // and may truncate a long result in mid-word.
-        let is_cut = bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
+        let is_cut = prose.is_some() || bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
         let is_proved = candidate.matched_by_index && !is_cut && !stored.starts_with(content::MARKER.as_bytes());
         let found = match if is_proved { Fit::Words } else { self.terms.fit(&texts) } {
             Fit::Words => &mut self.words,

@@ -1,10 +1,13 @@
 //! Building stubs: one-line summaries of a tool call and its outcome, ending with the handle of the full result.
 
 mod action;
+mod cut;
 mod line;
 mod outcome;
 
 use action::{Action, Measure};
+pub(crate) use cut::SMALLEST_CUT;
+pub(super) use cut::{cut, handle_in_own_cut};
 use line::{abridge, clip, clip_start, grouped, one_line};
 use outcome::{Ending, Outcome};
 use serde_json::{Map, Value, json};
@@ -100,6 +103,11 @@ pub(super) fn summary(call: &Call<'_>, body: &Value, handle: Handle, same_as_cal
     format!("{}{closing}", clip(&stub, STUB_CHARS - 1 - length(&closing)))
 }
 
+/// The start of a text on one line, in at most this many characters.
+pub(crate) fn clip_line(text: &str, chars: usize) -> String {
+    clip(&one_line(text), chars)
+}
+
 /// What a call does, as its stub would say it, such as "read src/main.rs".
 pub(crate) fn describe_call(tool: &str, arguments: &str) -> String {
     let arguments = Call { tool, arguments: Some(&arguments.into()) }.arguments();
@@ -150,6 +158,9 @@ pub(super) fn without_images(body: &Value, handle: Handle) -> Value {
         let summary = body.get("text_summary").and_then(Value::as_str).map_or_else(|| content::text(body), Into::into);
         return format!("[screenshot removed] {} {handle}", clip(&one_line(&summary), 150)).into();
     };
-    let stub = json!({"type": "text", "text": format!("[screenshot removed to save context] {handle}")});
-    parts.iter().map(|part| if content::is_image(part) { &stub } else { part }).cloned().collect()
+    let stub = |image: &Value| {
+        let kind = if image["type"] == "input_image" { "input_text" } else { "text" };
+        json!({"type": kind, "text": format!("[screenshot removed to save context] {handle}")})
+    };
+    parts.iter().map(|part| if content::is_image(part) { stub(part) } else { part.clone() }).collect()
 }

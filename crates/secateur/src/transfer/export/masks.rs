@@ -6,6 +6,7 @@ use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, RowQuery, Select};
 use crate::error::Result;
+use crate::fit;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::{PROMPTS, Record, SessionRecord};
 use crate::hermes::session::prompt_row;
@@ -61,15 +62,25 @@ impl<'a> Masks<'a> {
     pub(super) fn text(&self, text: String) -> String {
         let Some(redactor) = self.redactor else { return text };
         let mut bytes = redactor.text(&text).into_owned().into_bytes();
-        self.replace_handles(&mut bytes);
+        self.adjust(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
     fn cell(&self, cell: &mut Cell) {
         self.redactor.inspect(|redactor| redactor.cell(cell));
-        if let Cell::Text(bytes) = cell {
-            self.replace_handles(bytes);
+        if let Cell::Text(bytes) = cell
+            && self.is_redacting()
+        {
+            self.adjust(bytes);
         }
+    }
+
+    /// A summary's index is dropped, as a secret in it lacks the words around it by which it would be recognised.
+    fn adjust(&self, text: &mut Vec<u8>) {
+        if let Some(index) = fit::index_in(text) {
+            text.drain(index);
+        }
+        self.replace_handles(text);
     }
 
     pub(super) fn row(&self, mut row: Record) -> Record {

@@ -10,7 +10,8 @@ use crate::hermes::limits::TIMESTAMPS;
 use crate::message::{Handle, Message, content};
 use crate::ops::history;
 use crate::ops::history::HistoryEntry;
-use crate::transfer::export::subject::{Results, Subject};
+use crate::ops::results::Results;
+use crate::transfer::export::subject::Subject;
 
 /// A history entry to export. A stub is replaced by its original, unless that was already shown or is missing.
 pub(super) struct Shown {
@@ -37,12 +38,11 @@ impl Shown {
             *text = masks.text(std::mem::take(text));
         }
         let mut reasoning = ["reasoning", "reasoning_content"].into_iter().filter_map(|key| message.text_at(key));
-        let images = content::parts(message.content()).iter().filter(|part| content::is_image(part));
         let masked = |id: &Value| id.as_str().map_or(id.clone(), |id| masks.text(id.to_owned()).into());
         Self {
             entry,
             reasoning: reasoning.find(|text| !text.is_empty()).map(|text| masks.text(text.to_owned())),
-            images: images.map(|image| masks.text(url_of(image))).collect(),
+            images: message.images().into_iter().map(|url| masks.text(url)).collect(),
             event_id: message.get("platform_message_id").map(masked),
         }
     }
@@ -58,14 +58,6 @@ impl Shown {
 
     pub(super) fn is_result(&self) -> bool {
         self.entry.role == "tool"
-    }
-}
-
-fn url_of(image: &Value) -> String {
-    let (url, source) = (&image["image_url"], &image["source"]);
-    match source["media_type"].as_str().zip(source["data"].as_str()) {
-        Some((kind, data)) => format!("data:{kind};base64,{data}"),
-        None => url.as_str().or(url["url"].as_str()).or(source["url"].as_str()).unwrap_or_default().to_owned(),
     }
 }
 

@@ -1,20 +1,16 @@
 //! The session that is being exported.
 
-use std::collections::HashMap;
-
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, Order, RowQuery, Select};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::{Record, SessionRecord};
-use crate::hermes::row::StoredRow;
 use crate::hermes::session::{ORPHAN_SOURCE, clean_title, is_title_for};
 use crate::hermes::summary::preview_of;
-use crate::message::handle::Handle;
-use crate::message::{Message, MessageId};
 use crate::ops::list::first_prompt;
 use crate::ops::originals::twins_to_adopt;
+use crate::ops::results::Results;
 use crate::progress::{Progress, step};
 use crate::transfer::export::masks::Masks;
 use crate::transfer::export::plan::name_of;
@@ -90,18 +86,8 @@ impl<'a> Subject<'a> {
         step(self.progress, 0)
     }
 
-    /// Indexes the session's tool results, including inherited ones, by handle, for looking up its stubs' originals.
     pub(super) fn results(&self) -> Result<Results<'_>> {
-        let mut by_handle: HashMap<_, Vec<_>> = HashMap::new();
-        for twin in &self.inherited {
-            let handle = Handle::of(twin.get("content").bytes().unwrap_or_default());
-            by_handle.entry(handle).or_default().push(Source::Inherited(twin));
-        }
-        _ = self.reader.each_result(self.id, |result| {
-            by_handle.entry(Handle::of(result.bytes("content"))).or_default().push(Source::Own(result.message_id()));
-            MORE
-        })?;
-        Ok(Results { subject: self, by_handle })
+        Results::of(self.reader, self.id.as_ref(), &self.inherited)
     }
 }
 
@@ -111,32 +97,4 @@ fn first_words(reader: &dyn Reader, id: &Cell, redactor: Option<&Redactor<'_>>) 
     let Some(redactor) = redactor else { return Ok(Some(preview)) };
     let message = reader.first_row(&RowQuery::of(id).with_id(prompt))?.map(|stored| stored.message());
     Ok(message.map(|message| preview_of(&redactor.uncounted().text(&message.text()))))
-}
-
-pub(super) struct Results<'a> {
-    subject: &'a Subject<'a>,
-    by_handle: HashMap<Handle, Vec<Source<'a>>>,
-}
-
-enum Source<'a> {
-    Own(MessageId),
-    Inherited(&'a Record),
-}
-
-impl Results<'_> {
-    /// The result with this handle that answers this call, or else any result with this handle.
-    pub(super) fn original(&self, handle: Handle, call_id: Option<&str>) -> Result<Option<Message>> {
-        let mut of_another_call = None;
-        for source in self.by_handle.get(&handle).into_iter().flatten() {
-            let stored = match *source {
-                Source::Own(id) => self.subject.reader.first_row(&self.subject.rows().with_id(id))?,
-                Source::Inherited(twin) => Some(StoredRow::of_record(twin)),
-            };
-            match stored.map(|stored| stored.message()) {
-                Some(message) if message.tool_call_id() == call_id => return Ok(Some(message)),
-                message => of_another_call = of_another_call.or(message),
-            }
-        }
-        Ok(of_another_call)
-    }
 }

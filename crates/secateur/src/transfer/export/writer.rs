@@ -78,8 +78,8 @@ impl<'a> Exporter<'a> {
         let report = ExportReport { failures: plan.failures.clone(), ..ExportReport::default() };
         Ok(Self {
             client,
-            // A JSONL export of the whole store includes the ancestors, so their originals need no copies. But a redacted
-            // stub needs its original at hand, to get the new handle.
+            // A JSONL export of the whole store includes the ancestors, so their originals need no copies. But a
+            // redacted stub needs its original at hand, to get the new handle.
             carries_originals: !(options.user_prompts_only
                 || plan.is_whole_store && options.format == ExportFormat::Jsonl && options.redaction.is_none()),
             redactor: options.redaction.as_ref().map(Redactor::new),

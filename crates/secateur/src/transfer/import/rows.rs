@@ -9,8 +9,8 @@ use crate::progress::{Progress, step};
 use crate::time::RowClock;
 
 impl Incoming<'_> {
-    /// Inserts the messages at these positions, and returns the latest timestamp. One without a time gets the next after
-    /// `time`.
+    /// Inserts the messages at these positions, and returns the latest timestamp. One without a time gets the next
+    /// after `time`.
     pub(super) fn insert_messages(
         &self,
         session: &LockedSession<'_>,

@@ -3,12 +3,14 @@
 mod commit;
 mod compaction;
 mod cost;
+mod fit;
 mod messages;
 mod model;
 mod passes;
 mod recall;
 mod search;
 mod session;
+mod shapes;
 mod stubs;
 mod values;
 

@@ -1,5 +1,6 @@
 //! The RPC methods. Each is a struct of its params. The field names are part of the protocol and must never change.
 
+mod fit;
 mod prune;
 mod server;
 mod sessions;
@@ -45,6 +46,8 @@ methods! {
     "patch_model_config" => sessions::PatchModelConfig,
     "append" => transcript::Append<'_>,
     "messages" => transcript::Messages,
+    "full_history" => transcript::FullHistory,
+    "system_prompt" => sessions::SystemPrompt,
     "rewind" => transcript::Rewind,
     "pop" => transcript::Pop,
     "archive_and_compact" => transcript::ArchiveAndCompact<'_>,
@@ -53,6 +56,8 @@ methods! {
     "search_frozen" => transcript::SearchFrozen,
     "plan" => prune::Plan<'_>,
     "prune" => prune::Prune,
+    "fit" => fit::Fit,
+    "summary_request" => fit::SummaryRequest,
     "rewrite_pruned_rows" => prune::RewritePrunedRows<'_>,
     "handle" => prune::HandleOf<'_>,
     "recall" => prune::Recall,

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{Connection, Fault, Method, Outcome, parse_message, parse_messages};
 use crate::commands::serving::page::Page;
 
-fn check_prices(policy: &Policy) -> Outcome<()> {
+pub(super) fn check_prices(policy: &Policy) -> Outcome<()> {
     match policy.prices.read >= 0.0 && policy.prices.write >= 0.0 {
         true => Ok(()),
         false => Err(Fault::invalid_params("a cache price cannot be negative")),
@@ -34,7 +34,8 @@ impl Method for Plan<'_> {
         transcript.set_rearm_tokens(self.rearm_tokens);
         let plan = secateur::plan(&transcript, &self.policy, self.current_tokens.or(Some(transcript.tokens())));
         let edits = plan.edits.iter().map(|edit| {
-            json!({"index": edit.index, "content": edit.replacement.content(), "handle": edit.replacement.handle()})
+            let message = &edit.replacement;
+            json!({"index": edit.index, "content": message.content(), "handle": message.handle(), "message": message})
         });
         Ok(json!({
             "edits": edits.collect::<Vec<_>>(),
@@ -42,6 +43,7 @@ impl Method for Plan<'_> {
             "tokens_before": plan.tokens_before,
             "tokens_after": plan.tokens_after,
             "rearm_tokens": plan.rearm_tokens,
+            "over_window": plan.over_window,
         }))
     }
 }
@@ -59,7 +61,9 @@ pub(super) struct Prune {
 impl Method for Prune {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         check_prices(&self.policy)?;
-        Ok(connection.prune(&self.session_id, &self.policy, self.current_tokens, self.lease_holder.as_deref())?)
+        Ok(connection.with_session(&self.session_id, self.lease_holder.as_deref(), |session, store| {
+            session.prune(store, &self.policy, self.current_tokens)
+        })?)
     }
 }
 
@@ -107,12 +111,29 @@ pub(super) struct Recall {
     #[serde(default)]
     offset: usize,
     max_chars: Option<usize>,
+    #[serde(default)]
+    images: bool,
+}
+
+#[derive(Serialize)]
+struct Recalled {
+    #[serde(flatten)]
+    page: Page,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    images: Option<Vec<String>>,
 }
 
 impl Method for Recall {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let body = connection.reader()?.recall(&self.session_id, self.handle.parse()?)?;
-        Ok(Page::of(&String::from_utf8_lossy(&body), self.offset, self.max_chars.unwrap_or(usize::MAX)))
+        let (store, handle) = (connection.reader()?, self.handle.parse()?);
+        let page_of = |text: &str| Page::of(text, self.offset, self.max_chars.unwrap_or(usize::MAX));
+        if !self.images {
+            let body = store.recall(&self.session_id, handle)?;
+            return Ok(Recalled { page: page_of(&String::from_utf8_lossy(&body)), images: None });
+        }
+        let message = store.recall_message(&self.session_id, handle)?;
+        let images = message.images().into_iter().filter(|url| !url.is_empty()).collect();
+        Ok(Recalled { page: page_of(&message.text()), images: Some(images) })
     }
 }
 
@@ -121,13 +142,20 @@ impl Method for Recall {
 pub(super) struct Restore {
     session_id: String,
     handle: Option<String>,
+    #[serde(default)]
+    compaction: bool,
     lease_holder: Option<String>,
 }
 
 impl Method for Restore {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         let only = self.handle.map(|handle| handle.parse()).transpose()?;
-        Ok(connection.writer(self.lease_holder.as_deref())?.restore(&self.session_id, only)?)
+        let store = connection.writer(self.lease_holder.as_deref())?;
+        match (self.compaction, only) {
+            (true, Some(_)) => Err(Fault::invalid_params("give `handle` or `compaction`, not both")),
+            (true, None) => Ok(store.restore_compaction(&self.session_id)?),
+            (false, only) => Ok(store.restore(&self.session_id, only)?),
+        }
     }
 }
 

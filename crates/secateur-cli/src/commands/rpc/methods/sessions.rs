@@ -26,6 +26,15 @@ impl Method for Info {
 }
 
 #[derive(Deserialize)]
+pub(super) struct SystemPrompt(Info);
+
+impl Method for SystemPrompt {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Ok(json!({"system_prompt": connection.reader()?.system_prompt(&self.0.session_id)?}))
+    }
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct End {
     session_id: String,

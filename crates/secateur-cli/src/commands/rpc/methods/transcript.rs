@@ -57,12 +57,29 @@ struct Listing {
     ids: Vec<Option<MessageId>>,
 }
 
+impl Listing {
+    fn of(wanted: &[Message]) -> Outcome<Self> {
+        let messages = wanted.iter().map(spell_message).collect::<Result<_, _>>()?;
+        Ok(Self { messages, ids: wanted.iter().map(Message::id).collect() })
+    }
+}
+
 impl Method for Messages {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         let live = connection.reader()?.messages(&self.session_id)?;
-        let wanted = &live[self.last.map_or(0, |last| live.len().saturating_sub(last))..];
-        let messages = wanted.iter().map(spell_message).collect::<Result<_, _>>()?;
-        Ok(Listing { messages, ids: wanted.iter().map(Message::id).collect() })
+        Listing::of(&live[self.last.map_or(0, |last| live.len().saturating_sub(last))..])
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FullHistory {
+    session_id: String,
+}
+
+impl Method for FullHistory {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Listing::of(&connection.reader()?.full_history(&self.session_id)?)
     }
 }
 
@@ -147,6 +164,7 @@ impl Method for SearchFrozen {
 #[serde(deny_unknown_fields)]
 pub(super) struct HistoryPage {
     session_id: String,
+    message_id: Option<MessageId>,
     since: Option<f64>,
     offset: Option<usize>,
     max_chars: usize,
@@ -154,7 +172,7 @@ pub(super) struct HistoryPage {
 
 impl Method for HistoryPage {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let (text, start) = history::as_text(connection.reader()?, &self.session_id, self.since)?;
+        let (text, start) = history::as_text(connection.reader()?, &self.session_id, self.message_id, self.since)?;
         Ok(Page::of(&text, self.offset.unwrap_or(start), self.max_chars))
     }
 }

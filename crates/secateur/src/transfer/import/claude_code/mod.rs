@@ -1,4 +1,5 @@
-//! Importing a Claude Code log: a tree of records, one for each content block, mixed with records that are not messages.
+//! Importing a Claude Code log: a tree of records, one for each content block, mixed with records that are not
+//! messages.
 
 mod queue;
 mod side_files;

@@ -1,4 +1,5 @@
-//! What the user typed while Claude Code was working. Most of it becomes a message later, but some is only in the queue.
+//! What the user typed while Claude Code was working. Most of it becomes a message later, but some is only in the
+//! queue.
 
 use std::collections::VecDeque;
 

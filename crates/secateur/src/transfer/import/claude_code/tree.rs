@@ -167,8 +167,8 @@ impl Tree {
         anchor().or(Some(parent))
     }
 
-    /// The results of parallel calls each hang from their own call, so only one of them lies on the path. This keeps the
-    /// others, and what was attached to them.
+    /// The results of parallel calls each hang from their own call, so only one of them lies on the path. This keeps
+    /// the others, and what was attached to them.
     fn keep_parallel_results(&self, on_path: &[Option<RowState>], turns: &mut [Turn]) {
         let mut callers = HashMap::new();
         let mut calls = vec![None; turns.len()];

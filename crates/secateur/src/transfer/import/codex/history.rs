@@ -121,7 +121,8 @@ impl History {
         Ok(())
     }
 
-    /// For each of these turns, the live one that it repeats. Codex keeps the latest prompts, so those are matched first.
+    /// For each of these turns, the live one that it repeats. Codex keeps the latest prompts, so those are matched
+    /// first.
     fn sources_of(&self, turns: &[Turn], live: &[usize]) -> Vec<Option<usize>> {
         let key = |turn: &Turn| key_of((&turn.role, &turn.parts, &turn.calls, &turn.answers));
         let mut by_content: HashMap<Key, Vec<usize>> = HashMap::new();

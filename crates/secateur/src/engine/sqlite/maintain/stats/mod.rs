@@ -35,7 +35,8 @@ use crate::tidy_log::Log;
 const FREE_PAGES: &str = "free pages";
 const NOTICE_DAYS: f64 = 7.0;
 
-/// How much [`stats`](crate::maintain::stats) reads, and the settings of Hermes that it warns about. The defaults are those of Hermes 0.22.
+/// How much [`stats`](crate::maintain::stats) reads, and the settings of Hermes that it warns about. The defaults are
+/// those of Hermes 0.22.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -34,7 +34,8 @@ impl RemovedIn {
     }
 }
 
-/// The [`RemovedIn`] of every message, by id. It is a flat array for speed, since every search index posting is looked up.
+/// The [`RemovedIn`] of every message, by id. It is a flat array for speed, since every search index posting is looked
+/// up.
 pub(super) struct Scenarios(Vec<RemovedIn>);
 
 impl Scenarios {

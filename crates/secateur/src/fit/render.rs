@@ -1,0 +1,21 @@
+//! Folded rows as plain text, for a model to read.
+
+use crate::message::{Message, content};
+
+pub(crate) fn render(row: &Message) -> String {
+    let call_id = row.tool_call_id().map(|id| format!(" {id}")).unwrap_or_default();
+    let mut lines = vec![format!("--- {}{call_id}", row.role())];
+    let text = row.text();
+    if !text.is_empty() {
+        lines.push(text.into_owned());
+    }
+    if content::count_images(row.content()) > 0 {
+        lines.push(format!("[with images] {}", row.body_handle()));
+    }
+    for (call, id) in row.tool_calls().iter().zip(row.call_ids()) {
+        let function = call.get("function").unwrap_or(call);
+        let [name, arguments] = ["name", "arguments"].map(|key| content::text(&function[key]));
+        lines.push(format!("-> {} {name} {arguments}", id.unwrap_or_default()));
+    }
+    lines.join("\n") + "\n"
+}
