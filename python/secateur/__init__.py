@@ -12,6 +12,7 @@ from ._errors import (
     LeasedError,
     LimitExceededError,
     NotFoundError,
+    OverBudgetError,
     PruneRowStaleError,
     PruneRowUnresolvedError,
     SecateurError,
@@ -21,6 +22,7 @@ from ._store import Store
 from ._types import (
     CachePrices,
     Edit,
+    FitReport,
     Hit,
     Message,
     Page,
@@ -32,6 +34,7 @@ from ._types import (
     SessionInfo,
     Trace,
 )
+from .tools import Tools
 
 __all__ = [
     "AlreadyExistsError",
@@ -39,12 +42,14 @@ __all__ = [
     "CachePrices",
     "ChildDiedError",
     "Edit",
+    "FitReport",
     "Hit",
     "InvalidInputError",
     "LeasedError",
     "LimitExceededError",
     "Message",
     "NotFoundError",
+    "OverBudgetError",
     "Page",
     "Policy",
     "PrunePlan",
@@ -57,5 +62,6 @@ __all__ = [
     "SessionEntry",
     "SessionInfo",
     "Store",
+    "Tools",
     "Trace",
 ]

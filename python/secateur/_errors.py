@@ -72,6 +72,12 @@ class PruneRowStaleError(PruneRowUnresolvedError):
     kind = "stale"
 
 
+class OverBudgetError(SecateurError):
+    """What a transcript must keep is larger than the budget. The message names it. Nothing was written."""
+
+    kind = "over_budget"
+
+
 class ChildDiedError(SecateurError):
     """The child process ended before it replied. The call took effect wholly or not at all."""
 

@@ -1,9 +1,9 @@
-"""The `recall` tool's schema and handler, shared by the Hermes plugin and the OpenAI Agents SDK session."""
+"""The `recall` tool's schema and handler, shared by `Tools`, the Hermes plugin and the OpenAI Agents session."""
 
 import json
 from typing import Any
 
-from ._errors import SecateurError
+from ._errors import InvalidInputError, SecateurError
 from ._store import Store
 from ._types import Policy
 
@@ -25,16 +25,26 @@ def parameters() -> dict[str, Any]:
     return {"type": "object", "properties": {"handle": handle, "offset": offset}, "required": ["handle"]}
 
 
-def answer(store: Store, session_id: str, arguments: object, policy: Policy) -> str:
-    """A page or an error, as JSON. A page stays within `min_result_chars`, so that it is not pruned itself."""
+def parse(arguments: object) -> tuple[str, int]:
+    """The handle and the offset of a call."""
     given = arguments if isinstance(arguments, dict) else {}
     handle, offset = given.get("handle"), str(given.get("offset") or 0)
     if not isinstance(handle, str) or not (offset.isdecimal() and len(offset) < 19):
-        return refusal("give `handle` as text, and `offset` as a whole number from 0")
+        raise InvalidInputError("give `handle` as text, and `offset` as a whole number from 0")
+    return handle, int(offset)
+
+
+def page_chars(policy: Policy) -> int:
+    """A page stays within `min_result_chars`, so that it is not pruned itself."""
     floor = None if policy.get("strategy") == "cost" else policy.get("min_result_chars")
-    max_chars = min(max(floor or _MAX_ANSWER_CHARS, _MIN_ANSWER_CHARS), _MAX_ANSWER_CHARS) - _ENVELOPE_CHARS
+    return min(max(floor or _MAX_ANSWER_CHARS, _MIN_ANSWER_CHARS), _MAX_ANSWER_CHARS) - _ENVELOPE_CHARS
+
+
+def answer(store: Store, session_id: str, arguments: object, policy: Policy) -> str:
+    """A page or an error, as JSON."""
     try:
-        page = store.recall_page(session_id, handle, offset=int(offset), max_chars=max_chars)
+        handle, offset = parse(arguments)
+        page = store.recall_page(session_id, handle, offset=offset, max_chars=page_chars(policy))
     except SecateurError as error:
         return refusal(str(error))
     return json.dumps(page, ensure_ascii=False)

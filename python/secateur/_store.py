@@ -1,16 +1,31 @@
 """The typed client: one method for each method of `secateur rpc`."""
 
+import logging
 import os
 import re
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 from ._child import Child, encode
 from ._errors import ChildDiedError, SecateurError
-from ._types import Hit, Message, Page, Policy, PrunePlan, PruneReport, RestoreReport, SessionEntry, SessionInfo, Trace
+from ._types import (
+    FitReport,
+    Hit,
+    Message,
+    Page,
+    Policy,
+    PrunePlan,
+    PruneReport,
+    RestoreReport,
+    SessionEntry,
+    SessionInfo,
+    Trace,
+)
+
+logger = logging.getLogger("secateur")
 
 _AnyMessage = Mapping[str, Any]
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -152,6 +167,14 @@ class Store:
             return [message | {"_row_id": id} for message, id in zip(messages, listing["ids"], strict=True)]
         return messages
 
+    def full_history(self, session_id: str) -> list[Message]:
+        """Every message once, in order: compacted ones too, with results in full, and without summaries."""
+        return cast(list[Message], self._call("full_history", session_id=session_id)["messages"])
+
+    def system_prompt(self, session_id: str) -> str | None:
+        """The text of the system message that the transcript starts with, or else the prompt kept outside it."""
+        return cast(str | None, self._call("system_prompt", session_id=session_id)["system_prompt"])
+
     def rewind(self, session_id: str, message_id: int, *, lease_holder: str | None = None) -> int:
         """Withdraws a live message and all later ones, and returns how many. Their rows are kept, but hidden."""
         result = self._call("rewind", session_id=session_id, message_id=message_id, lease_holder=lease_holder)
@@ -175,6 +198,32 @@ class Store:
         """
         how = {"policy": policy, "current_tokens": current_tokens, "lease_holder": lease_holder}
         return cast(PruneReport, self._call("prune", session_id=session_id, **how))
+
+    def fit(
+        self,
+        session_id: str,
+        budget: int,
+        *,
+        policy: Policy | None = None,
+        summarize: Callable[[str], str] | None = None,
+        system_prompt: str | None = None,
+        lease_holder: str | None = None,
+    ) -> FitReport:
+        """Brings the live transcript within `budget` tokens, or raises `OverBudgetError`. Call it before each request.
+
+        It prunes if that leaves room to go on, and otherwise folds the older messages into a summary. `summarize` is
+        your model: it gets a prompt, and returns prose for that summary. It runs with nothing locked, and if it fails,
+        that is logged and the summary has no new prose. `system_prompt` replaces the prompt only if this call compacts.
+        """
+        how = {"session_id": session_id, "budget": budget, "policy": policy, "system_prompt": system_prompt}
+        prose = None
+        if summarize and (request := self._call("summary_request", **how)["request"]):
+            try:
+                # Unlike `str`, this fails on a None or a coroutine, whose name must not become the prose.
+                prose = {"text": scrub(str.strip(summarize(request["prompt"]))), "through": request["through"]}
+            except Exception:
+                logger.warning("summarize failed, so session %r gets no new prose", session_id, exc_info=True)
+        return cast(FitReport, self._call("fit", prose=prose, lease_holder=lease_holder, **how))
 
     def plan(
         self,
@@ -237,18 +286,28 @@ class Store:
         return str(self._call("handle", message=_scrubbed(message))["handle"])
 
     def recall(self, session_id: str, handle: str) -> str:
-        """The body that a stub replaced. One that was a list of parts comes back as JSON."""
+        """The text behind a handle from a stub, a summary or a hit. A list of parts comes back as JSON."""
         return str(self._call("recall", session_id=session_id, handle=handle)["content"])
 
-    def recall_page(self, session_id: str, handle: str, *, offset: int = 0, max_chars: int = 8000) -> Page:
-        """One page of that body: from the character at `offset`, up to `max_chars` once JSON-escaped."""
-        page = self._call("recall", session_id=session_id, handle=handle, offset=offset, max_chars=max_chars)
-        return cast(Page, page)
+    def recall_page(
+        self, session_id: str, handle: str, *, offset: int = 0, max_chars: int = 8000, images: bool = False
+    ) -> Page:
+        """One page of that text: from the character at `offset`, up to `max_chars` once JSON-escaped.
 
-    def restore(self, session_id: str, handle: str | None = None, *, lease_holder: str | None = None) -> RestoreReport:
-        """Puts one original, or all of them, back in the live transcript."""
-        report = self._call("restore", session_id=session_id, handle=handle, lease_holder=lease_holder)
-        return cast(RestoreReport, report)
+        With `images`, a list of parts comes back as its text, and the page has the URLs of its `images`.
+        """
+        how = {"offset": offset, "max_chars": max_chars, "images": images or None}
+        return cast(Page, self._call("recall", session_id=session_id, handle=handle, **how))
+
+    def restore(
+        self, session_id: str, handle: str | None = None, *, compaction: bool = False, lease_holder: str | None = None
+    ) -> RestoreReport:
+        """Puts one original, or all of them, back in the live transcript.
+
+        With `compaction`, it undoes the latest compaction that `fit` made instead.
+        """
+        how = {"handle": handle, "compaction": compaction or None, "lease_holder": lease_holder}
+        return cast(RestoreReport, self._call("restore", session_id=session_id, **how))
 
     def adopt_originals(self, session_id: str) -> int:
         """Copies to a branch each original that only an ancestor has, and returns how many it copied.
@@ -280,11 +339,20 @@ class Store:
         return cast(list[Hit], found["hits"])
 
     def history_page(
-        self, session_id: str, *, since: float | None = None, offset: int | None = None, max_chars: int = 8000
+        self,
+        session_id: str,
+        *,
+        message_id: int | None = None,
+        since: float | None = None,
+        offset: int | None = None,
+        max_chars: int = 8000,
     ) -> Page:
-        """One page of a stored or frozen session's history as text: from `offset`, or else from the time `since`."""
-        page = self._call("history_page", session_id=session_id, since=since, offset=offset, max_chars=max_chars)
-        return cast(Page, page)
+        """One page of a stored or frozen session's history as text.
+
+        It starts at the first of these that applies: the character `offset`, the message, and the time `since`.
+        """
+        start = {"message_id": message_id, "since": since, "offset": offset}
+        return cast(Page, self._call("history_page", session_id=session_id, max_chars=max_chars, **start))
 
     def _call(self, method: str, **params: object) -> Any:
         return self._child.call(method, _encode_params(params))

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 Message = dict[str, Any]
-"""An OpenAI chat message: a `role`, and any other keys, which come back as they were given."""
+"""An OpenAI chat message or Responses item, or an Anthropic message. It comes back as it was given."""
 
 
 class CachePrices(TypedDict, total=False):
@@ -35,14 +35,17 @@ class Policy(TypedDict, total=False):
     compaction_threshold: int | None
     """The prompt size at which the host compacts. From there on, a prune does not wait for the transcript to regrow."""
     prices: CachePrices
+    cache: Literal["prefix", "breakpoint"]
+    """`breakpoint` is for Anthropic, unless you mark each report's `cache_breakpoint`. By default `prefix`."""
 
 
 class Edit(TypedDict):
-    """The new body for the message at a position, and the handle in it."""
+    """The new body for the message at a position, the handle in it, and the whole new `message`."""
 
     index: int
     content: Any
     handle: str
+    message: Message
 
 
 class PrunePlan(TypedDict):
@@ -53,6 +56,7 @@ class PrunePlan(TypedDict):
     tokens_before: int
     tokens_after: int
     rearm_tokens: int | None
+    over_window: bool
 
 
 class PruneReport(TypedDict):
@@ -64,6 +68,26 @@ class PruneReport(TypedDict):
     tokens_after: int
     commit: Literal["in-place", "full"] | None
     reason: str | None
+    over_window: bool
+    """Whether the prompt is still larger than the policy's `context_window`."""
+    cache_breakpoint: int | None
+    """The position of the last unchanged message. With Anthropic, give it a `cache_control` in the next request."""
+
+
+class FitReport(TypedDict):
+    """How many results were shortened, and how many messages were folded into a summary."""
+
+    tokens_before: int
+    tokens_after: int
+    edits: int
+    compacted: bool
+    folded: int
+    summarized: bool
+    """Whether the summary has new prose from `summarize`."""
+    moved: list[list[int]]
+    """The old and the new id of each row that had to move behind the summary."""
+    cache_breakpoint: int | None
+    """As in `PruneReport`."""
 
 
 class RestoreReport(TypedDict):
@@ -73,7 +97,11 @@ class RestoreReport(TypedDict):
     missing: list[str]
 
 
-class Page(TypedDict):
+class _WithImages(TypedDict, total=False):
+    images: list[str]
+
+
+class Page(_WithImages):
     """A part of a long body. `next_offset` is None on the last."""
 
     content: str

@@ -63,7 +63,9 @@ def state_of(home, renumbers):
             columns = ", ".join(name for name in SESSION_COLUMNS if name in names)
             for row in connection.execute(f"SELECT {columns} FROM sessions"):
                 parts[prefix + row[0].decode()].add(("session", *row))
-            columns = f"session_id, {place}, role, content, tool_calls, timestamp, active, compacted"
+            # Each run writes a summary at another time.
+            time = "CASE WHEN content LIKE '[CONTEXT SUMMARY]:%' THEN 0 ELSE timestamp END"
+            columns = f"session_id, {place}, role, content, tool_calls, {time}, active, compacted"
             for row in connection.execute(f"SELECT {columns} FROM messages"):
                 parts[prefix + row[0].decode()].add(("message", *row))
     for file in filter(Path.exists, [home / "out.jsonl", home / "config.yaml"]):

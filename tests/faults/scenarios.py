@@ -120,6 +120,7 @@ SCENARIOS = {
     "append": Scenario(["rpc"], only_appends, repeats=True, stdin="".join(map(append_request, range(APPENDS)))),
     "replay": Scenario(["context", "replay", "given.jsonl"], only_adds_sessions, with_transcript, repeats=True),
     "context prune": Scenario(PRUNE),
+    "fit": Scenario(["context", "fit", OPEN, "--budget", "6000"]),
     "restore": Scenario(["context", "restore", OPEN], prepare=pruned),
     "dedupe": Scenario(["sessions", "dedupe"]),
     "dedupe old layout": Scenario(["sessions", "dedupe"], old_layout=True),

@@ -17,7 +17,7 @@ from .._types import Message
 
 NOTE_KEY = "openai_agents_item"
 _NOTE_VERSION = 1
-_STUB = re.compile(r"\[.{,200}recall:[0-9a-f]{16}")
+_STUB = re.compile(r"(?:(?s:.*)\n(?=\[cut from ))?\[.{,200}recall:[0-9a-f]{16}")
 
 Item = dict[str, Any]
 _Path = list[str | int]
