@@ -27,6 +27,7 @@ Prices = tuple[float, float]
 
 CACHE: Prices = (0.1, 1.25)
 NO_CACHE: Prices = (1.0, 1.0)
+LOOK_BACK_BLOCKS = 20
 POLICIES = {
     "Off": ["--prune-tokens", "0"],
     "Trigger 48,000, floor 8,000": ["--prune-tokens", "48000"],
@@ -65,7 +66,7 @@ class Replayed:
         return sum(prices[0] * cached + prices[1] * uncached for cached, uncached in self.requests)
 
 
-def rebuild(store: sqlite3.Connection, session: str) -> Replayed:
+def rebuild(store: sqlite3.Connection, session: str, has_breakpoints: bool) -> Replayed:
     """Row ids are a clock: a result is sent whole until the id of its twin, and as its stub from then on."""
     columns = "message_uid, active, role, content, tool_calls"
     rows = store.execute(f"SELECT {columns} FROM messages WHERE session_id = ? ORDER BY id", [session]).fetchall()
@@ -73,6 +74,7 @@ def rebuild(store: sqlite3.Connection, session: str) -> Replayed:
     finals = {uid: content for uid, live, _, content, _ in rows if live}
     replayed, unchanged = Replayed([], []), 0
     sizes: list[int] = []
+    blocks: list[int] = []
     positions: dict[str, int] = {}
     for uid, live, role, content, calls in rows:
         if not live:
@@ -81,16 +83,19 @@ def rebuild(store: sqlite3.Connection, session: str) -> Replayed:
             replayed.stubs.append(Stub(positions[uid], len(sizes)))
             continue
         if role == "assistant":
+            if has_breakpoints and sum(blocks[unchanged:]) > LOOK_BACK_BLOCKS:
+                unchanged = 0
             replayed.requests.append((sum(sizes[:unchanged]), sum(sizes[unchanged:])))
             unchanged = len(sizes)
         positions[uid] = len(sizes)
+        blocks.append(max(1, bool(content) + len(json.loads(calls or "[]"))))
         sizes.append(tokens(originals.get(uid, content), calls))
     return replayed
 
 
-def read_store(path: Path, sessions: Sequence[str]) -> list[Replayed]:
+def read_store(path: Path, sessions: Sequence[str], has_breakpoints: bool) -> list[Replayed]:
     with closing(sqlite3.connect(path)) as store:
-        return [rebuild(store, session) for session in sessions]
+        return [rebuild(store, session, has_breakpoints) for session in sessions]
 
 
 def replay(binary: Path, runs: Sequence[Run], flags: Sequence[str], prices: Prices = CACHE) -> list[Replayed]:
@@ -100,7 +105,7 @@ def replay(binary: Path, runs: Sequence[Run], flags: Sequence[str], prices: Pric
             file.write_text("".join(json.dumps(message) + "\n" for message in run))
         priced = ["--cache-read-price", str(prices[0]), "--cache-write-price", str(prices[1])]
         command: list[str | Path] = [binary, "--json", "--db", store, "context", "replay", *files, *flags, *priced]
-        return read_store(store, json.loads(subprocess.check_output(command))["sessions"])
+        return read_store(store, json.loads(subprocess.check_output(command))["sessions"], "breakpoint" in flags)
 
 
 def with_recalls(run: Run, stubs: Sequence[Stub], share: float, chance: random.Random) -> Run:
@@ -127,6 +132,7 @@ def scores(binary: Path, runs: Sequence[Run], flags: Sequence[str]) -> dict[str,
 
     plain = replay(binary, runs, flags)
     row = {"All": total(plain), "Odd files": total(plain[::2]), "Even files": total(plain[1::2])}
+    row["With breakpoints"] = total(replay(binary, runs, [*flags, "--cache", "breakpoint"]))
     for share in (0.05, 0.2):
         chance = random.Random(1)
         longer = [with_recalls(run, first.stubs, share, chance) for run, first in zip(runs, plain, strict=True)]

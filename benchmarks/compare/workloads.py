@@ -197,9 +197,8 @@ def frozen_search(lab: Lab) -> Iterator[Comparison]:
         sides.append(
             [lab.run(binary, "sessions", "search", "--frozen", "marigolds") for _ in range(1 + lab.rounds)][1:]
         )
-    yield Comparison(
-        "Frozen search (an earlier release)", *sides, f"cold file {sizes[0]} of the JSON, against {sizes[1]}"
-    )
+    note = f"cold file {sizes[0]} of the JSON, against {sizes[1]}"
+    yield Comparison("Frozen search (an earlier release)", sides[0], sides[1], note)
 
 
 def write_distinct_chats(transcripts: Path, out: Path, size: int) -> None:
