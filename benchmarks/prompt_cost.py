@@ -93,7 +93,7 @@ def rebuild(store: sqlite3.Connection, session: str, has_breakpoints: bool) -> R
     return replayed
 
 
-def read_store(path: Path, sessions: Sequence[str], has_breakpoints: bool) -> list[Replayed]:
+def read_store(path: Path, sessions: Sequence[str], has_breakpoints: bool = False) -> list[Replayed]:
     with closing(sqlite3.connect(path)) as store:
         return [rebuild(store, session, has_breakpoints) for session in sessions]
 

@@ -20,7 +20,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from faults.scenarios import OPEN, SCENARIOS
+from faults.scenarios import OPEN, OTHER_MODE, SCENARIOS
 from support import BINARY, SAMPLE, Hermes, copy_store, query, run
 
 KINDS = ["kill", "tear", "fail", "fill"]
@@ -87,6 +87,8 @@ class Case:
 
     def __init__(self, bench, name, journal_mode):
         self.bench, self.name, self.scenario = bench, f"{name} ({journal_mode})", SCENARIOS[name]
+        [other_mode] = JOURNAL_MODES.keys() - {journal_mode}
+        self.arguments = [other_mode if word == OTHER_MODE else word for word in self.scenario.arguments]
         self.release = "0.22" if self.scenario.old_layout else JOURNAL_MODES[journal_mode]
         self.template = Path(tempfile.mkdtemp(dir=bench.folder))
         db = copy_store(bench.grown("0.19" if self.scenario.old_layout else self.release), self.template)
@@ -121,7 +123,7 @@ class Case:
         env = {"HOME": str(home), "HERMES_HOME": str(home), "TMPDIR": str(self.bench.disk)}
         if fault:
             env |= {"LD_PRELOAD": str(self.bench.shim), "FAULT_FOLDER": str(self.bench.disk), **fault}
-        command = [BINARY, "--db", "state.db", "--yes", *(arguments or self.scenario.arguments)]
+        command = [BINARY, "--db", "state.db", "--yes", *(arguments or self.arguments)]
         with ExitStack() as stack:
             if self.scenario.beside_holder:
                 stack.enter_context(open(home / "state.db"))

@@ -10,6 +10,8 @@ from support import query, secateur
 
 OPEN, ENDED = "20261001_000001_000000", "20261001_000001_000001"
 APPENDS = 12
+# As an argument, it stands for the journal mode that the store does not have.
+OTHER_MODE = "OTHER_MODE"
 
 
 def all_or_nothing(old, now, new):
@@ -150,6 +152,6 @@ SCENARIOS = {
     "tidy beside a holder": Scenario(TIDY, no_text_is_lost, rewritten, beside_holder=True),
     "pin": Scenario(["sessions", "pin", ENDED]),
     "rename": Scenario(["sessions", "rename", OPEN, "Roses"]),
-    "set-journal-mode": Scenario(["sessions", "set-journal-mode", "delete"]),
+    "set-journal-mode": Scenario(["sessions", "set-journal-mode", OTHER_MODE]),
     "config": Scenario(["config", "set", "compression.proactive_prune_tokens", "48000"]),
 }

@@ -202,7 +202,8 @@ impl Store {
     ///
     /// Later messages stay, and so do stubs and a replaced system prompt. Call it again to undo the one before.
     pub fn restore_compaction(&mut self, session_id: &str) -> Result<RestoreReport> {
-        self.client_mut().write(session_id, ops::fit::unfold)
+        let restored = self.client_mut().write(session_id, ops::fit::unfold)?;
+        Ok(RestoreReport { restored, ..RestoreReport::default() })
     }
 
     /// Gives a session twins of the originals that only its ancestors have, and returns how many it added.

@@ -28,11 +28,13 @@ const PACKAGE: &[(&str, &str)] = &package![
     "hermes/__init__.py",
     "hermes/__main__.py",
     "hermes/_engine.py",
+    "hermes/_frozen_tool.py",
     "hermes/_host.py",
     "hermes/_messages.py",
     "hermes/_running.py",
     "hermes/_settings.py",
     "hermes/_storage.py",
+    "tools.py",
 ];
 const PROGRAM: &str = "bin/secateur";
 const MANIFEST: &str = "plugin.yaml";
@@ -167,4 +169,22 @@ fn write_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))?;
     inherit_owner(&file, path);
     file.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_module_that_the_plugin_can_import_is_embedded() {
+        for folder in ["", "hermes/"] {
+            for entry in std::fs::read_dir(format!("{}/python/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+                let name = format!("{folder}{}", entry.unwrap().file_name().display());
+                assert!(
+                    !name.ends_with(".py") || PACKAGE.iter().any(|(embedded, _)| embedded.ends_with(&name)),
+                    "{name}"
+                );
+            }
+        }
+    }
 }

@@ -74,6 +74,8 @@ fn a_message_that_was_sent_twice_stays_among_the_gateways_copies() {
     let exchange = ["go on", "first", "and then", "second"].into_iter().zip(["user", "assistant"].into_iter().cycle());
     let exchange: Vec<_> = exchange.map(|(text, role)| Message::new(role, text)).collect();
     home.add_session("s", &[exchange.clone(), exchange].concat());
+    // Without a title, an export's heading would repeat the first words.
+    home.run(&["sessions", "rename", "s", "Twice"]);
     execute(&home, "UPDATE messages SET timestamp = timestamp + 30 * id WHERE id <= 4");
     copy_live_rows(&home, 600, WITHDRAWN);
     copy_live_rows(&home, 600, ARCHIVED);

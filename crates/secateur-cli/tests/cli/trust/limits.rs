@@ -140,7 +140,8 @@ fn an_indented_document_of_many_messages_is_imported_in_linear_time() {
     let home = Home::new();
     let message = json!({"role": "tool", "content": "ok ".repeat(60), "tool_call_id": "c"});
     home.write("list", format!("{:#}", json!({"messages": vec![&message; 20_000]})));
-    home.write("stream", format!("{message:#}\n").repeat(20_001));
+    // With the same messages, it would be taken for the first chat, grown by one.
+    home.write("stream", format!("{message:#}\n").replace("ok", "no").repeat(20_001));
     ["list", "stream"].iter().for_each(|file| drop(SMALL_JOB.succeeds(&home, &["sessions", "import", file])));
     assert_eq!(home.scalar::<u64>("SELECT count(*) FROM messages"), 40_001);
 }

@@ -13,7 +13,6 @@ use crate::hermes::session::rearm_patch;
 use crate::hermes::twin::{before_retirement, retirement};
 use crate::message::MessageId;
 use crate::ops::client::LockedSession;
-use crate::ops::restore::RestoreReport;
 
 fn live_summary(session: &LockedSession<'_>) -> Result<Option<(StoredRow, FoldRecord)>> {
     let candidates = session.writer.stored_rows(&session.rows().live().with_role("user"))?;
@@ -23,8 +22,8 @@ fn live_summary(session: &LockedSession<'_>) -> Result<Option<(StoredRow, FoldRe
     Ok(candidates.into_iter().rev().find_map(with_record))
 }
 
-/// Undoes the compaction that wrote the live summary.
-pub(crate) fn unfold(session: &LockedSession<'_>) -> Result<RestoreReport> {
+/// Undoes the compaction that wrote the live summary, and returns how many rows are live again.
+pub(crate) fn unfold(session: &LockedSession<'_>) -> Result<u64> {
     session.require_open()?;
     let refusal = |why: &str, hint| {
         let message = format!("session {:?} {why}; nothing was written", session.id);
@@ -33,10 +32,9 @@ pub(crate) fn unfold(session: &LockedSession<'_>) -> Result<RestoreReport> {
     let Some((summary, record)) = live_summary(session)? else {
         return Err(refusal("has no live summary that a fit wrote", "Hermes's own compactions cannot be undone"));
     };
-    let restored = undo(session, &summary, &record)?.ok_or_else(|| {
+    undo(session, &summary, &record)?.ok_or_else(|| {
         refusal("lacks the messages that its summary stands for", "undo the compaction in the session that made it")
-    })?;
-    Ok(RestoreReport { restored, ..RestoreReport::default() })
+    })
 }
 
 /// Undoes the latest compaction if it has folded anything that came after this live row, or if its summary is this row
