@@ -67,6 +67,10 @@ class Lab:
         if store:
             shutil.copyfile(store, self.home / "state.db")
         os.sync()
+        if store:
+            # Otherwise the original competes with its copy for the page cache, which slows the side that runs first.
+            with store.open("rb") as original:
+                os.posix_fadvise(original.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return self.home / "state.db"
 
     def store(self, release: str, times: int) -> Path:

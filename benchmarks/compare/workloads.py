@@ -184,7 +184,8 @@ def import_again(lab: Lab) -> Iterator[Comparison]:
 def frozen_search(lab: Lab) -> Iterator[Comparison]:
     """The peer is the release in SECATEUR_EARLIER_BIN. Each side searches a cold file that it has written itself."""
     if EARLIER_BINARY is None:
-        raise SystemExit("frozen-search needs SECATEUR_EARLIER_BIN, the binary of an earlier release")
+        print("NOT RUN: frozen-search needs SECATEUR_EARLIER_BIN, the binary of an earlier release", file=sys.stderr)
+        return
     chats, store = lab.folder / "distinct.jsonl", lab.folder / f"distinct-times-{lab.scale}.db"
     if not store.exists():
         write_distinct_chats(lab.transcripts, chats, 10**9 * lab.scale)
