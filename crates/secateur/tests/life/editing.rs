@@ -176,6 +176,11 @@ impl Life {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
             outcome => outcome?,
         };
+        // A frozen copy that the session has only grown from counts as the same session again.
+        let live = bodies(&store, &id)?;
+        let identity = self.in_store(&id).identity.clone();
+        let frozen = self.versions.iter_mut().filter(|it| it.frozen && it.identity == identity);
+        frozen.filter(|it| live.starts_with(&it.live)).for_each(|it| it.live.clone_from(&live));
         self.wrote(&store, &id, &[])
     }
 
