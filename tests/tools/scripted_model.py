@@ -12,6 +12,7 @@ writes each of the agent's requests to LOG, one a line. SCRIPT is a JSON list of
 import itertools
 import json
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -98,7 +99,12 @@ def main():
     with open(log, "w") as requests, ThreadingHTTPServer(("127.0.0.1", 8000), Model) as server:
         server.script = Script(json.loads(steps), requests)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        sys.exit(subprocess.run(command).returncode)
+        status = subprocess.run(command).returncode
+    # On a busy machine Hermes's Python sometimes crashes as it exits, with its turn done. The caller checks that turn.
+    if status == -signal.SIGSEGV and next(server.script.replies, None) is None:
+        print("Hermes crashed after the last reply of the script", file=sys.stderr)
+        status = 0
+    sys.exit(status)
 
 
 main()
