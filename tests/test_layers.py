@@ -11,7 +11,10 @@ LIBRARY = ROOT / "crates" / "secateur" / "src"
 # The released methods of these three take and return one another, so they count as one module.
 FACE = {"read_only_store": "store", "session": "store"}
 CLI = ROOT / "crates" / "secateur-cli" / "src"
-SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|PRAGMA|CREATE TABLE)\b|\brusqlite\b")
+ENGINES = {("engine", "sqlite"), ("engine", "postgres")}
+SQL = re.compile(
+    r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|PRAGMA|CREATE TABLE)\b|\b(rusqlite|tokio_postgres)\b"
+)
 
 
 def modules(root):
@@ -77,13 +80,13 @@ def test_modules_depend_one_way(root):
     assert list(circles(uses(root))) == []
 
 
-def test_only_the_sqlite_engine_has_sql_or_the_driver():
+def test_only_the_engines_have_sql_or_a_driver():
     with_sql = {module[:2] for root in (LIBRARY, CLI) for module, code in modules(root).items() if SQL.search(code)}
-    assert with_sql == {("engine", "sqlite")}
+    assert with_sql == ENGINES
 
 
 def test_the_rules_know_no_particular_engine():
-    users = {user for user, used in uses(LIBRARY) if used[:2] == ("engine", "sqlite") and user[:2] != used[:2]}
+    users = {user for user, used in uses(LIBRARY) if used[:2] in ENGINES and user[:2] != used[:2]}
     assert {user for user in users if user[0] in ("ops", "hermes", "prune", "message", "engine")} == set()
     assert ("store",) in users
 

@@ -52,10 +52,16 @@ pub enum ErrorKind {
     Interrupted,
     /// The operation's result failed verification and was discarded.
     ProofFailed,
-    /// Any other failure of the file system or of SQLite.
+    /// Any other failure of the file system or of the database.
     Io,
     /// The messages that a transcript must keep are larger than the budget.
     OverBudget,
+    /// An append was to follow a message that is no longer the last.
+    Conflict,
+    /// The server cannot be reached, or the connection to it was lost.
+    Unavailable,
+    /// The server refused the password or a permission, or its certificate is not trusted.
+    Denied,
 }
 
 /// Why a commit refused to change a row.

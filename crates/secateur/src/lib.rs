@@ -1,8 +1,9 @@
 //! A session store for LLM agents that shortens a transcript by rewriting only the changed rows, and keeps the
 //! originals.
 //!
-//! The store is a Hermes Agent `state.db`. A *prune* replaces old, bulky tool results with one-line summaries
-//! (*stubs*). Each original stays in an archived copy of its row (a *twin*), where it can be searched and recalled.
+//! The store is a Hermes Agent `state.db`, or a PostgreSQL database. A *prune* replaces old, bulky tool results with
+//! one-line summaries (*stubs*).
+//! Each original stays in an archived copy of its row (a *twin*), where it can be searched and recalled.
 //!
 //! ```
 //! use secateur::{Message, NewSession, Policy, Store};
@@ -26,7 +27,8 @@
 //! # }
 //! ```
 //!
-//! The library is synchronous and silent: it reads no environment, prints nothing, and logs through `tracing`.
+//! The library is synchronous and silent: it prints nothing, and logs through `tracing`. It reads no environment, except
+//! for PostgreSQL's own variables in [`Store::connect`].
 #![warn(missing_docs)]
 
 pub mod catalog;
@@ -55,13 +57,16 @@ mod tidy_log;
 mod time;
 pub mod transfer;
 
+pub use engine::postgres::is_url;
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use fit::{Fit, Prose, SummaryRequest};
 pub use hermes::columns::HermesRelease;
 pub use hermes::session::{ConfigPatch, NewSession, SessionInfo};
 pub use message::{Handle, Message, MessageId};
+pub use ops::append::Append;
 pub use ops::compact::Compaction;
 pub use ops::fit::FitReport;
+pub use ops::fork::Fork;
 pub use ops::prune::{Commit, PruneReport};
 pub use ops::replay::ReplayReport;
 pub use ops::restore::RestoreReport;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::engine::Engine;
 use crate::engine::lookups::Lookups;
+use crate::engine::postgres::{Postgres, Purpose};
 use crate::engine::query::RowQuery;
 use crate::engine::sqlite::cold::FrozenSession;
 use crate::engine::sqlite::maintain::backup::BackupReport;
@@ -65,20 +66,50 @@ impl ReadOnlyStore {
         Sqlite::open_to_read(path.as_ref()).map(Self::on)
     }
 
+    /// Connects to an existing store on PostgreSQL, which may be a replica. See [`Store::connect`](crate::Store::connect).
+    pub fn connect(url: &str) -> Result<Self> {
+        Postgres::connect(url, Purpose::Reading).map(Self::on)
+    }
+
+    /// Another handle on the same store, for another thread. On PostgreSQL they share a pool of connections.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { client: self.client.try_clone()? })
+    }
+
+    /// The store as one user may see it: as if it had no sessions but those of this owner. What concerns the whole
+    /// store, such as a backup, then fails.
+    #[must_use]
+    pub fn confined_to(mut self, owner: impl Into<String>) -> Self {
+        self.client.owner = Some(owner.into());
+        self
+    }
+
     pub(crate) fn on(engine: impl Engine) -> Self {
         Self { client: Client::new(engine) }
     }
 
     /// The SQLite engine, for operations that need a database file. Fails for any other engine.
     pub(crate) fn file(&self) -> Result<&Sqlite> {
-        (&*self.client.engine as &dyn Any).downcast_ref().ok_or_else(not_a_file)
+        self.whole_store()?.downcast_ref().ok_or_else(not_a_file)
+    }
+
+    /// The PostgreSQL engine, if that is the store's.
+    pub(crate) fn server(&self) -> Result<Option<&Postgres>> {
+        Ok(self.whole_store()?.downcast_ref())
+    }
+
+    fn whole_store(&self) -> Result<&dyn Any> {
+        match self.client.owner {
+            Some(_) => Err(Error::new(ErrorKind::Denied, "this concerns the whole store, not one owner's sessions")),
+            None => Ok(&*self.client.engine),
+        }
     }
 
     pub(crate) fn file_mut(&mut self) -> Result<&mut Sqlite> {
         (&mut *self.client.engine as &mut dyn Any).downcast_mut().ok_or_else(not_a_file)
     }
 
-    /// The store's path, as it was given.
+    /// The store's path as it was given, or its URL without the password and options.
     pub fn path(&self) -> &Path {
         self.client.engine.location()
     }
@@ -230,6 +261,11 @@ impl ReadOnlyStore {
         self.plan_deletion(&Request::Named(session_ids.iter().map(|id| id.as_ref().to_owned()).collect()))
     }
 
+    /// Plans to delete every session of an owner, with their subagents' sessions, whether open, pinned or frozen.
+    pub fn plan_delete_owner(&self, owner: &str) -> Result<DeletePlan> {
+        self.client.read_with_frozen(|reader| ops::delete::plan::plan_for_owner(reader, owner))
+    }
+
     /// Plans to delete the sessions that match the filter, as `hermes sessions prune` does.
     ///
     /// It skips frozen sessions, those that an agent is working on, and every segment whose continuation is kept.
@@ -323,7 +359,9 @@ impl ReadOnlyStore {
     ///
     /// A frozen session is unpacked into a temporary store, at a cost proportional to that session's size.
     pub fn with_session<T>(&self, id_or_prefix: &str, read: impl FnOnce(&Self, &str) -> Result<T>) -> Result<T> {
-        let (id, unpacked) = self.file()?.unpack_if_frozen(id_or_prefix)?;
+        let Located { id, frozen } = self.locate(id_or_prefix)?;
+        let file = (&*self.client.engine as &dyn Any).downcast_ref::<Sqlite>().filter(|_| frozen);
+        let unpacked = file.map(|file| file.unpack_if_frozen(&id)).transpose()?.flatten();
         read(unpacked.map(Self::on).as_ref().unwrap_or(self), &id)
     }
 

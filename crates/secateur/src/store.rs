@@ -3,23 +3,27 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use crate::engine::Engine;
 use crate::engine::edits::Edits;
+use crate::engine::postgres::{Postgres, Purpose};
 use crate::engine::sqlite::Sqlite;
 use crate::engine::sqlite::cold::{ColdWriter, pairing};
 use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::maintain::thaw::{ThawPlan, ThawReport};
 use crate::engine::sqlite::maintain::{orphans, thaw};
+use crate::engine::{Engine, Reader};
 use crate::error::Result;
 use crate::fit::Fit;
+use crate::hermes::retention::Request;
 use crate::hermes::session::{ConfigPatch, NewSession};
 use crate::message::handle::Handle;
 use crate::message::{Message, MessageId};
 use crate::ops;
+use crate::ops::append::Append;
 use crate::ops::client::Client;
 use crate::ops::compact::Compaction;
 use crate::ops::delete::apply::DeleteReport;
 use crate::ops::delete::plan::DeletePlan;
+use crate::ops::fork::Fork;
 use crate::ops::prune::{Commit, PruneReport};
 use crate::ops::replay::{ReplayReport, Shortening};
 use crate::ops::restore::RestoreReport;
@@ -27,11 +31,13 @@ use crate::progress::Progress;
 use crate::prune::{Policy, Transcript};
 use crate::read_only_store::ReadOnlyStore;
 use crate::transfer::import::read_back::ReadBack;
+use crate::transfer::import::{self, ImportReport};
 
 /// A store opened for writing. It also has every method of [`ReadOnlyStore`].
 ///
 /// Each write is one transaction, synced to disk before it returns. Hermes postpones its maintenance while another
-/// process has the store open, so drop the store when it is idle.
+/// process has its file open, so drop such a store when it is idle. On PostgreSQL, what only a file has fails with
+/// [`Unsupported`](crate::ErrorKind::Unsupported).
 ///
 /// ```
 /// use secateur::{Message, NewSession, Store};
@@ -83,12 +89,33 @@ impl Store {
         Sqlite::open_or_create(path.as_ref(), mode).map(Self::on)
     }
 
+    /// Connects to PostgreSQL, and creates the store's tables if they are missing.
+    ///
+    /// The URL has libpq's form and options. What it leaves out comes from the `PG*` variables and `~/.pgpass`. The
+    /// option `schema` names the store within the database, and is `secateur` by default.
+    pub fn connect(url: &str) -> Result<Self> {
+        Postgres::connect(url, Purpose::Writing).map(Self::on)
+    }
+
+    /// Another handle on the same store, for another thread. On PostgreSQL they share a pool of connections.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { reader: self.reader.try_clone()? })
+    }
+
     fn on(engine: impl Engine) -> Self {
         Self { reader: ReadOnlyStore::on(engine) }
     }
 
     pub(crate) fn client_mut(&mut self) -> &mut Client {
         &mut self.reader.client
+    }
+
+    /// Only a file can be erased, and that must be known before anything is deleted.
+    fn deleting(&mut self, erase: bool) -> Result<&mut Client> {
+        if erase {
+            self.file().map_err(|error| error.at("cannot erase"))?;
+        }
+        Ok(self.client_mut())
     }
 
     /// Sets the holder name of the caller's own turn leases and compaction locks, so that they do not block its edits.
@@ -103,6 +130,14 @@ impl Store {
     /// Creates a session and returns its id.
     pub fn create_session(&mut self, session: &NewSession) -> Result<String> {
         ops::sessions::create(self.client_mut(), session)
+    }
+
+    /// Copies a session, up to a message, into a new one with the same owner, and returns the new id.
+    ///
+    /// The copy has the originals of its stubs and what its summary folded. It is listed by itself, and is not affected
+    /// by anything that happens to its source, which may be frozen.
+    pub fn fork(&mut self, session_id: &str, fork: &Fork) -> Result<String> {
+        ops::fork::fork(self.client_mut(), session_id, fork)
     }
 
     /// Marks a session as ended, unless it is already. The reason `compression` also closes it to further writes.
@@ -133,16 +168,43 @@ impl Store {
         Ok(self.client_mut().write(session_id, |session| ops::append::append(session, messages))?.ids)
     }
 
+    /// As [`Store::append_batch`], under the conditions of an [`Append`].
+    ///
+    /// ```
+    /// use secateur::{Append, ErrorKind, Message, NewSession, Store};
+    ///
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// let mut store = Store::open_or_create(folder.path().join("state.db"))?;
+    /// let id = store.create_session(&NewSession::default().with_owner("ada"))?;
+    /// let first = Append::new(&id, [Message::new("user", "Hello")]).with_after(0.into());
+    /// let keyed = first.clone().with_key("request-17");
+    /// assert_eq!(store.append_if(&keyed)?, store.append_if(&keyed)?);
+    /// assert_eq!(store.append_if(&first).map_err(|error| error.kind()), Err(ErrorKind::Conflict));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn append_if(&mut self, append: &Append) -> Result<Vec<MessageId>> {
+        self.client_mut().write(&append.session_id, |session| ops::append::append_if(session, append))
+    }
+
+    /// Runs several appends in one transaction, so that they share a sync, and returns the outcome of each.
+    ///
+    /// One that is refused does not stop the others. If the store itself fails, none is written.
+    pub fn append_together(&mut self, appends: &[Append]) -> Result<Vec<Result<Vec<MessageId>>>> {
+        ops::append::append_together(self.client_mut(), appends)
+    }
+
     /// Withdraws a live message and all later ones, and returns how many. Their rows are kept, but hidden from search.
     ///
     /// If a fit has folded later messages, its compactions are undone first, so that those are withdrawn too.
     pub fn rewind(&mut self, session_id: &str, from: MessageId) -> Result<u64> {
-        self.client_mut().write(session_id, |session| ops::append::rewind(session, from))
+        self.client_mut().write(session_id, |session| ops::rewind::rewind(session, from))
     }
 
     /// Withdraws the last live message, as [`Store::rewind`] does, and returns it. `None` if there is none.
     pub fn pop(&mut self, session_id: &str) -> Result<Option<Message>> {
-        self.client_mut().write(session_id, ops::append::pop)
+        self.client_mut().write(session_id, ops::rewind::pop)
     }
 
     /// Prunes a transcript that the caller holds, both in the store and in memory. [`Session`](crate::Session) is
@@ -265,7 +327,29 @@ impl Store {
     /// example, this fails with [`Stale`](crate::ErrorKind::Stale) and deletes nothing. A session that was not in the
     /// plan is never deleted.
     pub fn delete_sessions(&mut self, plan: &DeletePlan, progress: &dyn Progress) -> Result<DeleteReport> {
-        ops::delete::apply::apply(self.client_mut(), plan, &|_, _| Ok(()), progress)
+        ops::delete::apply::apply(self.deleting(plan.erase)?, plan, &|_, _| Ok(()), progress)
+    }
+
+    /// Plans to delete one session as [`ReadOnlyStore::plan_delete`] does, and deletes it, even if it changes meanwhile.
+    /// `erase` is as in [`DeletePlan::erase`].
+    pub fn delete_session(&mut self, session_id: &str, erase: bool) -> Result<DeleteReport> {
+        let request = Request::Named(vec![session_id.to_owned()]);
+        ops::delete::apply::plan_and_apply(
+            self.deleting(erase)?,
+            |reader| ops::delete::plan::plan(reader, &request),
+            erase,
+        )
+    }
+
+    /// The same for [every session of an owner](ReadOnlyStore::plan_delete_owner).
+    pub fn delete_owner(&mut self, owner: &str, erase: bool) -> Result<DeleteReport> {
+        let plan = |reader: &dyn Reader| ops::delete::plan::plan_for_owner(reader, owner);
+        ops::delete::apply::plan_and_apply(self.deleting(erase)?, plan, erase)
+    }
+
+    /// As [`import`](crate::transfer::import), into this store.
+    pub fn import(&mut self, files: &[impl AsRef<Path>], progress: &dyn Progress) -> Result<ImportReport> {
+        import::import_into(self.reader.client.try_clone()?, files, progress)
     }
 
     /// As [`Store::delete_sessions`], but only if these files of a JSONL export have every row and value of the
@@ -280,7 +364,12 @@ impl Store {
         progress: &dyn Progress,
     ) -> Result<DeleteReport> {
         let export = ReadBack::of(files, &*self.client.read(|reader| reader.columns())?, progress)?;
-        ops::delete::apply::apply(self.client_mut(), plan, &|reader, id| export.require_whole(reader, id), progress)
+        ops::delete::apply::apply(
+            self.deleting(plan.erase)?,
+            plan,
+            &|reader, id| export.require_whole(reader, id),
+            progress,
+        )
     }
 
     /// Brings the planned sessions back with every row and column, under their old ids, in short transactions.

@@ -36,12 +36,12 @@ pub(crate) enum Fit {
 }
 
 /// Whether `c` is from a script with no spaces between words, such as Chinese, where any substring may be a word.
-fn is_unspaced(c: char) -> bool {
+pub(crate) fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{0e00}'..='\u{0eff}' | '\u{2e80}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{f900}'..='\u{faff}'
         | '\u{ff66}'..='\u{ff9f}' | '\u{20000}'..='\u{3ffff}')
 }
 
-fn is_word_char(c: char) -> bool {
+pub(crate) fn is_word_char(c: char) -> bool {
     c.is_alphanumeric() && !is_unspaced(c)
 }
 
@@ -67,7 +67,7 @@ fn in_any_case(pattern: &str) -> Result<Regex> {
 /// A prefilter pattern that matches any stored text containing the term, even if JSON has escaped it. It is the term's
 /// longest run of ASCII letters and digits, or else its first character, plain or escaped.
 fn trace_of(term: &str) -> String {
-    match term.split(|c: char| !c.is_ascii_alphanumeric()).max_by_key(|run| run.len()).unwrap_or_default() {
+    match longest_ascii_run(term) {
         "" => {
             let spellings = |c: char| format!(r"\x{{{:x}}}|\\u{:04x}", u32::from(c), c.encode_utf16(&mut [0; 2])[0]);
             let cases = term.chars().take(1).flat_map(|c| c.to_lowercase().chain(c.to_uppercase()).chain([c]));
@@ -75,6 +75,11 @@ fn trace_of(term: &str) -> String {
         }
         run => format!("(?-u){run}"),
     }
+}
+
+/// The longest run of ASCII letters and digits. Any stored text that has the term has this too, even if it is JSON.
+pub(crate) fn longest_ascii_run(term: &str) -> &str {
+    term.split(|c: char| !c.is_ascii_alphanumeric()).max_by_key(|run| run.len()).unwrap_or_default()
 }
 
 impl Terms {
@@ -116,7 +121,7 @@ impl Terms {
         })
     }
 
-    fn are_met(&self, is_met: impl Fn(&Term) -> bool) -> bool {
+    pub(crate) fn are_met(&self, is_met: impl Fn(&Term) -> bool) -> bool {
         if self.takes_any { self.terms.iter().any(is_met) } else { self.terms.iter().all(is_met) }
     }
 

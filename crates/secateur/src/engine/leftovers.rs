@@ -59,6 +59,8 @@ pub enum TraceKind {
     Backup,
     /// Current Hermes keeps the last reply to each request, and removes the session's attachments itself.
     Ledger,
+    /// A PostgreSQL server's dead rows, WAL, replicas and backups.
+    Server,
 }
 
 impl TraceKind {

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::engine::query::{Flow, MORE, Order, RowQuery, Select, SessionQuery, more_if};
+use crate::engine::query::{Among, Flow, MORE, Order, RowQuery, Select, SessionQuery, more_if};
 use crate::engine::traits::Reader;
 use crate::error::{Error, Result};
 use crate::hermes::cell::CellRef;
 use crate::hermes::columns::HermesRelease;
 use crate::hermes::lineage::Family;
+use crate::hermes::owner::LineOwner;
 use crate::hermes::record::{Record, RowRef};
 use crate::hermes::retention::Retention;
 use crate::hermes::row::{RowState, StoredRow};
@@ -40,6 +41,11 @@ pub(crate) trait Lookups: Reader {
 
     fn family(&self) -> Result<Family> {
         Ok(Family::new(self.entries(SessionQuery::All)?))
+    }
+
+    /// A family that has these sessions and their relatives.
+    fn family_of(&self, session_ids: &[&str]) -> Result<Family> {
+        Ok(Family::new(self.entries(SessionQuery::RelatedTo(session_ids))?))
     }
 
     fn has_session(&self, session_id: &str) -> Result<bool> {
@@ -89,14 +95,17 @@ pub(crate) trait Lookups: Reader {
         ids.pop_first().ok_or_else(|| self.not_found(id_or_prefix))
     }
 
-    /// Visits a session and then its ancestors, nearest first. The session's own row may be missing.
+    /// Visits a session and then its ancestors, nearest first, up to one of another owner. The session's own row may be
+    /// missing.
     fn each_in_line(&self, session_id: &str, mut visit: impl FnMut(&str) -> Flow) -> Result<()> {
         let mut seen = HashSet::new();
+        let mut owner = LineOwner::default();
         let mut next = Some(session_id.to_owned());
         while let Some(id) = next.take().filter(|id| seen.insert(id.clone())) {
             if visit(&id)?.is_continue()
-                && let Some(parent) = self.entry(&id)?.and_then(|entry| entry.parent_id)
-                && self.has_session(&parent)?
+                && let Some(SessionEntry { parent_id: Some(parent), user_id, .. }) = self.entry(&id)?
+                && let Some(parents_row) = self.session_row(&parent, &["user_id"])?
+                && [user_id, parents_row.text("user_id")].iter().all(|user| owner.enters(user.as_deref()))
             {
                 next = Some(parent);
             }
@@ -232,3 +241,9 @@ pub(crate) trait Lookups: Reader {
 }
 
 impl<R: Reader + ?Sized> Lookups for R {}
+
+/// What [`Reader::titles`] would give if there were only these sessions.
+pub(crate) fn titles_of(sessions: impl IntoIterator<Item = SessionEntry>, among: Among) -> Vec<(String, String)> {
+    let wanted = sessions.into_iter().filter(|session| session.frozen == (among == Among::Frozen));
+    wanted.filter_map(|session| Some((session.id, session.title?))).collect()
+}

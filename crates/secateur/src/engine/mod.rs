@@ -2,9 +2,11 @@
 //!
 //! Most callers use [`Lookups`](lookups::Lookups) and [`Edits`](edits::Edits), which build on `Reader` and `Writer`.
 
+pub(crate) mod check;
 pub(crate) mod edits;
 pub(crate) mod leftovers;
 pub(crate) mod lookups;
+pub(crate) mod postgres;
 pub(crate) mod query;
 pub(crate) mod sqlite;
 mod traits;

@@ -33,14 +33,14 @@ pub(crate) enum Reach {
     WithFrozen,
 }
 
-/// What a write locks.
+/// What a write locks. An engine may lock more.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Scope<'a> {
-    Session(#[expect(dead_code, reason = "SQLite locks the whole file for any write")] &'a str),
-    /// Every session in the store.
-    Stored,
-    /// Every session, frozen or not. Changes to frozen ones are committed separately, after the store's transaction.
-    WithFrozen,
+    /// These sessions. They need not exist.
+    Sessions(&'a [&'a str]),
+    /// The sessions of [`SessionQuery::RelatedTo`]. Changes to frozen ones are committed separately, after the store's
+    /// transaction.
+    Related(&'a [&'a str], Reach),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -53,6 +53,12 @@ pub(crate) enum SessionQuery<'a> {
     ChildrenOf(&'a str),
     /// The sessions in the store, the most recently started first.
     NewestFirst(Sources<'a>),
+    /// These sessions, and all that are linked to them through parents and subagents. An engine may give more.
+    RelatedTo(&'a [&'a str]),
+    /// The sessions of this owner. Those in the store come in the order of `NewestFirst`.
+    OwnedBy(&'a str),
+    /// The session in the store that keeps others from having this in their `title` column.
+    Titled(&'a str),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -60,6 +66,16 @@ pub(crate) enum Sources<'a> {
     Any,
     Only(&'a str),
     Except(&'a str),
+}
+
+impl Sources<'_> {
+    pub(crate) fn include(self, source: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Only(only) => source == only,
+            Self::Except(other) => source != other,
+        }
+    }
 }
 
 /// Selects rows of one session. Start from [`RowQuery::of`], which selects all of them, oldest first.
@@ -157,6 +173,7 @@ pub(crate) enum Select<'a> {
     These(&'a [&'a str]),
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct CandidateQuery<'a> {
     pub(crate) terms: &'a Terms,
     pub(crate) session_id: Option<&'a str>,
@@ -165,6 +182,8 @@ pub(crate) struct CandidateQuery<'a> {
     /// Empty means all.
     pub(crate) roles: &'a [String],
     pub(crate) among: Among,
+    /// The caller sets this once it has a match of whole words. It then needs no match inside a longer word.
+    pub(crate) has_word_match: &'a std::cell::Cell<bool>,
 }
 
 /// Where a search looks.
@@ -197,7 +216,14 @@ pub(crate) struct StrayIds {
 
 /// A cheap fingerprint of one session. It changes with appends, prunes, restores, rewinds and compactions.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Revision(pub(crate) Vec<Cell>);
+pub(crate) struct Revision {
+    /// No row of the session has a higher id.
+    pub(crate) last_id: MessageId,
+    /// Its `message_count`.
+    pub(crate) live_rows: i64,
+    /// Values that an append leaves as they are.
+    pub(crate) edits: Vec<Cell>,
+}
 
 /// A value that changes with every write to the store, in any session.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -25,8 +25,11 @@ use crate::progress::Progress;
 
 /// A connection to one store.
 pub(crate) trait Engine: Any + Debug + Send {
-    /// The store's path, as the caller gave it.
+    /// The store's path as the caller gave it, or its URL without the password.
     fn location(&self) -> &Path;
+
+    /// Another connection to the same store.
+    fn try_clone(&self) -> Result<Box<dyn Engine>>;
 
     fn set_busy_timeout(&self, timeout: Duration) -> Result<()>;
 
@@ -138,6 +141,11 @@ pub(crate) trait Writer: Reader {
     fn update_rows(&self, session_id: &str, edits: &[(MessageId, &Changes)]) -> Result<()>;
 
     fn delete_rows(&self, session_id: &str, ids: &[MessageId]) -> Result<()>;
+
+    /// The note about the append that had this key. It goes when we remove the session.
+    fn receipt(&self, session_id: &str, key: &str) -> Result<Option<String>>;
+
+    fn set_receipt(&self, session_id: &str, key: &str, receipt: &str) -> Result<()>;
 
     fn set_import_mark(&self, key: &str, value: &str) -> Result<()>;
 

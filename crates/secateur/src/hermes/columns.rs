@@ -24,11 +24,13 @@ pub(crate) struct Columns {
     pub(crate) sessions: Vec<String>,
     /// Unknown tables with a foreign key to `messages`.
     pub(crate) message_referrers: Vec<String>,
+    /// Whether a row can also hold values under any other name.
+    pub(crate) takes_any: bool,
 }
 
 impl Columns {
     pub(crate) fn has_message_column(&self, name: &str) -> bool {
-        self.messages.iter().any(|column| column == name)
+        self.takes_any || self.messages.iter().any(|column| column == name)
     }
 
     pub(crate) fn has_session_column(&self, name: &str) -> bool {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::hermes::owner::LineOwner;
 use crate::hermes::session_entry::SessionEntry;
 
 /// A set of indexes into [`Family::sessions`]. It iterates from the least recently active session.
@@ -110,14 +111,24 @@ impl Family {
         reach(self.those(|session| session.pinned), |at| self.continuations(at))
     }
 
-    /// These sessions and their subagent sessions, recursively.
+    /// These sessions and their subagent sessions, recursively, but none of another owner.
     pub(crate) fn with_delegates(&self, start: Members) -> Members {
         let mut served_by = vec![Vec::new(); self.sessions.len()];
         for (at, session) in self.sessions.iter().enumerate() {
             let Some(named) = &session.details.delegate_from else { continue };
             self.position(named).into_iter().chain(self.parent(at)).for_each(|served| served_by[served].push(at));
         }
-        reach(start, |at| served_by[at].iter().copied())
+        reach(start, |at| served_by[at].iter().copied().filter(move |&delegate| self.may_link(at, delegate)))
+    }
+
+    /// The sessions of this owner, and the later segments of their conversations that have no owner.
+    pub(crate) fn owned_by(&self, owner: &str) -> Members {
+        let owned = self.those(|session| session.user_id.as_deref() == Some(owner));
+        reach(owned, |at| self.continuations(at).filter(|&next| self.sessions[next].user_id.is_none()))
+    }
+
+    fn may_link(&self, one: usize, other: usize) -> bool {
+        LineOwner::of(self.sessions[one].user_id.as_deref()).enters(self.sessions[other].user_id.as_deref())
     }
 
     /// The sessions that Hermes archives together with these. It follows parent links in both directions wherever the

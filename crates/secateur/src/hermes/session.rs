@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::hermes::cell::{Cell, CellRef};
-use crate::hermes::limits::MAX_TITLE_CHARS;
 use crate::hermes::record::{PROMPTS, Record, SessionRecord};
+use crate::hermes::title::{SHARED_TITLE_KEY, title_of};
 use crate::ids::random_hex;
 use crate::json;
 use crate::remedy::Remedy;
@@ -21,6 +21,8 @@ pub(crate) const ORPHAN_SOURCE: &str = "orphan";
 pub(crate) const DELEGATE_KEY: &str = "_delegate_from";
 /// The key in a branch's `model_config` that names the session from which it was forked.
 pub(crate) const BRANCH_KEY: &str = "_branched_from";
+/// The key in `model_config` that names the session which a reset of the chat ended.
+pub(crate) const RESET_KEY: &str = "_reset_from";
 /// The key in `model_config` of the re-arm mark: how many tokens the transcript must reach before the next prune.
 pub(crate) const REARM_KEY: &str = "_proactive_prune_rearm_tokens";
 
@@ -38,7 +40,7 @@ pub struct NewSession {
     pub source: Option<String>,
     /// The model's name.
     pub model: Option<String>,
-    /// Unique in the store, and at most 100 characters.
+    /// At most 100 characters. It must be unique in the store, unless the session has an owner.
     pub title: Option<String>,
     /// A system prompt kept outside the transcript.
     pub system_prompt: Option<String>,
@@ -46,6 +48,8 @@ pub struct NewSession {
     pub parent_id: Option<String>,
     /// The initial contents of `model_config`.
     pub model_config: ConfigPatch,
+    /// The user whom the session belongs to: Hermes's `user_id`. A child has the owner of its parent.
+    pub owner: Option<String>,
 }
 
 setters!(NewSession {
@@ -56,6 +60,7 @@ setters!(NewSession {
     with_system_prompt => system_prompt: some_into String,
     with_parent_id => parent_id: some_into String,
     with_model_config => model_config: ConfigPatch,
+    with_owner => owner: some_into String,
 });
 
 /// A session's row in `sessions`.
@@ -84,11 +89,13 @@ pub struct SessionInfo {
     pub tool_call_count: u64,
     /// Empty where the stored value is missing or broken.
     pub model_config: Map<String, Value>,
+    /// The user whom it belongs to.
+    pub owner: Option<String>,
 }
 
 impl SessionInfo {
     /// The columns that [`SessionInfo::read`] asks for.
-    pub(crate) const COLUMNS: [&str; 11] = [
+    pub(crate) const COLUMNS: [&str; 12] = [
         "id",
         "source",
         "model",
@@ -100,23 +107,27 @@ impl SessionInfo {
         "message_count",
         "tool_call_count",
         "model_config",
+        "user_id",
     ];
 
     pub(crate) fn read(row: &Record) -> Self {
         let number = |name| row.get(name).number();
         let config = row.text("model_config").and_then(|text| serde_json::from_value(json::parse(&text).ok()?).ok());
+        let mut config: Map<_, _> = config.unwrap_or_default();
+        config.shift_remove(SHARED_TITLE_KEY);
         Self {
             id: row.text("id").unwrap_or_default(),
             source: row.text("source").unwrap_or_default(),
             model: row.text("model"),
-            title: row.text("title"),
+            title: title_of(row),
             parent_id: row.text("parent_session_id"),
             started_at: number("started_at"),
             ended_at: number("ended_at"),
             end_reason: row.text("end_reason"),
             message_count: number("message_count").unwrap_or_default() as u64,
             tool_call_count: number("tool_call_count").unwrap_or_default() as u64,
-            model_config: config.unwrap_or_default(),
+            model_config: config,
+            owner: row.text("user_id"),
         }
     }
 }
@@ -159,30 +170,4 @@ pub(crate) fn prompt_row(prompt: Cell) -> Record {
 pub(crate) fn count_calls(tool_calls: CellRef<'_>) -> u64 {
     let calls = tool_calls.text().and_then(|text| serde_json::from_str(&json::mend(&text)).ok());
     calls.map_or(0, |calls: Vec<serde::de::IgnoredAny>| calls.len() as u64)
-}
-
-/// Adds a number to a title that another session already has, as in `Title (2)`.
-///
-/// Hermes reads `#2` as a later segment of the same conversation, so the number goes in brackets.
-pub(crate) fn numbered_title(title: &str, number: u64) -> String {
-    let suffix = format!(" ({number})");
-    title.chars().take(MAX_TITLE_CHARS - suffix.len()).collect::<String>() + &suffix
-}
-
-/// Whether `stored` is `title`, with or without a number from [`numbered_title`].
-pub(crate) fn is_title_for(stored: &str, title: &str) -> bool {
-    let number = stored.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')?.1.parse().ok());
-    stored == title || number.is_some_and(|number| numbered_title(title, number) == stored)
-}
-
-/// A title as Hermes stores it: without control and invisible characters, and with single spaces.
-pub(crate) fn clean_title(title: &str) -> Result<String> {
-    let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fff9}'..='\u{fffc}');
-    let visible = title.replace(|c: char| c.is_control() && c != '\t' || is_invisible(c), "");
-    let cleaned = visible.split_whitespace().collect::<Vec<_>>().join(" ");
-    if title.contains(['\n', '\r']) || !(1..=MAX_TITLE_CHARS).contains(&cleaned.chars().count()) {
-        let message = format!("a title must be one line of 1 to {MAX_TITLE_CHARS} characters");
-        return Err(Error::invalid(message).with_hint("choose another"));
-    }
-    Ok(cleaned)
 }

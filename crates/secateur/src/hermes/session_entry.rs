@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::hermes::cell::CellRef;
 use crate::hermes::limits::TIMESTAMPS;
-use crate::hermes::session::{BRANCH_KEY, DELEGATE_KEY, ENDED_IN_COMPACTION};
+use crate::hermes::session::{BRANCH_KEY, DELEGATE_KEY, ENDED_IN_COMPACTION, RESET_KEY};
+use crate::hermes::title::title_in;
 use crate::json::RawObject;
 
 /// One session. Times are Unix seconds, and `None` where the stored value is no plausible time.
@@ -29,7 +30,7 @@ pub struct SessionEntry {
     pub parent_id: Option<String>,
     /// The root of its Git repository, or else its working folder.
     pub workspace: Option<String>,
-    /// The id of the user, in a gateway's chat.
+    /// Its owner: the id of the user, as in a gateway's chat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_id: Option<String>,
     /// The id of that chat.
@@ -192,7 +193,7 @@ impl SessionEntry {
         Self {
             id: text("id").unwrap_or_default(),
             source: text("source").unwrap_or_default(),
-            title: text("title"),
+            title: title_in(cell("title"), cell("model_config")),
             preview: None,
             model: text("model"),
             parent_id: text("parent_session_id"),
@@ -222,7 +223,7 @@ impl SessionEntry {
                 used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),
                 branched_from: mark(BRANCH_KEY),
                 delegate_from: mark(DELEGATE_KEY),
-                reset_from: mark("_reset_from"),
+                reset_from: mark(RESET_KEY),
                 ..Details::default()
             },
         }

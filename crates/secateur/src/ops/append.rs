@@ -1,15 +1,55 @@
-//! Appending messages to a transcript, and withdrawing the last ones (rewind and pop).
+//! Appending messages to a transcript: plainly, once for a key, or only after a given message.
+
+use serde::{Deserialize, Serialize};
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Order, more_if};
-use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::fit::FoldRecord;
-use crate::hermes::row::{Row, RowState, StoredRow};
-use crate::message::{Message, MessageId, Origin, shape};
-use crate::ops::client::LockedSession;
-use crate::ops::fit::unfold_after;
+use crate::error::{Error, ErrorKind, Result};
+use crate::hermes::row::{Row, RowState};
+use crate::ids::short_hash;
+use crate::message::{Message, MessageId};
+use crate::ops::client::{Client, LockedSession};
+use crate::setters::setters;
 use crate::time::{RowClock, now};
+
+/// Messages to append to a session, all or none, and the conditions for doing so.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Append {
+    /// The session.
+    pub session_id: String,
+    /// The messages, in order.
+    pub messages: Vec<Message>,
+    /// The caller's name for this append, such as the id of a request. If the session has had an append with this key,
+    /// from any process, nothing is written and the ids of that one are returned. If that one had other messages, the
+    /// error is [`AlreadyExists`](ErrorKind::AlreadyExists).
+    pub key: Option<String>,
+    /// The id that the last live message must have, or 0 if there must be none. Otherwise the error is
+    /// [`Conflict`](ErrorKind::Conflict).
+    pub after: Option<MessageId>,
+}
+
+setters!(Append {
+    with_key => key: some_into String,
+    with_after => after: some MessageId,
+});
+
+impl Append {
+    /// An append without conditions.
+    pub fn new(session_id: impl Into<String>, messages: impl Into<Vec<Message>>) -> Self {
+        Self { session_id: session_id.into(), messages: messages.into(), key: None, after: None }
+    }
+}
+
+/// What is kept of an append that had a key.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    /// Tells the session from a later one with its id. Hermes leaves our notes behind when it deletes a session.
+    started_at: Option<f64>,
+    digest: String,
+    ids: Vec<MessageId>,
+}
 
 /// The rows that an append wrote.
 pub(crate) struct Appended {
@@ -21,13 +61,99 @@ pub(crate) struct Appended {
 /// As in Hermes, an append ignores leases.
 pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Result<Appended> {
     session.require_open()?;
+    messages.iter().try_for_each(Message::validate)?;
+    write(session, messages)
+}
+
+/// Runs the appends in one transaction. One that is refused has written nothing, so the others go on.
+pub(crate) fn append_together(client: &mut Client, appends: &[Append]) -> Result<Vec<Result<Vec<MessageId>>>> {
+    let ids = Vec::from_iter(appends.iter().map(|append| append.session_id.as_str()));
+    client.write_several(&ids, |sessions| {
+        let run = |(session, append)| match check(session, append) {
+            Ok(None) => write_with_receipt(session, append).map(Ok),
+            Ok(Some(ids)) => Ok(Ok(ids)),
+            Err(error) if is_refusal(&error) => Ok(Err(error)),
+            Err(error) => Err(error),
+        };
+        sessions.iter().zip(appends).map(run).collect()
+    })
+}
+
+pub(crate) fn append_if(session: &LockedSession<'_>, append: &Append) -> Result<Vec<MessageId>> {
+    check(session, append)?.map_or_else(|| write_with_receipt(session, append), Ok)
+}
+
+/// Whether the error concerns one append, and not the store.
+fn is_refusal(error: &Error) -> bool {
+    use ErrorKind::{AlreadyExists, Conflict, InvalidInput, LimitExceeded, NotFound, SessionClosed};
+    matches!(error.kind(), NotFound | SessionClosed | InvalidInput | LimitExceeded | AlreadyExists | Conflict)
+}
+
+/// Fails if the append must be refused. If it has been made already, returns the ids that it gave.
+fn check(session: &LockedSession<'_>, append: &Append) -> Result<Option<Vec<MessageId>>> {
+    let id = session.id;
+    if let Some(key) = &append.key
+        && let Some(receipt) = receipt_for(session, key)?
+    {
+        if receipt.digest == digest_of(&append.messages) {
+            return Ok(Some(receipt.ids));
+        }
+        let message = format!("session {id:?} has other messages under the key {key:?}; nothing was written");
+        return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("give each append a key of its own"));
+    }
+    session.require_open()?;
+    append.messages.iter().try_for_each(Message::validate)?;
+    if let Some(expected) = append.after
+        && let last = last_message(session)?
+        && last != expected
+    {
+        let message = format!("the last message of session {id:?} is {last}, not {expected}; nothing was written");
+        return Err(Error::new(ErrorKind::Conflict, message).with_hint("read the transcript again, and then decide"));
+    }
+    Ok(None)
+}
+
+fn receipt_for(session: &LockedSession<'_>, key: &str) -> Result<Option<Receipt>> {
+    if key.is_empty() {
+        return Err(Error::invalid("the append's key is empty").with_hint("give a key of its own, or none"));
+    }
+    let Some(stored) = session.writer.receipt(session.id, key)? else { return Ok(None) };
+    let started_at = session.writer.session_info(session.id)?.started_at;
+    Ok(serde_json::from_str(&stored).ok().filter(|receipt: &Receipt| receipt.started_at == started_at))
+}
+
+fn digest_of(messages: &[Message]) -> String {
+    short_hash(&messages.iter().map(Message::to_json).collect::<String>())
+}
+
+/// 0 if the transcript is empty.
+fn last_message(session: &LockedSession<'_>) -> Result<MessageId> {
+    let mut last = MessageId(0);
+    session.writer.each_row(&session.rows().live().in_order(Order::NewestFirst), |row| {
+        last = row.id;
+        more_if(row.message().continues())
+    })?;
+    Ok(last)
+}
+
+fn write_with_receipt(session: &LockedSession<'_>, append: &Append) -> Result<Vec<MessageId>> {
+    let LockedSession { writer, id, .. } = *session;
+    let ids = write(session, &append.messages)?.ids;
+    if let Some(key) = &append.key {
+        let started_at = writer.session_info(id)?.started_at;
+        let receipt = Receipt { started_at, digest: digest_of(&append.messages), ids: ids.clone() };
+        writer.set_receipt(id, key, &serde_json::json!(receipt).to_string())?;
+    }
+    Ok(ids)
+}
+
+fn write(session: &LockedSession<'_>, messages: &[Message]) -> Result<Appended> {
     let writer = session.writer;
     let columns = writer.columns()?;
     let mut clock = RowClock::starting_at(now());
     let mut appended = Appended { ids: Vec::new(), rows: Vec::new() };
     let mut calls = 0;
     for message in messages {
-        message.validate()?;
         let first = appended.rows.len();
         for part in message.split().iter() {
             let mut row = Row::encode(part, &columns);
@@ -38,56 +164,4 @@ pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Resul
     }
     writer.add_to_counters(session.id, [("message_count", appended.rows.len() as u64), ("tool_call_count", calls)])?;
     Ok(appended)
-}
-
-/// Withdraws a live message and all later ones. Returns how many were withdrawn.
-pub(crate) fn rewind(session: &LockedSession<'_>, from: MessageId) -> Result<u64> {
-    session.require_open()?;
-    let Some(mut first) = session.writer.first_row(&session.rows().live().with_id(from))? else {
-        let message = format!("session {:?} has no live message {from}", session.id);
-        return Err(Error::new(ErrorKind::NotFound, message).with_hint("reload the session"));
-    };
-    let is_summary = FoldRecord::of_summary(&first.message()).is_some();
-    while !is_summary && unfold_after(session, &first)? {
-        // Undoing a compaction can give a row another id.
-        let live = session.writer.stored_rows(&session.rows().live())?;
-        let is_same = |stored: &&StoredRow| stored.row.cells().eq(first.row.cells());
-        let same = live.iter().find(|stored| stored.id == first.id).or_else(|| live.iter().rfind(is_same));
-        first = same.cloned().ok_or_else(|| Error::refused(Refusal::NotLive, format_args!("message {from}")))?;
-    }
-    let undone = session.writer.stored_rows(&session.rows().live().starting_at(first.id))?;
-    withdraw(session, &undone)?;
-    Ok(shape::by_message(&Vec::from_iter(undone.iter().map(StoredRow::message))).count() as u64)
-}
-
-/// Withdraws the last live message and returns it.
-pub(crate) fn pop(session: &LockedSession<'_>) -> Result<Option<Message>> {
-    session.require_open()?;
-    let newest_first = session.rows().live().in_order(Order::NewestFirst);
-    while let Some(last) = session.writer.first_row(&newest_first)?
-        && unfold_after(session, &last)?
-    {}
-    let (mut stored, mut rows) = (Vec::new(), Vec::new());
-    session.writer.each_row(&newest_first, |row| {
-        rows.push(row.message());
-        stored.push(row);
-        more_if(rows.last().is_some_and(Message::continues))
-    })?;
-    rows.reverse();
-    let Some(last) = shape::by_message(&rows).last() else { return Ok(None) };
-    withdraw(session, &stored[..last.len()])?;
-    Ok(Some(Message { origin: Origin::default(), ..shape::join(last) }))
-}
-
-fn withdraw(session: &LockedSession<'_>, undone: &[StoredRow]) -> Result<()> {
-    session.require_unleased(None)?;
-    let writer = session.writer;
-    for stored in undone {
-        for row in writer.twins_of(session.id, stored)?.iter().chain([stored]) {
-            writer.update_row(session.id, row.id, &RowState::Withdrawn.flags())?;
-        }
-    }
-    writer.add_to_counters(session.id, [("rewind_count", 1)])?;
-    writer.make_hermes_reload(session.id)?;
-    writer.recount(session.id).map(drop)
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::Scope;
+use crate::engine::query::{Reach, Scope};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::columns::HermesRelease;
@@ -41,8 +41,8 @@ pub(crate) fn plan(reader: &dyn Reader, filter: &Filter) -> Result<ArchivePlan> 
 pub(crate) fn set_archived(client: &mut Client, session_ids: &[&str], archived: bool) -> Result<()> {
     // Clear `auto_archived`: Hermes unarchives a session on resume only if it was archived automatically.
     let changes = vec![("archived", Cell::Integer(archived.into())), ("auto_archived", Cell::Integer(0))];
-    client.engine.writing(Scope::Stored, |writer| {
-        let family = writer.family()?;
+    client.engine.writing(Scope::Related(session_ids, Reach::Stored), |writer| {
+        let family = writer.family_of(session_ids)?;
         let position = |id: &&str| family.position(id).ok_or_else(|| no_such_session(id));
         let named: Members = session_ids.iter().map(position).collect::<Result<_>>()?;
         family.archived_with(&named).iter().try_for_each(|&at| writer.update_session(&family.sessions[at].id, &changes))

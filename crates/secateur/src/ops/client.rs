@@ -5,33 +5,59 @@ use crate::engine::query::{Reach, RowQuery, Scope};
 use crate::engine::{Engine, Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::session::{ENDED_IN_COMPACTION, no_such_session};
+use crate::ops::owned::as_owner;
 
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) engine: Box<dyn Engine>,
     /// The holder name that the caller uses in Hermes's leases. Leases held under this name do not block its edits.
     pub(crate) lease_holder: Option<String>,
+    /// If set, reads see only the sessions of this owner.
+    pub(crate) owner: Option<String>,
 }
 
 impl Client {
     pub(crate) fn new(engine: impl Engine) -> Self {
-        Self { engine: Box::new(engine), lease_holder: None }
+        Self { engine: Box::new(engine), lease_holder: None, owner: None }
+    }
+
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            engine: self.engine.try_clone()?,
+            lease_holder: self.lease_holder.clone(),
+            owner: self.owner.clone(),
+        })
     }
 
     /// Runs `work` on one snapshot of the store. Frozen sessions are not visible.
     pub(crate) fn read<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
-        self.engine.reading(Reach::Stored, work)
+        self.read_within(Reach::Stored, work)
     }
 
     /// Like `read`, but frozen sessions are visible too.
     pub(crate) fn read_with_frozen<T>(&self, work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
-        self.engine.reading(Reach::WithFrozen, work)
+        self.read_within(Reach::WithFrozen, work)
+    }
+
+    fn read_within<T>(&self, reach: Reach, mut work: impl FnMut(&dyn Reader) -> Result<T>) -> Result<T> {
+        self.engine.reading(reach, |reader| as_owner(reader, self.owner.as_deref(), &mut work))
     }
 
     /// Locks one session and runs `work` in a transaction. The engine may roll `work` back and run it again.
     pub(crate) fn write<T>(&mut self, id: &str, mut work: impl FnMut(&LockedSession<'_>) -> Result<T>) -> Result<T> {
+        self.write_several(&[id], |sessions| work(&sessions[0]))
+    }
+
+    /// As `write`, for several sessions in one transaction. `work` gets them in the order of `ids`.
+    pub(crate) fn write_several<T>(
+        &mut self,
+        ids: &[&str],
+        mut work: impl FnMut(&[LockedSession<'_>]) -> Result<T>,
+    ) -> Result<T> {
         let lease_holder = self.lease_holder.as_deref();
-        self.engine.writing(Scope::Session(id), |writer| work(&LockedSession { writer, id, lease_holder }))
+        self.engine.writing(Scope::Sessions(ids), |writer| {
+            work(&Vec::from_iter(ids.iter().map(|id| LockedSession { writer, id, lease_holder })))
+        })
     }
 }
 

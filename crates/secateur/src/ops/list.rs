@@ -15,6 +15,7 @@ use crate::hermes::session_entry::SessionEntry;
 use crate::hermes::summary::preview_of;
 use crate::message::{MessageId, content};
 use crate::ops::client::Client;
+use crate::ops::owned::as_owner;
 use crate::setters::setters;
 
 /// Which conversations to list.
@@ -32,6 +33,8 @@ pub struct Listing {
     pub all: bool,
     /// List the frozen sessions instead, each separately.
     pub frozen: bool,
+    /// Only the sessions of this owner.
+    pub owner: Option<String>,
 }
 
 setters!(Listing {
@@ -40,11 +43,12 @@ setters!(Listing {
     with_limit => limit: usize,
     with_all => all: bool,
     with_frozen => frozen: bool,
+    with_owner => owner: some_into String,
 });
 
 impl Default for Listing {
     fn default() -> Self {
-        Self { source: None, workspace: None, limit: 20, all: false, frozen: false }
+        Self { source: None, workspace: None, limit: 20, all: false, frozen: false, owner: None }
     }
 }
 
@@ -75,9 +79,10 @@ impl Listing {
 }
 
 pub(crate) fn list(client: &Client, listing: &Listing) -> Result<Vec<SessionEntry>> {
+    let owner = listing.owner.as_deref();
     match listing.frozen {
-        true => client.read_with_frozen(|reader| list_frozen(reader, listing)),
-        false => client.read(|reader| list_where(reader, listing, |_| true)),
+        true => client.read_with_frozen(|reader| as_owner(reader, owner, |reader| list_frozen(reader, listing))),
+        false => client.read(|reader| as_owner(reader, owner, |reader| list_where(reader, listing, |_| true))),
     }
 }
 

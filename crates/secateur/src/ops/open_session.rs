@@ -5,6 +5,7 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::{Revision, RowQuery, StoreVersion};
 use crate::error::{ErrorKind, Result};
 use crate::fit::{self, Fit, FitPlan};
+use crate::hermes::row::{RowState, StoredRow};
 use crate::hermes::session::{REARM_KEY, no_such_session};
 use crate::message::{Message, MessageId};
 use crate::ops::append::append;
@@ -54,13 +55,32 @@ impl OpenSession {
         Ok(())
     }
 
-    /// Reloads if the revision shows that another writer changed the session. Returns whether it reloaded.
+    /// Reads what has changed, if the revision shows that another writer changed the session. Returns whether one did.
     fn catch_up(&mut self, reader: &dyn Reader) -> Result<bool> {
-        if self.is_verified(reader)? || self.revision == Some(self.stored_revision(reader)?) {
+        if self.is_verified(reader)? {
             return Ok(false);
+        }
+        let revision = self.stored_revision(reader)?;
+        if self.revision.as_ref() == Some(&revision) {
+            return Ok(false);
+        }
+        if let Some(rows) = self.appended_rows(reader, &revision)? {
+            self.transcript.push_rows(rows.iter().map(StoredRow::message));
+            self.revision = Some(revision);
+            return Ok(true);
         }
         self.revision = None;
         self.refresh(reader).map(|()| true)
+    }
+
+    /// The rows that are new in this revision, if nothing but appends has led to it.
+    fn appended_rows(&self, reader: &dyn Reader, revision: &Revision) -> Result<Option<Vec<StoredRow>>> {
+        let Some(known) = self.revision.as_ref().filter(|known| known.edits == revision.edits) else { return Ok(None) };
+        let next_id = MessageId(known.last_id.0.saturating_add(1));
+        let rows = reader.stored_rows(&RowQuery::of(&self.id).starting_at(next_id))?;
+        let adds_up = known.live_rows.checked_add(rows.len() as i64) == Some(revision.live_rows);
+        let are_appends = !rows.is_empty() && rows.iter().all(|row| row.state == RowState::Live);
+        Ok((adds_up && are_appends).then_some(rows))
     }
 
     /// Brings the transcript up to date and runs `work` in a write transaction. `work`'s last argument is whether the

@@ -12,6 +12,7 @@ use crate::error::{ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::columns::DISPLAY_COLUMNS;
 use crate::hermes::lineage::{Family, Members, reach};
+use crate::hermes::owner::LineOwner;
 use crate::hermes::record::{Record, RowRef};
 use crate::hermes::row::RowState;
 use crate::hermes::twin::{SHARED_WITH_STUB, twin_metadata};
@@ -22,6 +23,8 @@ use crate::ops::client::{Client, LockedSession};
 #[derive(Debug, Clone)]
 struct Claim {
     heir: String,
+    /// The owner of the sessions that the search has passed through.
+    owner: LineOwner,
     call_id: Cell,
     /// The stub's values in the columns that its twin must share.
     shared: [Cell; SHARED_WITH_STUB.len()],
@@ -78,6 +81,7 @@ impl Claims {
                 let shared = SHARED_WITH_STUB.map(|column| stub.row.get(column).clone());
                 claims.push(Claim {
                     heir: name.to_owned(),
+                    owner: LineOwner::default(),
                     call_id,
                     shared,
                     is_withdrawn,
@@ -87,6 +91,21 @@ impl Claims {
             }
             MORE
         })
+    }
+
+    /// Ends the search for the claims that may not go on to a session with this owner.
+    fn enter(&mut self, owner: Option<&str>, found: &mut Vec<Inheritance>) {
+        if owner.is_none() {
+            return;
+        }
+        let mut barred = Self::default();
+        self.0.retain(|&handle, claims| {
+            for claim in claims.extract_if(.., |claim| !claim.owner.enters(owner)) {
+                barred.0.entry(handle).or_default().push(claim);
+            }
+            !claims.is_empty()
+        });
+        barred.finish(found);
     }
 
     fn part_from(&mut self, name: &str) {
@@ -191,7 +210,11 @@ pub(crate) fn inherited_across(
     let mut found = Vec::new();
     for at in family.children_first(&reach(heirs.clone(), |at| family.parent(at))) {
         let mut claims = pending.remove(&at).unwrap_or_default();
+        let owner = family.sessions[at].user_id.as_deref();
+        claims.enter(owner, &mut found);
         pass_through(reader, &family.sessions[at].id, heirs.contains(&at), &mut claims, &mut found)?;
+        // This gives the owner to the claims that were just added.
+        claims.enter(owner, &mut found);
         match family.parent(at) {
             Some(parent) => {
                 if is_cut(at, parent) {

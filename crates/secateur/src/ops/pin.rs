@@ -2,7 +2,7 @@
 
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::Scope;
+use crate::engine::query::{Reach, Scope};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::lineage::Members;
@@ -12,7 +12,7 @@ use crate::ops::client::Client;
 use crate::ops::list::{Listing, list_where};
 
 pub(crate) fn set_pinned(client: &mut Client, session_ids: &[&str], pinned: bool) -> Result<()> {
-    client.engine.writing(Scope::Stored, |writer| {
+    client.engine.writing(Scope::Related(session_ids, Reach::Stored), |writer| {
         if !writer.columns()?.has_session_column("pinned") {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -20,7 +20,7 @@ pub(crate) fn set_pinned(client: &mut Client, session_ids: &[&str], pinned: bool
             )
             .with_hint("open it once with Hermes 0.22 or later, which upgrades it"));
         }
-        let family = writer.family()?;
+        let family = writer.family_of(session_ids)?;
         for id in session_ids {
             let at = family.position(id).ok_or_else(|| no_such_session(id))?;
             let mut changes = vec![("pinned", Cell::Integer(pinned.into()))];

@@ -1,33 +1,67 @@
 //! Creating and ending a session, and changing its model.
 
+use crate::engine::Reader;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::Arrival;
+use crate::engine::query::{Arrival, SessionQuery};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::limits::MAX_TITLE_CHARS;
 use crate::hermes::record::SessionRecord;
 use crate::hermes::session::{NewSession, new_session_id, no_such_session, rearm_patch};
+use crate::hermes::title::free_title;
 use crate::ops::client::{Client, LockedSession};
+use crate::ops::owned::as_owner;
 use crate::time::now;
 
 /// Returns the session's id.
 pub(crate) fn create(client: &mut Client, session: &NewSession) -> Result<String> {
     let id = session.id.clone().unwrap_or_else(new_session_id);
+    client.write(&id, |locked| insert(locked, session, TakenTitle::Refuse))?;
+    Ok(id)
+}
+
+/// What to do if a new session's title is taken, and it may not share one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TakenTitle {
+    Refuse,
+    AddNumber,
+}
+
+/// Creates the session that is locked.
+pub(crate) fn insert(locked: &LockedSession<'_>, session: &NewSession, taken_title: TakenTitle) -> Result<()> {
+    let LockedSession { writer, id, .. } = *locked;
     if id.is_empty() || session.title.as_ref().is_some_and(|title| title.chars().count() > MAX_TITLE_CHARS) {
         let message = format!("a session needs an id, and a title of at most {MAX_TITLE_CHARS} characters");
         return Err(Error::invalid(message));
     }
-    client.write(&id, |LockedSession { writer, .. }| {
-        if writer.has_session(&id)? {
-            let message = format!("cannot create session {id:?}: another has that id");
-            return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("choose another, or open that session"));
-        }
-        session.parent_id.iter().try_for_each(|parent| writer.require_session(parent))?;
-        writer.insert_session(&record_for(&id, session), Arrival::New)?;
-        writer.patch_model_config(&id, &session.model_config)
-    })?;
-    Ok(id)
+    let taken = |what: &str| {
+        Error::new(ErrorKind::AlreadyExists, format!("cannot create session {id:?}: another has that {what}"))
+            .with_hint("choose another, or open that session")
+    };
+    if writer.has_session(id)? {
+        return Err(taken("id"));
+    }
+    let mut record = record_for(id, session);
+    record.row.set("user_id", owner_for(writer, session)?);
+    let is_taken = |title: &str| Ok(!writer.entries(SessionQuery::Titled(title))?.is_empty());
+    if free_title(&mut record.row, is_taken)?.is_some() && taken_title == TakenTitle::Refuse {
+        return Err(taken("title"));
+    }
+    writer.insert_session(&record, Arrival::New)?;
+    writer.patch_model_config(id, &session.model_config)
+}
+
+/// A child has its parent's owner. To a caller who names another owner, the parent does not exist.
+fn owner_for(reader: &dyn Reader, session: &NewSession) -> Result<Option<String>> {
+    if session.owner.as_deref() == Some("") {
+        return Err(Error::invalid("the owner is empty").with_hint("give the user's id, or no owner"));
+    }
+    let Some(parent) = &session.parent_id else { return Ok(session.owner.clone()) };
+    as_owner(reader, session.owner.as_deref(), |reader| {
+        reader.require_session(parent)?;
+        Ok(reader.session_info(parent)?.owner)
+    })
 }
 
 fn record_for(id: &str, session: &NewSession) -> SessionRecord {

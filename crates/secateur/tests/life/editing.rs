@@ -1,7 +1,7 @@
 //! The actions that write to one session's transcript.
 
 use rusqlite::Connection;
-use secateur::{Compaction, ConfigPatch, ErrorKind, Fit, Message, NewSession, Policy, Store};
+use secateur::{Compaction, ConfigPatch, ErrorKind, Fit, Fork, Message, NewSession, Policy, Store};
 use serde_json::json;
 
 use crate::life::{Checked, Life, Outcome, require};
@@ -84,6 +84,19 @@ impl Life {
         self.start(Some(parent), live)
     }
 
+    pub(crate) fn fork(&mut self) -> Outcome {
+        let Some((mut store, source, live)) = self.pick_in_store()? else { return Ok(false) };
+        let mut fork = Fork::default().with_id(format!("s{:03}", self.next_number()));
+        fork.at = self.random.choice(&live).and_then(Message::id).filter(|_| self.flip("at a message"));
+        let id = store.fork(&source, &fork)?;
+        let identity = self.expect_session(&id);
+        store.set_model(&id, &identity)?;
+        let copied = store.messages(&id)?;
+        self.inherited.extend(copied.iter().filter_map(Message::handle).map(|handle| (identity.clone(), handle)));
+        require(fork.at.is_some() || copied == live, || "a fork has another transcript".into())?;
+        self.wrote(&store, &id, &copied)
+    }
+
     /// Another writer knows nothing of the cold file, nor of what was deleted.
     pub(crate) fn reuse_id(&mut self) -> Outcome {
         let in_store = |id: &String| self.versions.iter().any(|version| version.id == *id && !version.frozen);
@@ -91,7 +104,10 @@ impl Life {
         let Some(id) = self.random.choice(free) else { return Ok(false) };
         let identity = self.expect_session(&id);
         let insert = "INSERT INTO sessions (id, source, model, started_at) VALUES (?1, 'cli', ?2, unixepoch('subsec'))";
-        Connection::open(&self.path)?.execute(insert, [&id, &identity])?;
+        match crate::place::server() {
+            Some(_) => drop(self.store()?.create_session(&NewSession::default().with_id(&id).with_model(&identity))?),
+            None => drop(Connection::open(&self.path)?.execute(insert, [&id, &identity])?),
+        }
         let messages = self.round();
         let mut store = self.store()?;
         store.append_batch(&id, &messages)?;

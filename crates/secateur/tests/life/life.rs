@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use secateur::{Handle, ReadOnlyStore, Store};
+use secateur::{Handle, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::place;
 use crate::snapshot::{self, Version, Words, message_of, words_in};
 
 pub(crate) type Checked<T> = Result<T, Box<dyn std::error::Error>>;
@@ -51,8 +52,7 @@ impl Life {
     pub(crate) fn new() -> Self {
         // In memory, a commit waits for no disk.
         let folder = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
-        let path = folder.path().join("state.db");
-        Store::create(&path).unwrap();
+        let path = place::create(folder.path().join("state.db")).unwrap();
         Self {
             folder,
             path,
@@ -84,7 +84,7 @@ impl Life {
     }
 
     pub(crate) fn store(&self) -> secateur::Result<Store> {
-        Store::open(&self.path)
+        place::open(&self.path)
     }
 
     pub(crate) fn pick(&mut self, wanted: impl Fn(&Version) -> bool) -> Option<Version> {
@@ -141,7 +141,7 @@ impl Life {
                 format!("the transcript of {id} ({identity}) has changed")
             })?;
         }
-        let store = ReadOnlyStore::open(path)?;
+        let store = place::open_to_read(path)?;
         for version in &found {
             let Version { id, identity, .. } = version;
             let back = version.words.iter().find(|word| self.deleted.contains(message_of(word)));

@@ -7,6 +7,7 @@
 mod editing;
 mod life;
 mod moving;
+mod place;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -18,9 +19,10 @@ use life::{Action, Life, Outcome};
 const STEPS_PER_LIFE: usize = 40;
 
 /// Each action, with how often it is drawn.
-const ACTIONS: [(&str, Action, usize); 26] = [
+const ACTIONS: [(&str, Action, usize); 15] = [
     ("create", Life::create, 3),
     ("branch", Life::branch, 5),
+    ("fork", Life::fork, 2),
     ("append", Life::append, 4),
     ("prune", Life::prune, 5),
     ("rewrite", Life::rewrite, 3),
@@ -29,23 +31,29 @@ const ACTIONS: [(&str, Action, usize); 26] = [
     ("fit", Life::fit, 6),
     ("undo a fit", Life::undo_fit, 2),
     ("rewind", Life::rewind, 2),
+    ("export one", Life::export_one, 2),
+    ("export all", Life::export_all, 1),
+    ("delete", Life::delete, 3),
+    ("reuse an id", Life::reuse_id, 3),
+];
+const ACTIONS_ON_A_FILE: [(&str, Action, usize); 12] = [
     ("edit in place", Life::edit_in_place, 2),
     ("dedupe", Life::dedupe, 2),
     ("undo", Life::undo, 2),
     ("freeze", Life::freeze, 6),
     ("thaw", Life::thaw, 3),
-    ("export one", Life::export_one, 2),
-    ("export all", Life::export_all, 1),
-    ("delete", Life::delete, 3),
     ("back up", Life::back_up, 2),
     ("put back both files", Life::put_back_both_files, 1),
     ("put back the store alone", Life::put_back_store_alone, 2),
-    ("reuse an id", Life::reuse_id, 3),
     ("optimize", Life::optimize, 1),
     ("tidy", Life::tidy, 2),
     ("restore a backup", Life::restore_backup, 1),
     ("damage and recover", Life::damage_and_recover, 2),
 ];
+
+fn actions() -> Vec<(&'static str, Action, usize)> {
+    [&ACTIONS[..], if place::server().is_some() { &[] } else { &ACTIONS_ON_A_FILE }].concat()
+}
 
 /// A step has its own seed, so that it does much the same when others are left out.
 #[derive(Clone, Copy)]
@@ -63,9 +71,9 @@ struct Fault {
 
 fn steps_of(seed: u64) -> Vec<Step> {
     let mut random = Rng::with_seed(seed);
-    let weighted = Vec::from_iter(ACTIONS.iter().flat_map(|action| std::iter::repeat_n(action, action.2)));
+    let weighted = Vec::from_iter(actions().into_iter().flat_map(|action| std::iter::repeat_n(action, action.2)));
     let draw = |at| {
-        let &(name, action, _) = if at == 0 { &ACTIONS[0] } else { weighted[random.usize(..weighted.len())] };
+        let (name, action, _) = if at == 0 { ACTIONS[0] } else { weighted[random.usize(..weighted.len())] };
         Step { name, action, seed: random.u64(..) }
     };
     (0..STEPS_PER_LIFE).map(draw).collect()
@@ -110,7 +118,7 @@ fn setting(name: &str, default: usize) -> usize {
 #[test]
 fn no_order_of_commands_loses_a_value_or_brings_back_a_deleted_one() {
     let lives = setting("STEPS", 1200).div_ceil(STEPS_PER_LIFE);
-    let mut counts = BTreeMap::from(ACTIONS.map(|(name, ..)| (name, 0)));
+    let mut counts = BTreeMap::from_iter(actions().into_iter().map(|(name, ..)| (name, 0)));
     let mut faults = 0;
     for seed in (setting("SEED", 1) as u64..).take(lives) {
         let steps = steps_of(seed);

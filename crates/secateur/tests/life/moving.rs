@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use secateur::Search;
 use secateur::maintain::{self, DedupeOptions, OptimizeOptions, RecoverOptions, TidyOptions};
 use secateur::transfer::{self, Failure, FreezeOptions, Selection};
-use secateur::{ReadOnlyStore, Search};
 
 use crate::life::{Checked, Life, Outcome, require};
+use crate::place;
 use crate::snapshot::{self, Version, message_of};
 
 fn beside(store: &Path, suffix: &str) -> PathBuf {
@@ -105,8 +106,14 @@ impl Life {
     /// Returns the export, and a new store made from it.
     fn export_and_import(&mut self, selection: &Selection) -> Checked<(PathBuf, PathBuf)> {
         let [file, store] = ["export", "imported"].map(|kind| self.new_path(kind));
-        fs::write(&file, snapshot::export(&ReadOnlyStore::open(&self.path)?, selection)?)?;
-        require_none(&transfer::import(&store, &[&file], &())?.failures)?;
+        fs::write(&file, snapshot::export(&place::open_to_read(&self.path)?, selection)?)?;
+        // One session always goes to a file, and so from one engine to the other.
+        let store = if *selection == Selection::All { place::create(store)? } else { store };
+        let report = match *selection == Selection::All {
+            true => place::open(&store)?.import(&[&file], &())?,
+            false => transfer::import(&store, &[&file], &())?,
+        };
+        require_none(&report.failures)?;
         Ok((file, store))
     }
 
@@ -116,7 +123,7 @@ impl Life {
         let Some(version) = self.pick(|it| !it.frozen || !has_namesake(it)) else { return Ok(false) };
         let (file, store) = self.export_and_import(&Selection::Ids(vec![version.id.clone()]))?;
         self.check(&store, std::slice::from_ref(&version))?;
-        let again = transfer::import(&self.path, &[file], &())?;
+        let again = self.store()?.import(&[file], &())?;
         require_none(&again.failures)?;
         require(again.sessions.is_empty(), || format!("a store's own export added {:?}", again.sessions))?;
         Ok(true)

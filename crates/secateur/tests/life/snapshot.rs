@@ -63,7 +63,7 @@ pub(crate) fn bodies(store: &ReadOnlyStore, id: &str) -> secateur::Result<Vec<Va
 }
 
 pub(crate) fn take(path: &Path) -> Checked<Vec<Version>> {
-    let store = ReadOnlyStore::open(path)?;
+    let store = crate::place::open_to_read(path)?;
     let mut versions: Vec<Version> = Vec::new();
     for line in String::from_utf8(export(&store, &Selection::All)?)?.lines() {
         let session: Value = serde_json::from_str(line)?;

@@ -3,8 +3,8 @@
 use rusqlite::types::FromSql;
 pub(crate) use rusqlite::types::Value as Stored;
 use secateur::{
-    ConfigPatch, Error, ErrorKind, Hit, Message, NewSession, Policy, PruneReport, Result, Search, Store, Transcript,
-    plan,
+    ConfigPatch, Error, ErrorKind, Hit, Message, NewSession, Policy, PruneReport, ReadOnlyStore, Result, Search, Store,
+    Transcript, plan,
 };
 use serde_json::{Value, json};
 
@@ -13,10 +13,14 @@ pub(crate) const SESSION: &str = "s";
 pub(crate) const MARK: &str = "_proactive_prune_rearm_tokens";
 
 /// A place for one store, with the means to look at it and change it behind the library's back.
+///
+/// The SQL is SQLite's, on Hermes's tables.
 pub(crate) trait TestEngine: Sized {
     fn create() -> (Self, Store);
 
     fn open(&self) -> Store;
+
+    fn open_to_read(&self) -> ReadOnlyStore;
 
     #[track_caller]
     fn execute(&self, sql: &str);
@@ -24,11 +28,24 @@ pub(crate) trait TestEngine: Sized {
     /// Takes the write lock and runs the SQL. Calling the result commits it.
     fn execute_uncommitted(&self, sql: &str) -> Box<dyn FnOnce() + Send>;
 
+    /// Makes every insert of a message fail.
+    fn refuse_inserts(&self);
+
+    /// The ids of the rows that the word index has under this word.
+    fn indexed_under(&self, word: &str) -> Vec<i64>;
+
     #[track_caller]
     fn select(&self, query: &str) -> Vec<Vec<Stored>>;
 
     #[track_caller]
     fn assert_indexes_match_rows(&self);
+}
+
+#[track_caller]
+pub(crate) fn select_on(connection: &rusqlite::Connection, query: &str) -> Vec<Vec<Stored>> {
+    let mut all = connection.prepare(query).unwrap();
+    let width = all.column_count();
+    all.query_map([], |row| (0..width).map(|at| row.get(at)).collect()).unwrap().map(|row| row.unwrap()).collect()
 }
 
 pub(crate) struct ScratchOn<E> {

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::engine::leftovers::{Belongings, Leftovers};
-use crate::engine::lookups::Lookups;
 use crate::engine::query::{Reach, Scope};
 use crate::engine::sqlite::cold::directory::Directory;
 use crate::engine::sqlite::cold::{ColdWriter, pairing};
@@ -63,18 +62,23 @@ impl Sqlite {
         }
     }
 
-    /// Returns the session's full id and, if it is frozen, a temporary store that holds only this session.
-    pub(crate) fn unpack_if_frozen(&self, id_or_prefix: &str) -> Result<(String, Option<Self>)> {
+    /// If the session is frozen, a temporary store that holds only this session.
+    pub(crate) fn unpack_if_frozen(&self, session_id: &str) -> Result<Option<Self>> {
         let reader = SqliteReader::with_frozen(self.db(), Directory::of(self.db()));
-        let id = reader.resolve(id_or_prefix)?;
-        let unpacked = reader.unpack_if_frozen(&id)?;
-        Ok((id, unpacked.map(Self::Reading)))
+        Ok(reader.unpack_if_frozen(session_id)?.map(Self::Reading))
     }
 }
 
 impl Engine for Sqlite {
     fn location(&self) -> &Path {
         self.db().path()
+    }
+
+    fn try_clone(&self) -> Result<Box<dyn Engine>> {
+        Ok(Box::new(match self {
+            Self::Reading(store) => Self::open_to_read(store.path())?,
+            Self::Writing(store) => Self::open(store.path())?,
+        }))
     }
 
     fn set_busy_timeout(&self, timeout: Duration) -> Result<()> {
@@ -95,7 +99,7 @@ impl Engine for Sqlite {
 
     fn write(&mut self, scope: Scope<'_>, work: &mut dyn FnMut(&dyn Writer) -> Result<()>) -> Result<()> {
         let store = self.db_writer()?;
-        if !matches!(scope, Scope::WithFrozen) {
+        if !matches!(scope, Scope::Related(_, Reach::WithFrozen)) {
             return store.write(|tx| work(&SqliteWriter::on(tx)));
         }
         let mut cold = ColdWriter::open(store.path())?;

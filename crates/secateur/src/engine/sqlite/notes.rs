@@ -1,4 +1,4 @@
-//! Our entries in `state_meta` about frozen or partly moved sessions, absent parents and imported files.
+//! Our entries in `state_meta` about frozen or partly moved sessions, absent parents, imported files and appends.
 
 use rusqlite::Connection;
 
@@ -6,6 +6,7 @@ use super::db::Db;
 use crate::engine::sqlite::meta::{delete_meta, meta, meta_under, set_meta};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
+use crate::ids::short_hash;
 
 /// A kind of note. Its key is a prefix and a session's id.
 #[derive(Debug, Clone, Copy)]
@@ -66,4 +67,18 @@ impl Note {
 /// When this session was frozen, according to the store's note.
 pub(crate) fn frozen_at(store: &Db, session_id: &str) -> Result<Option<f64>> {
     Ok(Note::Frozen.get(store, session_id)?.and_then(|time| time.parse().ok()))
+}
+
+/// The key of the note about an append. Both parts are hashed, so that neither can run into the other.
+pub(super) fn receipt_key(session_id: &str, append_key: &str) -> String {
+    receipts_of(session_id) + &short_hash(append_key)
+}
+
+pub(super) fn clear_receipts(conn: &Connection, session_id: &str) -> Result<()> {
+    let delete = "DELETE FROM state_meta WHERE key > ?1 AND key < ?1 || x'ff'";
+    Ok(conn.prepare_cached(delete)?.execute([receipts_of(session_id)]).map(drop)?)
+}
+
+fn receipts_of(session_id: &str) -> String {
+    format!("secateur.append.{}.", short_hash(session_id))
 }

@@ -1,8 +1,5 @@
 //! Reads and inserts whole sessions with their values unchanged, for export, import, freeze and thaw.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
 use rusqlite::{Connection, params_from_iter};
 
 use super::db::Db;
@@ -12,13 +9,13 @@ use super::schema::{quoted, quoted_list};
 use super::tables::Table;
 use crate::engine::query::{Arrival, Inserted};
 use crate::engine::sqlite::db::Tx;
-use crate::engine::sqlite::schema::columns_of;
 use crate::engine::sqlite::tables::{MESSAGES, SESSIONS, has_prompt_table, layout};
 use crate::engine::sqlite::{rows, sessions};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::record::{PROMPTS, Record, SessionRecord};
-use crate::hermes::session::numbered_title;
+use crate::hermes::title::free_title;
+use crate::hermes::usual_columns::{MESSAGE_COLUMNS, SESSION_COLUMNS, kind_of};
 
 /// SQLite's limit on the bound parameters of one statement.
 const MAX_VARIABLES: usize = 32_766;
@@ -31,18 +28,6 @@ pub(crate) enum Parent {
     /// The link is made when the session with this id is thawed or imported.
     Awaited(String),
 }
-
-/// The columns of `sessions` and `messages` in a new store, each with its table.
-static USUAL_COLUMNS: LazyLock<HashSet<(String, String)>> = LazyLock::new(|| {
-    let read = || -> Result<_> {
-        let conn = Connection::open_in_memory()?;
-        conn.execute_batch(include_str!("sql/tables.sql"))?;
-        let named =
-            |table: &str| Ok(columns_of(&conn, table)?.into_iter().map(|name| (table.to_owned(), name)).collect());
-        Ok(["sessions", "messages"].map(named).into_iter().collect::<Result<Vec<Vec<_>>>>()?.concat())
-    };
-    read().unwrap_or_default().into_iter().collect()
-});
 
 /// A session's own row. If its parent is frozen or not imported yet, the row still names it.
 pub(crate) fn session_row(store: &Db, sessions: &Table, id: CellRef<'_>) -> Result<Option<Record>> {
@@ -65,9 +50,9 @@ pub(crate) fn session_record(store: &Db, id: CellRef<'_>) -> Result<Option<Sessi
     for table in &tables[MESSAGES + 1..] {
         record.dependants.extend(table.rows(store, &id)?.into_iter().map(|row| (table.name.clone(), row)));
     }
-    for table in &tables[..=MESSAGES] {
+    for (table, usual) in [(&tables[SESSIONS], SESSION_COLUMNS), (&tables[MESSAGES], MESSAGE_COLUMNS)] {
         for column in &table.columns {
-            if !USUAL_COLUMNS.contains(&(table.name.clone(), column.name.clone())) {
+            if kind_of(usual, &column.name).is_none() {
                 record.extra_columns.entry(table.name.clone()).or_default().push(column.into());
             }
         }
@@ -83,10 +68,6 @@ pub(crate) fn insert_session(tx: &Tx<'_>, session: &SessionRecord, arrival: Arri
     let mut inserted = Inserted::default();
     note_skipped_values(&mut inserted, &sessions, &row);
     if arrival == Arrival::New {
-        if is_title_taken(&tx.conn, row.get("title"))? {
-            let message = format!("cannot create session {id:?}: another has that title");
-            return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("choose another, or open that session"));
-        }
         // Hermes may have deleted an earlier session with this id, and left our notes about it.
         [Note::Parent, Note::Partial].iter().try_for_each(|note| note.clear(&tx.conn, &id))?;
         return sessions.insert(&tx.conn, &row).map(|()| inserted);
@@ -185,27 +166,10 @@ pub(crate) fn insert_linked(
     if let Parent::Awaited(parent) = parent {
         Note::Parent.set(&store.conn, &id, parent)?;
     }
-    let new_title = other_title(&store.conn, row.get("title"))?;
-    if new_title.is_some() {
-        row.set("title", new_title.clone());
-    }
+    let is_taken =
+        |title: &str| Ok(store.conn.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1")?.exists([title])?);
+    let new_title = free_title(&mut row, is_taken)?;
     sessions.insert(&store.conn, &row).map(|()| new_title)
-}
-
-fn is_title_taken(conn: &Connection, title: &Cell) -> Result<bool> {
-    Ok(conn.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1")?.exists([title])?)
-}
-
-fn other_title(conn: &Connection, title: &Cell) -> Result<Option<String>> {
-    if !is_title_taken(conn, title)? {
-        return Ok(None);
-    }
-    let stem = title.text().unwrap_or_default();
-    let mut number = 2;
-    while is_title_taken(conn, &numbered_title(&stem, number).into())? {
-        number += 1;
-    }
-    Ok(Some(numbered_title(&stem, number)))
 }
 
 /// Links the sessions that wait for a parent with the id `awaited` to the session `id`.
@@ -291,4 +255,31 @@ pub(crate) fn keeping_session_row<T>(
         store.conn.execute(&format!("UPDATE sessions SET {} = ?2 WHERE id = ?1", quoted(name)), (id, cell))?;
     }
     Ok(outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hermes::usual_columns::Kind;
+
+    #[test]
+    fn the_usual_columns_are_those_of_a_new_file() {
+        let conn = Connection::open_in_memory().unwrap();
+        conn.execute_batch(include_str!("sql/tables.sql")).unwrap();
+        for (table, usual) in [("sessions", SESSION_COLUMNS), ("messages", MESSAGE_COLUMNS)] {
+            let mut select =
+                conn.prepare("SELECT name, type, \"notnull\", dflt_value FROM pragma_table_info(?1)").unwrap();
+            let columns =
+                select.query_map([table], |row| <(String, String, bool, Option<String>)>::try_from(row)).unwrap();
+            let described = columns.map(Result::unwrap).map(|(name, declared, is_required, default)| match default {
+                Some(default) if is_required => format!("{name} {:?}", Kind::Required(default.parse().unwrap())),
+                Some(default) if default == "0" => format!("{name} Counter"),
+                _ => format!("{name} {}{}", &declared[..1], declared[1..].to_lowercase()),
+            });
+            assert_eq!(
+                Vec::from_iter(described),
+                Vec::from_iter(usual.iter().map(|(name, kind)| format!("{name} {kind:?}")))
+            );
+        }
+    }
 }

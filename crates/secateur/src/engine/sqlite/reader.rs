@@ -89,7 +89,15 @@ impl<Access> Reader for View<'_, Access> {
 
     fn sessions(&self, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
         let entries = match (&self.directory, query) {
-            (Some(directory), SessionQuery::All) => directory.all_entries(&mut Vec::new())?,
+            (Some(directory), SessionQuery::All | SessionQuery::RelatedTo(_)) => {
+                directory.all_entries(&mut Vec::new())?
+            }
+            (Some(directory), SessionQuery::OwnedBy(owner)) => {
+                let mut entries = directory.all_entries(&mut Vec::new())?;
+                entries.retain(|entry| entry.user_id.as_deref() == Some(owner));
+                entries.sort_by_key(|entry| std::cmp::Reverse(entry.started_at.map(f64::to_bits)));
+                entries
+            }
             (Some(directory), SessionQuery::Named(id)) => Vec::from_iter(directory.entry(id)?),
             (Some(directory), SessionQuery::StartingWith(start)) => return directory.each_starting_with(start, visit),
             _ => return sessions::each_entry(self.store, query, visit),

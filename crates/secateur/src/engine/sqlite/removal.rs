@@ -3,7 +3,7 @@
 use rusqlite::{Connection, ErrorCode};
 
 use super::ledger::{self, Ledger};
-use super::notes::Note;
+use super::notes::{Note, clear_receipts};
 use super::schema::quoted;
 use super::tables::{MESSAGES, SESSIONS, Table, layout};
 use crate::engine::sqlite::db::Tx;
@@ -83,6 +83,7 @@ impl<'a> Removal<'a> {
         let conn = &self.store.conn;
         Note::Parent.clear(conn, id)?;
         Note::Partial.clear(conn, id)?;
+        clear_receipts(conn, id)?;
         let Cause::Frozen(frozen_at) = fate else { return clear_hermes_notes(conn, id) };
         let mut children = conn.prepare_cached("SELECT id FROM sessions WHERE parent_session_id = ?1")?;
         for child in children.query_map([id], |row| row.get::<_, Cell>(0))? {

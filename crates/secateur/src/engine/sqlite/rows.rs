@@ -49,6 +49,10 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
         indexed += " AND timestamp = ?";
         values.push(timestamp);
     }
+    if let Ids::From(_) = query.ids {
+        let is_by_id_alone = query.is_live.is_none() && query.timestamp.is_none();
+        indexed += if is_by_id_alone { " AND id >= ?" } else { " AND +id >= ?" };
+    }
     let mut condition = match (query.ids, query.order) {
         (Ids::Only(_), _) => format!("+{indexed} AND id = ?"),
         // The subquery gets the ids from an index, in order. SQLite then needs no sort, and reads only the visited
@@ -56,9 +60,6 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
         (_, Order::OldestFirst | Order::NewestFirst) => format!("id IN (SELECT id FROM messages WHERE {indexed})"),
         (_, Order::ByTimestamp | Order::Any) => indexed,
     };
-    if let Ids::From(_) = query.ids {
-        condition += " AND +id >= ?";
-    }
     if let Ids::Only(id) | Ids::From(id) = query.ids {
         values.push(CellRef::Integer(id.0));
     }

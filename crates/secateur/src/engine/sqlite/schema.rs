@@ -38,6 +38,7 @@ impl Schema {
             columns: Arc::new(Columns {
                 messages: columns_of(conn, "messages")?,
                 sessions: columns_of(conn, "sessions")?,
+                takes_any: false,
                 message_referrers: names(
                     "SELECT DISTINCT t.name FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS link
                  WHERE t.type = 'table' AND link.\"table\" = 'messages' COLLATE NOCASE",

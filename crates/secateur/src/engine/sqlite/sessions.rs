@@ -17,13 +17,17 @@ use crate::hermes::record::{Record, RowRef};
 use crate::hermes::row::Changes;
 use crate::hermes::session::SessionInfo;
 use crate::hermes::session_entry::SessionEntry;
+use crate::hermes::title::{SHARED_TITLE_KEY, title_in};
+use crate::message::MessageId;
 
 /// The key in `state_meta` of a counter of restores. A restore changes nothing else that is part of a `Revision`.
 const RESTORES_KEY: &str = "secateur.restores";
 
 pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
     let (clauses, value) = match query {
-        SessionQuery::All => ("", None),
+        SessionQuery::All | SessionQuery::RelatedTo(_) => ("", None),
+        SessionQuery::OwnedBy(owner) => ("WHERE +user_id = ?1 ORDER BY started_at DESC", Some(owner)),
+        SessionQuery::Titled(title) => ("WHERE title = ?1", Some(title)),
         SessionQuery::Named(id) => ("WHERE id = ?1", Some(id)),
         SessionQuery::StartingWith(start) => {
             ("WHERE id >= ?1 AND id < CAST(?1 || x'ff' AS TEXT) ORDER BY id", Some(start))
@@ -71,10 +75,15 @@ pub(super) fn titles(store: &Db) -> Result<Vec<(String, String)>> {
     if !store.schema()?.has_session_column("title") {
         return Ok(Vec::new());
     }
-    let mut select =
-        store.conn.prepare_cached("SELECT id, title FROM sessions WHERE title NOTNULL ORDER BY +started_at DESC")?;
-    let text = |cell: Cell| cell.text().unwrap_or_default().into_owned();
-    Ok(select.query_map([], |row| Ok((text(row.get(0)?), text(row.get(1)?))))?.collect::<Result<_, _>>()?)
+    let mut select = store.conn.prepare_cached(
+        "SELECT id, title, iif(title ISNULL, model_config, NULL) FROM sessions
+         WHERE title NOTNULL OR instr(model_config, ?1) ORDER BY +started_at DESC",
+    )?;
+    let titled = |row: &rusqlite::Row<'_>| {
+        let id = row.get::<_, Cell>(0)?.text().unwrap_or_default().into_owned();
+        Ok(title_in(row.get_ref(1)?.into(), row.get_ref(2)?.into()).map(|title| (id, title)))
+    };
+    Ok(select.query_map([SHARED_TITLE_KEY], titled)?.filter_map(Result::transpose).collect::<Result<_, _>>()?)
 }
 
 pub(super) fn exists(store: &Db, session_id: &str) -> Result<bool> {
@@ -114,8 +123,12 @@ pub(super) fn revision(store: &Db, session_id: &str) -> Result<Option<Revision>>
                 (SELECT value FROM state_meta WHERE key = ?2)
          FROM sessions WHERE id = ?1",
     )?;
-    let cells = lookup.query_row([session_id, RESTORES_KEY], |row| (0..5).map(|at| row.get(at)).collect());
-    Ok(cells.optional()?.map(Revision))
+    let revision = |row: &rusqlite::Row<'_>| {
+        let integer = |at| row.get::<_, Cell>(at).map(|cell| cell.as_ref().integer().unwrap_or_default());
+        let edits = (2..5).map(|at| row.get(at)).collect::<Result<_, _>>()?;
+        Ok(Revision { last_id: MessageId(integer(0)?), live_rows: integer(1)?, edits })
+    };
+    Ok(lookup.query_row([session_id, RESTORES_KEY], revision).optional()?)
 }
 
 /// Changes the revision of every session. The counter is store-wide, because `sessions` has no column for it.

@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use super::cold::directory::{Directory, Place};
 use super::cold::{ColdFile, ColdWriter};
 use super::ledger::{self, Ledger};
-use super::notes::Note;
+use super::meta::{meta, set_meta};
+use super::notes::{Note, receipt_key};
 use super::reader::View;
 use super::removal::{self, Cause, Removal};
 use crate::engine::Writer;
@@ -152,6 +153,14 @@ impl Writer for SqliteWriter<'_> {
 
     fn delete_rows(&self, _session_id: &str, ids: &[MessageId]) -> Result<()> {
         rows::delete(self.access.tx, ids)
+    }
+
+    fn receipt(&self, session_id: &str, key: &str) -> Result<Option<String>> {
+        meta(&self.store.conn, &receipt_key(session_id, key))
+    }
+
+    fn set_receipt(&self, session_id: &str, key: &str, receipt: &str) -> Result<()> {
+        set_meta(&self.store.conn, &receipt_key(session_id, key), receipt)
     }
 
     fn set_import_mark(&self, key: &str, value: &str) -> Result<()> {

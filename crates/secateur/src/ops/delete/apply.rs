@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::engine::leftovers::{Belongings, Trace};
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{Deletion, Scope};
+use crate::engine::query::{Deletion, Reach, Scope};
 use crate::engine::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::ledger::Marker;
@@ -47,10 +47,11 @@ pub(crate) fn apply(
         return Ok(DeleteReport::default());
     }
     progress.stage("Deleting sessions", Some(plan.sessions.len() as u64));
+    let ids = Vec::from_iter(sessions.iter().map(|session| session.id.as_str()));
     let rows = loop {
-        let deleted = client.engine.writing(Scope::WithFrozen, |writer| {
+        let deleted = client.engine.writing(Scope::Related(&ids, Reach::WithFrozen), |writer| {
             sessions.iter().try_for_each(|session| last_check(writer, &session.id))?;
-            delete_if_ready(writer, plan, progress)
+            delete_if_ready(writer, &writer.family_of(&ids)?, plan, progress)
         });
         if let Some(rows) = deleted? {
             break rows;
@@ -65,16 +66,35 @@ pub(crate) fn apply(
     Ok(DeleteReport { sessions, rows, files: leftovers.removed_files, traces: leftovers.traces })
 }
 
+/// Deletes what `plan` chooses, and plans again if one of those sessions changes in between.
+pub(crate) fn plan_and_apply(
+    client: &mut Client,
+    plan: impl Fn(&dyn Reader) -> Result<DeletePlan>,
+    erase: bool,
+) -> Result<DeleteReport> {
+    const ATTEMPTS: usize = 20;
+    let mut attempt = || {
+        let plan = DeletePlan { erase, ..client.read_with_frozen(&plan)? };
+        apply(client, &plan, &|_, _| Ok(()), &())
+    };
+    let is_settled = |outcome: &Result<_>| !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale);
+    (1..ATTEMPTS).map(|_| attempt()).find(is_settled).unwrap_or_else(attempt)
+}
+
 /// Copies originals to the surviving sessions that need them, then deletes the sessions. Returns the number of rows
 /// deleted.
 ///
 /// If a frozen survivor needs twins, this only adds those and returns `None`, and the caller must call again. The cold
 /// file is committed after the store, so in a single pass a crash could lose the originals.
-fn delete_if_ready(writer: &dyn Writer, plan: &DeletePlan, progress: &dyn Progress) -> Result<Option<u64>> {
-    let family = writer.family()?;
+fn delete_if_ready(
+    writer: &dyn Writer,
+    family: &Family,
+    plan: &DeletePlan,
+    progress: &dyn Progress,
+) -> Result<Option<u64>> {
     let retention = writer.retention()?;
-    let going = confirm(plan, &family, &retention)?;
-    let twins = twins_for(writer, inherited_by_survivors(writer, &family, &going)?)?;
+    let going = confirm(plan, family, &retention)?;
+    let twins = twins_for(writer, inherited_by_survivors(writer, family, &going)?)?;
     let is_frozen = |heir: &str| family.position(heir).is_some_and(|at| family.sessions[at].frozen);
     let hand_on = |to_frozen: bool| -> Result<u64> {
         let heirs = twins.iter().filter(|(heir, _)| is_frozen(heir) == to_frozen);

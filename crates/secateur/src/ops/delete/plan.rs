@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::engine::Reader;
 use crate::engine::leftovers::SessionFile;
 use crate::engine::lookups::Lookups;
+use crate::engine::query::SessionQuery;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::ledger::Ties;
 use crate::hermes::lineage::{Family, Members, reach};
@@ -84,7 +85,10 @@ impl DeletePlan {
 
 /// Plans a deletion. `reader` must include the frozen sessions.
 pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan> {
-    let family = reader.family()?;
+    let family = match request {
+        Request::Named(names) => reader.family_of(&Vec::from_iter(names.iter().map(String::as_str)))?,
+        _ => reader.family()?,
+    };
     let request = with_frozen_versions(reader, request, &family)?;
     let is_by_name = matches!(request, Request::Named(_));
     let retention = reader.retention()?;
@@ -111,6 +115,13 @@ pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan>
         erase: false,
         request,
     })
+}
+
+/// Plans to delete every session of an owner.
+pub(crate) fn plan_for_owner(reader: &dyn Reader, owner: &str) -> Result<DeletePlan> {
+    let owned = reader.entries(SessionQuery::OwnedBy(owner))?;
+    let family = reader.family_of(&Vec::from_iter(owned.iter().map(|session| session.id.as_str())))?;
+    plan(reader, &Request::Named(family.owned_by(owner).iter().map(|&at| family.sessions[at].id.clone()).collect()))
 }
 
 /// Extends a request by name with the frozen versions of those sessions and their delegates, which have different ids.

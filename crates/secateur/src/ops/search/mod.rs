@@ -3,6 +3,7 @@
 mod hits;
 mod titles;
 
+use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
@@ -11,13 +12,14 @@ use hits::Hits;
 use serde::Deserialize;
 
 use crate::engine::Reader;
-use crate::engine::lookups::Lookups;
+use crate::engine::lookups::{Lookups, titles_of};
 use crate::engine::query::{Among, Candidate, CandidateQuery, RowQuery, more_if};
 use crate::error::{Error, Result};
 use crate::hermes::filter::Filter;
 use crate::hermes::standing::Standings;
 use crate::hermes::version::Version;
 use crate::ops::client::Client;
+use crate::ops::owned::as_owner;
 use crate::setters::setters;
 use crate::terms::{Fit, Terms};
 
@@ -45,6 +47,8 @@ pub struct Search {
     pub filter: Option<Filter>,
     /// After the messages that have every term, also return those that have the most of them.
     pub any: bool,
+    /// Look only in the sessions of this owner.
+    pub owner: Option<String>,
 }
 
 setters!(Search {
@@ -54,6 +58,7 @@ setters!(Search {
     with_indexed_only => indexed_only: bool,
     with_filter => filter: some Filter,
     with_any => any: bool,
+    with_owner => owner: some_into String,
 });
 
 impl Default for Search {
@@ -66,6 +71,7 @@ impl Default for Search {
             indexed_only: false,
             filter: None,
             any: false,
+            owner: None,
         }
     }
 }
@@ -80,21 +86,24 @@ impl Search {
 /// Searches the sessions in the store, but not the frozen ones.
 pub(crate) fn search_stored(client: &Client, search: &Search) -> Result<Vec<Hit>> {
     let among = if search.indexed_only { Among::Indexed } else { Among::Stored };
-    client.read(|reader| search_among(reader, search, among))
+    client.read(|reader| as_owner(reader, search.owner.as_deref(), |reader| search_among(reader, search, among)))
 }
 
 pub(crate) fn search_frozen(client: &Client, search: &Search) -> Result<Vec<Hit>> {
     client.read_with_frozen(|reader| {
         reader.frozen_faults()?.log();
-        search_among(reader, search, Among::Frozen)
+        as_owner(reader, search.owner.as_deref(), |reader| search_among(reader, search, Among::Frozen))
     })
 }
 
 fn search_among(reader: &dyn Reader, search: &Search, among: Among) -> Result<Vec<Hit>> {
     let mut terms = Terms::parse(&search.query)?;
     let wanted = search.filter.as_ref().map(|filter| sessions_meeting(filter, reader)).transpose()?;
-    let mut titles = reader.titles(among)?;
-    titles.retain(|(id, _)| search.session_id.as_ref().is_none_or(|only| only == id) && is_among(&wanted, id));
+    let mut titles = match &search.session_id {
+        Some(id) => titles_of(reader.entry(id)?, among),
+        None => reader.titles(among)?,
+    };
+    titles.retain(|(id, _)| is_among(&wanted, id));
     let find = |terms: &Terms, search: &Search| {
         let messages = message_hits(reader, terms, search, &wanted, among)?;
         let least = if messages.is_empty() { Fit::InsideWords } else { Fit::Words };
@@ -143,12 +152,14 @@ fn message_hits(
     wanted: &Option<HashSet<String>>,
     among: Among,
 ) -> Result<Vec<Hit>> {
+    let has_word_match = Cell::new(false);
     let query = CandidateQuery {
         terms,
         session_id: search.session_id.as_deref(),
         wanted_sessions: wanted.as_ref(),
         roles: &search.roles,
         among,
+        has_word_match: &has_word_match,
     };
     let mut hits = Hits::new(terms, search.limit);
     let mut standings = HashMap::new();
@@ -156,6 +167,7 @@ fn message_hits(
         if is_among(wanted, &candidate.session_id.text().unwrap_or_default()) {
             hits.offer(&candidate, |version| is_searchable(reader, &candidate, version, &mut standings))?;
         }
+        has_word_match.set(!hits.is_empty());
         more_if(!hits.is_full())
     })?;
     Ok(hits.into_hits())

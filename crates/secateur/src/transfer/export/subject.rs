@@ -6,8 +6,9 @@ use crate::engine::query::{MORE, Order, RowQuery, Select};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::{Record, SessionRecord};
-use crate::hermes::session::{ORPHAN_SOURCE, clean_title, is_title_for};
+use crate::hermes::session::ORPHAN_SOURCE;
 use crate::hermes::summary::preview_of;
+use crate::hermes::title::{clean_title, is_title_for, title_of};
 use crate::ops::list::first_prompt;
 use crate::ops::originals::twins_to_adopt;
 use crate::ops::results::Results;
@@ -66,7 +67,7 @@ impl<'a> Subject<'a> {
             session.row.set("title", first_words(reader, id, redactor)?);
         }
         masks.session(&mut session);
-        let heading = match session.row.text("title").filter(|title| !title.trim().is_empty()) {
+        let heading = match title_of(&session.row).filter(|title| !title.trim().is_empty()) {
             Some(title) => title,
             None => first_words(reader, id, redactor)?.unwrap_or_else(|| name_of(session.row.get("id"))),
         };

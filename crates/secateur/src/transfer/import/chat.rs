@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::hermes::limits::{MAX_TITLE_CHARS, STORABLE_TIMES};
 use crate::hermes::record::Record;
 use crate::hermes::row::{Row, RowState};
-use crate::hermes::session::clean_title;
 use crate::hermes::summary::preview_of;
+use crate::hermes::title::clean_title;
 use crate::json::{self};
 
 /// Unix seconds for an ISO 8601 time with a zone, or for a number in a string.

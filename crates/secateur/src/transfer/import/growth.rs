@@ -5,12 +5,12 @@ use super::{Incoming, LeftOut, originals};
 use crate::engine::Reader;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::Among;
+use crate::engine::query::SessionQuery;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
 use crate::hermes::row::{Changes, RowState};
-use crate::hermes::session::is_title_for;
+use crate::hermes::title::is_title_for;
 use crate::message::MessageId;
 use crate::ops::client::LockedSession;
 use crate::ops::recall::recall;
@@ -199,6 +199,5 @@ fn new_title(incoming: &Incoming<'_>, stored: &Record, reader: &dyn Reader) -> R
             return Ok(None);
         }
     }
-    let is_taken = reader.titles(Among::Stored)?.iter().any(|(_, other)| *other == title);
-    Ok((!is_taken).then_some(title))
+    Ok(reader.entries(SessionQuery::Titled(&title))?.is_empty().then_some(title))
 }

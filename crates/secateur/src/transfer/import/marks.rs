@@ -106,7 +106,7 @@ impl Marks {
             })?;
             marks.push((key, serde_json::json!(Mark { v: VERSION, state, contents, outlines }).to_string()));
         }
-        store.engine.writing(Scope::Stored, |writer| {
+        store.engine.writing(Scope::Sessions(&[]), |writer| {
             marks.iter().try_for_each(|(key, value)| writer.set_import_mark(key, value))
         })
     }

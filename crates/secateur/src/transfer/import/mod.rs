@@ -33,6 +33,7 @@ use crate::error::Result;
 use crate::hermes::columns::Columns;
 use crate::hermes::record::{Record, SessionRecord};
 use crate::message::Message;
+use crate::ops::client::Client;
 use crate::progress::Progress;
 use crate::setters::setters;
 
@@ -187,7 +188,15 @@ pub fn import_with(
     options: &ImportOptions,
     progress: &dyn Progress,
 ) -> Result<ImportReport> {
-    let mut run = run::Run::start(target::Target::open(store.as_ref(), options, progress)?)?;
+    import_all(target::Target::open(store.as_ref(), options, progress)?, files)
+}
+
+pub(crate) fn import_into(store: Client, files: &[impl AsRef<Path>], progress: &dyn Progress) -> Result<ImportReport> {
+    import_all(target::Target::of(store, progress), files)
+}
+
+fn import_all(target: target::Target<'_>, files: &[impl AsRef<Path>]) -> Result<ImportReport> {
+    let mut run = run::Run::start(target)?;
     files.iter().try_for_each(|file| run.import(file.as_ref()))?;
     Ok(run.finish())
 }

@@ -1,7 +1,7 @@
 //! The store that an import writes to, and the report of what it has written.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::chat::DERIVED_ID_PREFIX;
 use super::write::Written;
@@ -14,29 +14,37 @@ use crate::ops::client::Client;
 use crate::progress::Progress;
 
 pub(super) struct Target<'a> {
-    pub(super) path: &'a Path,
+    pub(super) path: PathBuf,
     /// `None` until the store exists.
     pub(super) store: Option<Client>,
     pub(super) progress: &'a dyn Progress,
     pub(super) report: ImportReport,
-    options: &'a ImportOptions,
+    options: ImportOptions,
     /// The sessions with an id derived from their content that were in the store before this run. Read on first use.
     derived_ids: Option<HashSet<String>>,
 }
 
 impl<'a> Target<'a> {
-    pub(super) fn open(path: &'a Path, options: &'a ImportOptions, progress: &'a dyn Progress) -> Result<Self> {
+    pub(super) fn open(path: &Path, options: &ImportOptions, progress: &'a dyn Progress) -> Result<Self> {
         let store = path.exists().then(|| Sqlite::open(path).map(Client::new)).transpose()?;
-        Ok(Self { path, store, progress, report: ImportReport::default(), options, derived_ids: None })
+        Ok(Self::new(path.to_owned(), store, options.clone(), progress))
+    }
+
+    pub(super) fn of(store: Client, progress: &'a dyn Progress) -> Self {
+        Self::new(store.engine.location().to_owned(), Some(store), ImportOptions::default(), progress)
+    }
+
+    fn new(path: PathBuf, store: Option<Client>, options: ImportOptions, progress: &'a dyn Progress) -> Self {
+        Self { path, store, progress, report: ImportReport::default(), options, derived_ids: None }
     }
 
     pub(super) fn create_store(&mut self) -> Result<()> {
-        opened(&mut self.store, self.path, self.options).map(drop)
+        opened(&mut self.store, &self.path, &self.options).map(drop)
     }
 
     /// Writes a session. A chat without an id of its own continues the stored chat that it starts with, if any.
     pub(super) fn write(&mut self, incoming: &mut Incoming<'_>) -> Result<Written> {
-        let store = opened(&mut self.store, self.path, self.options)?;
+        let store = opened(&mut self.store, &self.path, &self.options)?;
         let own_id = incoming.id();
         if !incoming.earlier_ids.is_empty() && self.derived_ids.is_none() {
             let stored =

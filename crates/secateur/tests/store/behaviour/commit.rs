@@ -6,7 +6,6 @@ use serde_json::json;
 use super::Scratch;
 use crate::support::*;
 
-const REFUSE_INSERTS: &str = "CREATE TRIGGER refuse BEFORE INSERT ON messages BEGIN SELECT raise(ABORT, 'no'); END";
 const EDIT_A_RESULT: &str = "UPDATE messages SET content = 'edited elsewhere' WHERE id = 5";
 const EDIT_THE_REQUEST: &str = "UPDATE messages SET content = 'edited elsewhere' WHERE id = 1";
 
@@ -61,7 +60,7 @@ fn an_error_from_either_writer_leaves_rows_transcript_and_mark_unchanged() {
     let plain = Scratch::with(&history());
     let held = plain.held();
     for (mut scratch, mut held) in [(plain, held), ambiguous()] {
-        scratch.execute(REFUSE_INSERTS);
+        scratch.engine.refuse_inserts();
         scratch.prune_fails(&mut held, ErrorKind::Io);
     }
 }
@@ -69,7 +68,7 @@ fn an_error_from_either_writer_leaves_rows_transcript_and_mark_unchanged() {
 #[test]
 fn a_failed_insert_in_the_full_writer_rolls_back_its_patch() {
     let mut scratch = Scratch::with(&history());
-    scratch.execute(REFUSE_INSERTS);
+    scratch.engine.refuse_inserts();
     let (before, mut how) = (scratch.dump(), Compaction::default());
     how.patch = patch(json!({MARK: 5}));
     scratch.store.archive_and_compact(SESSION, &[Message::new("user", "summary")], &how).unwrap_err();
@@ -122,7 +121,7 @@ fn a_second_prune_adds_only_its_own_twins_and_an_untouched_message_is_indexed_on
     scratch.prune();
     scratch.store.append_batch(SESSION, &rounds(8..12, 9000)).unwrap();
     assert_eq!((scratch.prune().edits, scratch.rows()), (2, 17 + 3 + 8 + 2));
-    assert_eq!(scratch.column::<i64>("SELECT rowid FROM messages_fts('start')"), [1]);
+    assert_eq!(scratch.engine.indexed_under("start"), [1]);
 }
 
 #[test]

@@ -74,15 +74,6 @@ fn a_compaction_that_lost_the_race_or_its_lock_writes_nothing() {
 }
 
 #[test]
-fn an_unknown_table_that_refers_to_message_ids_stops_a_compaction_but_not_a_prune() {
-    let mut scratch = Scratch::with(&history());
-    scratch.execute("CREATE TABLE bookmarks (message REFERENCES messages (id))");
-    let error = scratch.store.archive_and_compact(SESSION, &[summary()], &Compaction::default()).unwrap_err();
-    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("bookmarks"));
-    assert_eq!(scratch.prune().edits, 3);
-}
-
-#[test]
 fn a_rewind_withdraws_messages_with_their_twins_and_keeps_the_rows() {
     let mut scratch = Scratch::with(&history());
     scratch.prune();

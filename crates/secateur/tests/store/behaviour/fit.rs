@@ -278,10 +278,8 @@ fn the_system_prompt_is_replaced_with_a_compaction_and_the_old_one_is_kept() {
     scratch.store.session("outside").unwrap().fit(&mut scratch.store, &fit).unwrap();
     assert!([SESSION, "outside"].iter().all(|id| scratch.store.system_prompt(id).unwrap().unwrap() == "Be bold."));
     assert_eq!(scratch.store.full_history("outside").unwrap(), long_task()[1..]);
-    let kept =
-        scratch.column::<String>("SELECT content FROM messages WHERE role = 'system' AND NOT active ORDER BY id");
+    let kept = scratch.column::<String>("SELECT content FROM messages WHERE role = 'system' AND NOT active ORDER BY 1");
     assert_eq!(kept, ["Be careful.", "Be quiet."]);
-    assert_eq!(scratch.column::<String>("SELECT prompt FROM system_prompts"), ["Be bold."]);
 }
 
 #[test]

@@ -78,11 +78,13 @@ fn a_result_of_50_mb_is_stored_pruned_found_and_recalled() {
 #[test]
 fn a_session_of_100_000_messages_loads_and_prunes_in_place() {
     let mut scratch = Scratch::with(&history());
-    scratch.execute(
-        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000)
-         INSERT INTO messages (session_id, role, content, timestamp, message_uid)
-         SELECT 's', iif(n % 2, 'user', 'assistant'), 'ok', n, n FROM numbers",
-    );
+    let turn = |role| Message::new(role, "ok");
+    let messages = [history(), ["user", "assistant"].repeat(50_000).into_iter().map(turn).collect()].concat();
+    let file = json!({"id": SESSION, "source": "cli", "messages": messages});
+    scratch.store.delete_session(SESSION, false).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("long.jsonl"), file.to_string()).unwrap();
+    scratch.store.import(&[folder.path().join("long.jsonl")], &()).unwrap();
     let mut session = scratch.store.session(SESSION).unwrap();
     session.append_batch(&mut scratch.store, &rounds(8..40, 9000)).unwrap();
     assert_eq!(session.prune(&mut scratch.store, &Policy::default(), None).unwrap().edits, 2 + 22);

@@ -1,11 +1,14 @@
 //! What every engine must do. The module that includes this one chooses the engine, as `Engine`.
 
+mod appends;
 mod commit;
 mod compaction;
 mod cost;
 mod fit;
+mod fork;
 mod messages;
 mod model;
+mod owners;
 mod passes;
 mod recall;
 mod search;

@@ -48,7 +48,7 @@ fn a_word_in_both_a_stub_and_its_body_gives_one_hit() {
     let mut scratch = Scratch::with(&[]);
     let messages = [round("call", body("Error: unheard of", 9000)).into(), rounds(0..4, 50)].concat();
     scratch.store.replay(&messages, &eager(), Commit::Full, &()).unwrap();
-    assert_eq!(scratch.column::<i64>("SELECT count(*) FROM messages_fts('unheard')"), [2]);
+    assert_eq!(scratch.engine.indexed_under("unheard").len(), 2);
     assert_eq!(scratch.search("unheard").len(), 1);
 }
 
@@ -102,15 +102,12 @@ fn escaped_text_is_found_in_any_letter_case() {
 }
 
 #[test]
-fn words_that_the_index_cannot_see_are_found_beside_those_that_it_can() {
+fn words_deep_in_a_result_or_after_an_escape_are_found_too() {
     let deep = Message::tool_result("a", body("top", 50_000) + "needle");
     let after_escape = Message::tool_result("b", json!({"output": "first\nneedle"}).to_string());
     let scratch = Scratch::with(&[Message::new("user", "a needle"), deep, after_escape]);
-    let mut search = Search::new("needle");
-    assert_eq!(ids(&scratch, &search), [1, 2, 3]);
+    assert_eq!(ids(&scratch, &Search::new("needle")), [1, 2, 3]);
     assert_eq!(ids(&scratch, &Search::new("top needle")), [2]);
-    search.indexed_only = true;
-    assert_eq!(ids(&scratch, &search), [1]);
 }
 
 #[test]
@@ -127,7 +124,11 @@ fn session_role_and_limit_narrow_both_the_index_and_the_scan() {
     for query in ["word", "归档"] {
         let mut search = Search::new(query);
         search.roles = vec!["assistant".into()];
-        assert_eq!(ids(&scratch, &search), [2, 4]);
+        let hits = scratch.store.search(&search).unwrap();
+        assert_eq!(
+            Vec::from_iter(hits.iter().map(|hit| (&*hit.session_id, &*hit.role))),
+            [("other", "assistant"), (SESSION, "assistant")]
+        );
         search.session_id = Some(SESSION.into());
         assert_eq!(ids(&scratch, &search), [2]);
         for limit in [0, 3] {
@@ -139,15 +140,27 @@ fn session_role_and_limit_narrow_both_the_index_and_the_scan() {
 }
 
 #[test]
-fn hidden_rows_are_not_found_and_a_detached_index_is_not_trusted() {
-    let mut scratch = said(&["first word", "hidden word"]);
-    scratch.execute(
-        "UPDATE messages SET display_kind = 'hidden' WHERE id = 2;
-         DROP TRIGGER messages_fts_insert; DROP TRIGGER messages_fts_update; DROP TRIGGER messages_fts_delete;
-         UPDATE messages SET content = 'no longer' WHERE id = 1",
+fn hidden_rows_are_not_found() {
+    let scratch = said(&["first word", "hidden word"]);
+    scratch.execute("UPDATE messages SET display_kind = 'hidden' WHERE id = 2");
+    assert_eq!(ids(&scratch, &Search::new("word")), [1]);
+}
+
+#[test]
+fn accents_and_what_separates_the_words_of_a_phrase_make_no_difference() {
+    let scratch = said(&["un café noir", "un cafe-noir", "noir, un café"]);
+    assert_eq!(ids(&scratch, &Search::new("cafe")), [1, 2, 3]);
+    assert_eq!(ids(&scratch, &Search::new("\"CAFÉ noir\"")), [1, 2]);
+}
+
+#[test]
+fn a_message_with_a_huge_word_or_very_many_words_is_found() {
+    let many = (0..30_000).map(|number| format!("w{number} ")).collect::<String>();
+    let scratch = said(&[&many, &format!("{} tail", "x".repeat(100_000)), "other"]);
+    assert_eq!(
+        ["w29999", "tail", "w30000"].map(|query| ids(&scratch, &Search::new(query))),
+        [vec![1], vec![2], vec![]]
     );
-    scratch.store.append(SESSION, &Message::new("user", "third word")).unwrap();
-    assert_eq!(ids(&scratch, &Search::new("word")), [3]);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use rusqlite::Connection;
-use secateur::{ErrorKind, Message, ReadOnlyStore, Store};
+use secateur::transfer::{self, FreezeOptions, Selection};
+use secateur::{Append, Compaction, ErrorKind, Fit, Fork, Message, NewSession, ReadOnlyStore, Search, Store};
 use serde_json::json;
 
 use super::Scratch;
@@ -100,4 +101,85 @@ fn an_error_keeps_its_source_and_names_its_remedy() {
     let error = scratch.store.append(SESSION, &history()[0]).unwrap_err();
     let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref::<rusqlite::Error>());
     assert_eq!(source.and_then(rusqlite::Error::sqlite_error_code), Some(rusqlite::ErrorCode::DatabaseBusy));
+}
+
+#[test]
+fn an_unknown_table_that_refers_to_message_ids_stops_a_compaction_but_not_a_prune() {
+    let mut scratch = Scratch::with(&history());
+    scratch.execute("CREATE TABLE bookmarks (message REFERENCES messages (id))");
+    let error = scratch
+        .store
+        .archive_and_compact(SESSION, &[Message::new("user", "summary")], &Compaction::default())
+        .unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("bookmarks"));
+    assert_eq!(scratch.prune().edits, 3);
+}
+
+#[test]
+fn a_detached_index_is_not_trusted() {
+    let mut scratch = Scratch::with(&[Message::new("user", "first word")]);
+    scratch.execute(
+        "DROP TRIGGER messages_fts_insert; DROP TRIGGER messages_fts_update; DROP TRIGGER messages_fts_delete;
+         UPDATE messages SET content = 'no longer' WHERE id = 1",
+    );
+    scratch.store.append(SESSION, &Message::new("user", "second word")).unwrap();
+    assert_eq!(Vec::from_iter(scratch.search("word").iter().map(|hit| i64::from(hit.message_id))), [2]);
+}
+
+#[test]
+fn the_index_alone_misses_the_depths_of_a_result_and_words_after_an_escape() {
+    let deep = Message::tool_result("a", body("top", 50_000) + "needle");
+    let after_escape = Message::tool_result("b", json!({"output": "first\nneedle"}).to_string());
+    let scratch = Scratch::with(&[Message::new("user", "a needle"), deep, after_escape]);
+    assert_eq!(scratch.store.search(&Search::new("needle").with_indexed_only(true)).unwrap().len(), 1);
+}
+
+#[test]
+fn a_replaced_prompt_leaves_the_table_of_prompts() {
+    let mut scratch = Scratch::with(&[]);
+    scratch.store.create_session(&NewSession::default().with_id("own").with_system_prompt("Be quiet.")).unwrap();
+    scratch.store.append_batch("own", &vec![Message::new("user", body("word", 4000)); 30]).unwrap();
+    let fit = Fit::new(12_000).with_system_prompt("Be bold.");
+    scratch.store.session("own").unwrap().fit(&mut scratch.store, &fit).unwrap();
+    assert_eq!(scratch.column::<String>("SELECT prompt FROM system_prompts"), ["Be bold."]);
+}
+
+#[test]
+fn the_key_of_a_session_that_hermes_deleted_does_not_pass_to_its_namesake() {
+    let mut scratch = Scratch::with(&[]);
+    let append = Append::new(SESSION, chatter()).with_key("first");
+    scratch.store.append_if(&append).unwrap();
+    scratch.execute("DELETE FROM messages; DELETE FROM sessions");
+    scratch.add_session(SESSION, None, &[]);
+    scratch.store.append_if(&append).unwrap();
+    assert_eq!(scratch.live(), chatter());
+}
+
+#[test]
+fn a_frozen_session_keeps_its_owner_and_its_shared_title() {
+    let mut scratch = Scratch::with(&[]);
+    for owner in ["ada", "bob"] {
+        let session = NewSession::default().with_id(owner).with_owner(owner).with_title("New chat");
+        scratch.store.create_session(&session).unwrap();
+        scratch.store.append_batch(owner, &history()).unwrap();
+        scratch.store.end_session(owner, "done").unwrap();
+    }
+    let plan = scratch.store.plan_freeze(&Selection::Ids(vec!["ada".into(), "bob".into()])).unwrap();
+    transfer::freeze(scratch.engine.path(), &plan, &FreezeOptions::default().with_online(true), &()).unwrap();
+
+    let of_bob = ReadOnlyStore::open(scratch.engine.path()).unwrap().confined_to("bob");
+    for query in ["output1", "chat"] {
+        let hits = of_bob.search_frozen(&Search::new(query)).unwrap();
+        assert_eq!(
+            Vec::from_iter(hits.iter().map(|hit| (&*hit.session_id, hit.title.as_deref()))),
+            [("bob", Some("New chat"))]
+        );
+    }
+    assert_eq!(of_bob.with_session("ada", ReadOnlyStore::history).unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(of_bob.frozen_sessions().unwrap_err().kind(), ErrorKind::Denied);
+
+    let fork = scratch.store.fork("bob", &Fork::default()).unwrap();
+    assert_eq!(scratch.store.messages(&fork).unwrap(), history());
+    assert_eq!(scratch.store.delete_owner("bob", false).unwrap().sessions.len(), 2);
+    assert_eq!(Vec::from_iter(scratch.store.frozen_sessions().unwrap().into_iter().map(|it| it.id)), ["ada"]);
 }

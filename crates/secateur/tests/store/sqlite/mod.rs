@@ -5,14 +5,16 @@ mod behaviour;
 mod crash;
 mod files;
 mod format;
+mod leases;
 
 use std::path::PathBuf;
 
 use rusqlite::Connection;
-use secateur::Store;
+use rusqlite::types::ValueRef;
+use secateur::{ReadOnlyStore, Store};
 use tempfile::TempDir;
 
-use crate::support::{ScratchOn, Stored, TestEngine};
+use crate::support::{ScratchOn, Stored, TestEngine, select_on};
 
 type Scratch = ScratchOn<Engine>;
 
@@ -41,6 +43,10 @@ impl TestEngine for Engine {
         Store::open(self.path()).unwrap()
     }
 
+    fn open_to_read(&self) -> ReadOnlyStore {
+        ReadOnlyStore::open(self.path()).unwrap()
+    }
+
     fn execute(&self, sql: &str) {
         self.connect().execute_batch(sql).unwrap();
     }
@@ -51,11 +57,17 @@ impl TestEngine for Engine {
         Box::new(move || writer.execute_batch("COMMIT").unwrap())
     }
 
+    fn refuse_inserts(&self) {
+        self.execute("CREATE TRIGGER refuse BEFORE INSERT ON messages BEGIN SELECT raise(ABORT, 'no'); END");
+    }
+
+    fn indexed_under(&self, word: &str) -> Vec<i64> {
+        let rows = self.select(&format!("SELECT rowid FROM messages_fts('{word}')"));
+        rows.iter().map(|row| ValueRef::from(&row[0]).as_i64().unwrap()).collect()
+    }
+
     fn select(&self, query: &str) -> Vec<Vec<Stored>> {
-        let connection = self.connect();
-        let mut all = connection.prepare(query).unwrap();
-        let width = all.column_count();
-        all.query_map([], |row| (0..width).map(|at| row.get(at)).collect()).unwrap().map(|row| row.unwrap()).collect()
+        select_on(&self.connect(), query)
     }
 
     fn assert_indexes_match_rows(&self) {

@@ -21,8 +21,9 @@ use crate::hermes::cell::Cell;
 use crate::hermes::limits::TIMESTAMPS;
 use crate::hermes::record::Record;
 use crate::hermes::same_message::row_digest;
-use crate::hermes::session::{is_title_for, no_such_session};
+use crate::hermes::session::no_such_session;
 use crate::hermes::session_entry::SessionEntry;
+use crate::hermes::title::{is_title_for, title_of};
 
 const RENAME_SUFFIX: &str = "_thawed";
 
@@ -345,8 +346,8 @@ fn holds_all_of(store: &Db, name: &str, frozen: &Frozen<'_>) -> Result<bool> {
     let has_prompt = ["system_prompt", "system_prompt_hash"]
         .iter()
         .all(|column| frozen_row.get(column).is_null() || frozen_row.get(column) == stored_row.get(column));
-    let stored_title = stored_row.text("title").unwrap_or_default();
-    if !has_prompt || frozen_row.text("title").is_some_and(|title| !is_title_for(&stored_title, &title)) {
+    let stored_title = title_of(&stored_row).unwrap_or_default();
+    if !has_prompt || title_of(&frozen_row).is_some_and(|title| !is_title_for(&stored_title, &title)) {
         return Ok(false);
     }
     let columns = &frozen.tables()[MESSAGES];

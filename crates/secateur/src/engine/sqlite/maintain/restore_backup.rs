@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::check::{Finding, FindingKind, check};
+use super::check::check;
 use crate::disk::owner::create_folder;
 use crate::disk::{Draft, beside, folder_of, identity, remove_if_there, unused_name};
+use crate::engine::check::{Finding, FindingKind};
 use crate::engine::sqlite::cold::{self, inspect};
 use crate::engine::sqlite::db::{Db, DbWriter};
 use crate::engine::sqlite::holders::require_no_holders;

@@ -16,9 +16,10 @@ use salvage::{Census, Salvage};
 
 use crate::disk::target::require_free;
 use crate::disk::{Draft, beside, folder_of};
+use crate::engine::check::FindingKind;
 use crate::engine::sqlite::cold::{self, ColdFile};
 use crate::engine::sqlite::holders::require_no_holders;
-use crate::engine::sqlite::maintain::check::{FindingKind, check_contents};
+use crate::engine::sqlite::maintain::check::check_contents;
 use crate::engine::sqlite::output::require_safe_output;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::Progress;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::engine::sqlite::maintain::check::Finding;
+use crate::engine::check::Finding;
 
 /// What [`recover`](crate::maintain::recover) got back.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

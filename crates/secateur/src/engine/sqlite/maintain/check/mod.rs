@@ -1,6 +1,5 @@
 //! Checking a store without changing it or taking its write lock.
 
-mod finding;
 mod indexes;
 mod pages;
 mod sessions;
@@ -8,26 +7,15 @@ mod values;
 
 use std::path::Path;
 
-pub use finding::{Finding, FindingKind};
-use serde::Serialize;
 pub(crate) use sessions::misplaced_row;
 
+use crate::engine::check::{CheckReport, Finding, FindingKind};
 use crate::engine::sqlite::cold::inspect;
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::derived::{self, Duplicate};
 use crate::engine::sqlite::open::{Access, connect};
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::progress::{Progress, step};
-
-/// Everything that [`check`] found.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct CheckReport {
-    /// Empty for a sound store. The gravest kinds come first.
-    pub findings: Vec<Finding>,
-    /// Observations that are not faults, and anything that could not be checked.
-    pub notes: Vec<String>,
-}
 
 type Stage = fn(&Db, &mut CheckReport, &dyn Progress) -> Result<()>;
 

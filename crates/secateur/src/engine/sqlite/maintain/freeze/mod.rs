@@ -30,6 +30,7 @@ use crate::engine::sqlite::work::steps::Steps;
 use crate::error::{ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::limits::TIMESTAMPS;
+use crate::hermes::title::title_in;
 use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
 use crate::setters::setters;
@@ -246,7 +247,8 @@ impl Run<'_> {
             let time = |name| cell(name).number().filter(|time| TIMESTAMPS.contains(time));
             about.bytes += cells.iter().filter_map(Cell::bytes).map(|bytes| bytes.len() as u64).sum::<u64>();
             if at == SESSIONS {
-                (about.source, about.title) = (text("source").unwrap_or_default(), text("title"));
+                about.source = text("source").unwrap_or_default();
+                about.title = title_in(cell("title").as_ref(), cell("model_config").as_ref());
                 (about.parent_id, about.started_at) = (text("parent_session_id"), time("started_at"));
             } else if at == MESSAGES {
                 about.rows += 1;

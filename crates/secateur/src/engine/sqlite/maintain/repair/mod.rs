@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::check::{Finding, FindingKind, check};
+use super::check::check;
 use crate::disk::folder_of;
+use crate::engine::check::{Finding, FindingKind};
 use crate::engine::edits::Edits;
 use crate::engine::sqlite::cold::pairing::open_paired;
 use crate::engine::sqlite::db::{DbWriter, Tx};

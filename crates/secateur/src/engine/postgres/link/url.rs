@@ -1,0 +1,93 @@
+//! Taking a libpq URL apart. No error quotes a value from it, since any part could be a misplaced password.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Result};
+
+/// Settings by their names in libpq.
+pub(super) type Options = BTreeMap<String, String>;
+
+/// Whether a store's name is a URL, for [`Store::connect`](crate::Store::connect), rather than the path of a file.
+pub fn is_url(name: &str) -> bool {
+    let is_scheme = |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'+');
+    name.trim().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the URL of the store {why}")).with_hint(
+        "write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, with special characters as %XX",
+    )
+}
+
+pub(super) fn parse(url: &str) -> Result<Options> {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
+    // SQLAlchemy's URLs name a driver after a `+`.
+    if !matches!(scheme.split('+').next().unwrap_or_default().to_ascii_lowercase().as_str(), "postgres" | "postgresql")
+    {
+        return Err(malformed("does not start with postgresql://"));
+    }
+    let (address, query) = split_off_query(rest);
+    let (credentials, address) = address.rsplit_once('@').unwrap_or(("", address));
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let (servers, database) = address.split_once('/').unwrap_or((address, ""));
+    let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
+    let [hosts, ports] =
+        [hosts, ports].map(|list| if list.concat().is_empty() { String::new() } else { list.join(",") });
+
+    let mut pairs =
+        vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        pairs.push(pair.split_once('=').ok_or_else(|| malformed("has an option without a value"))?);
+    }
+    let decoded = |(name, value): (&str, &str)| {
+        let value =
+            percent_decode_str(value).decode_utf8().map_err(|_| malformed("has an escape that is not UTF-8"))?;
+        Ok((name.to_ascii_lowercase(), value.into_owned()))
+    };
+    pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(decoded).collect()
+}
+
+/// People leave `?`, `/` and `@` in a password unescaped. So the query starts only at a `?` that an option follows.
+fn split_off_query(rest: &str) -> (&str, &str) {
+    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphabetic() || c == b'_');
+    let starts_query = |&at: &usize| {
+        let (before, after) = (&rest[..at], &rest[at + 1..]);
+        let is_in_password = !before.contains(['@', '/']) && before.contains(':') && after.contains('@');
+        !after.contains('@') || !is_in_password && after.split_once('=').is_some_and(|(name, _)| is_name(name))
+    };
+    rest.match_indices('?').map(|(at, _)| at).find(starts_query).map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]))
+}
+
+fn host_and_port(server: &str) -> (&str, &str) {
+    match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, port)) => (address, port.trim_start_matches(':')),
+        None => server.split_once(':').unwrap_or((server, "")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(url: &str) -> String {
+        Vec::from_iter(parse(url).unwrap().iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+    }
+
+    #[test]
+    fn every_form_of_libpq_is_understood() {
+        assert_eq!(parts("postgres://"), "");
+        assert_eq!(parts(" PostgreSQL+asyncpg://u@h/d\n"), "dbname=d host=h user=u");
+        assert_eq!(parts("postgresql://a:1,[::1]:2,c/d"), "dbname=d host=a,::1,c port=1,2,");
+        assert_eq!(parts("postgresql://%2Frun%2Fpg/d?port=7&user=a@b"), "dbname=d host=/run/pg port=7 user=a@b");
+    }
+
+    #[test]
+    fn an_unescaped_password_never_lands_in_another_part() {
+        for password in ["p@ss", "p/ss", "p?ss", "p?a=s", "p:s#s", "p@s/s?"] {
+            let options = parse(&format!("postgresql://u:{password}@h:5/d?sslmode=require")).unwrap();
+            assert_eq!(Vec::from_iter(options.into_values()), ["d", "h", password, "5", "require", "u"]);
+        }
+    }
+}
