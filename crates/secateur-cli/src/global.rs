@@ -7,16 +7,18 @@ use clap::Args;
 use secateur::maintain::JournalMode;
 use secateur::{ReadOnlyStore, Store};
 
+use crate::address::Address;
 use crate::config::Config;
+use crate::failure::failed;
 use crate::home;
 use crate::surroundings::{self, Subject};
 use crate::ui::Ui;
 
-#[derive(Debug, Clone, Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
-    /// The store to use, instead of the one that Hermes would
-    #[arg(long, global = true, value_name = "FILE")]
+    /// The store to use, instead of the one that Hermes would: a file or a postgresql:// URL [env: SECATEUR_DB]
+    #[arg(long, global = true, value_name = "FILE|URL")]
     pub(crate) db: Option<PathBuf>,
     /// The Hermes profile to use
     #[arg(short, long, global = true, value_name = "NAME")]
@@ -37,6 +39,13 @@ impl Global {
         Ui { json: self.json, yes: self.yes }
     }
 
+    /// Takes the store from `SECATEUR_DB`, unless a flag has chosen one.
+    pub(crate) fn read_environment(&mut self) {
+        if self.db.is_none() && self.profile.is_none() {
+            self.db = std::env::var_os("SECATEUR_DB").filter(|name| !name.is_empty()).map(PathBuf::from);
+        }
+    }
+
     pub(crate) fn for_profile(&self, name: &str) -> Self {
         Self { profile: Some(name.to_owned()), ..self.clone() }
     }
@@ -53,20 +62,40 @@ impl Global {
         is_named_home || config.is_file() || store.ends_with("state.db") && store.with_file_name("SOUL.md").is_file()
     }
 
+    pub(crate) fn address(&self) -> Result<Address> {
+        let of_hermes = || Ok(Address::File(home::find(self.profile.as_deref())?.join("state.db")));
+        self.db.clone().map(Address::of).map_or_else(of_hermes, Ok)
+    }
+
+    pub(crate) fn is_on_server(&self) -> bool {
+        matches!(self.address(), Ok(Address::Url(_)))
+    }
+
+    /// For what only a file has.
     pub(crate) fn store_path(&self) -> Result<PathBuf> {
-        self.db.clone().map_or_else(|| Ok(home::find(self.profile.as_deref())?.join("state.db")), Ok)
+        match self.address()? {
+            Address::File(path) => Ok(path),
+            Address::Url(_) => Err(failed(
+                "this works only on a store in a file, not on PostgreSQL",
+                "use the server's own tools, such as pg_dump and VACUUM; `sessions export` works on both",
+            )),
+        }
     }
 
     /// The path of the store's config: the profile's, or the one in the same folder as `--db`.
     pub(crate) fn config_path(&self) -> Result<PathBuf> {
         match (&self.db, self.profile.as_deref()) {
-            (Some(store), None) => Ok(store.with_file_name("config.yaml")),
+            (Some(_), None) => Ok(self.store_path()?.with_file_name("config.yaml")),
             (_, profile) => Ok(home::find(profile)?.join("config.yaml")),
         }
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
-        Config::read(self.config_path()?)
+        if self.is_on_server() && self.profile.is_none() {
+            Ok(Config::defaults())
+        } else {
+            Config::read(self.config_path()?)
+        }
     }
 
     pub(crate) fn subject(&self) -> Result<Subject> {
@@ -75,7 +104,7 @@ impl Global {
     }
 
     pub(crate) fn open_to_read(&self) -> Result<ReadOnlyStore> {
-        Ok(ReadOnlyStore::open(self.store_path()?)?)
+        Ok(self.address()?.open_to_read()?)
     }
 
     /// The journal mode for a store that this command creates.
@@ -85,6 +114,13 @@ impl Global {
     }
 
     pub(crate) fn open_to_write(&self) -> Result<Store> {
-        Ok(Store::open(self.store_path()?)?)
+        Ok(self.address()?.open_to_write()?)
+    }
+
+    pub(crate) fn open_or_create(&self) -> Result<Store> {
+        match self.address()? {
+            Address::File(path) => Ok(Store::open_or_create_with(path, self.journal_mode()?)?),
+            server => Ok(server.open_to_write()?),
+        }
     }
 }

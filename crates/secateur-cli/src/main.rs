@@ -1,5 +1,6 @@
 //! The `secateur` command-line program. Each command parses its arguments, calls the library and prints a report.
 
+mod address;
 mod commands;
 mod config;
 mod errors;

@@ -22,7 +22,7 @@ use crate::{failure, home, ui};
 const LOOKUPS: [&str; 6] = ["list", "pinned", "show", "search", "export", "recall"];
 
 /// Explain, shrink and maintain a Hermes Agent state.db without losing a word
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "secateur", version, max_term_width = 110)]
 #[command(after_help = "Examples:\n  secateur sessions stats\n  secateur sessions tidy --dry-run")]
 struct Cli {
@@ -54,12 +54,17 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub(crate) fn run() -> Result<()> {
     let arguments = Cli::command().get_matches();
-    let cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    let mut cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     ui::start_logging(cli.global.verbose);
     let store_command = match cli.command {
         Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
         _ => None,
     };
+    let on_all_profiles = store_command.is_some_and(|(_, flags)| is_on_all_profiles(flags));
+    // The settings and the plugin are Hermes's, wherever an agent's own store may be.
+    if !on_all_profiles && !matches!(cli.command, Command::Config(_) | Command::Plugin(_)) {
+        cli.global.read_environment();
+    }
     let handles_damage =
         matches!(cli.command, Command::Sessions(sessions::Command::Recover(_) | sessions::Command::Restore(_)));
     if let Some((name, flags)) = store_command {
@@ -87,10 +92,14 @@ impl Cli {
     }
 }
 
+fn is_on_all_profiles(flags: &ArgMatches) -> bool {
+    matches!(flags.try_get_one::<bool>("all_profiles"), Ok(Some(true)))
+}
+
 /// Prints the path of each store that the command will use. If none is found, the command itself reports that.
 fn announce(global: &Global, command: &str, flags: &ArgMatches, handles_damage: bool) {
-    let subjects = match flags.try_get_one::<bool>("all_profiles") {
-        Ok(Some(true)) => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
+    let subjects = match is_on_all_profiles(flags) {
+        true => home::profiles_with_a_store().into_iter().flatten().map(home::Profile::subject).collect(),
         // Without `--db`, a replay works in a scratch store.
         _ if command == "replay" && global.db.is_none() => Vec::new(),
         _ => Vec::from_iter(global.subject().ok()),

@@ -23,6 +23,7 @@ pub(crate) fn resolve_unfrozen(store: &ReadOnlyStore, id_or_prefix: &str) -> Res
 pub(crate) fn resolve_unattended(store: &ReadOnlyStore, session: &str, force: bool) -> Result<String> {
     let id = resolve_unfrozen(store, session)?;
     if !force
+        && store.path().is_file()
         && store.session_info(&id)?.ended_at.is_none()
         && let Some(holder) = holders(store.path())?.first()
     {

@@ -84,18 +84,21 @@ impl Args {
             CommitFlag::InPlace => (Commit::InPlace, Commit::Full),
             CommitFlag::Full => (Commit::Full, Commit::InPlace),
         };
-        self.plot.iter().try_for_each(|path| maintain::require_safe_output(path, global.db.as_deref()))?;
-        let journal_mode = if global.db.is_some() { global.journal_mode()? } else { JournalMode::default() };
+        let file = global.db.as_deref().filter(|_| !global.is_on_server());
+        self.plot.iter().try_for_each(|path| maintain::require_safe_output(path, file))?;
+        let journal_mode = if file.is_some() { global.journal_mode()? } else { JournalMode::default() };
         let scratch = tempfile::tempdir().context("cannot make a folder for the scratch store")?;
         let bar = Bar::start();
         let (total, piped) = self.check_files()?;
-        let replay = |path: &Path, commit| {
+        let replay = |store, commit| {
             bar.stage(&format!("Replaying with the {} commit", name_of(commit)), Some(total));
-            self.replay(Store::open_or_create_with(path, journal_mode)?, &piped, &policy, commit, &bar)
+            self.replay(store, &piped, &policy, commit, &bar)
         };
-        let mut run = replay(&global.db.clone().unwrap_or_else(|| scratch.path().join("first.db")), commit)?;
+        let in_scratch = |name| Store::open_or_create_with(scratch.path().join(name), journal_mode);
+        let mut run =
+            replay(if global.db.is_some() { global.open_or_create()? } else { in_scratch("first.db")? }, commit)?;
         if self.compare || self.plot.is_some() {
-            run.compared_with = Some(replay(&scratch.path().join("other.db"), other)?.into());
+            run.compared_with = Some(replay(in_scratch("other.db")?, other)?.into());
         }
         drop(bar);
 

@@ -3,7 +3,7 @@
 mod input;
 mod tools;
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rmcp::handler::server::wrapper::Parameters;
@@ -13,6 +13,7 @@ use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use secateur::ReadOnlyStore;
 use serde_json::Value;
 
+use super::serving::source::Source;
 use crate::config::Config;
 use crate::global::Global;
 
@@ -27,11 +28,17 @@ const MAX_ERROR_CHARS: usize = 1000;
 /// The tools are search, list, show, recall and stats. Each answer is bounded, and says where the next page starts.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  claude mcp add history -- secateur mcp")]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// Serve only the sessions of this user, as if there were no others
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
+}
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let server = Server { store: global.open_to_read()?.path().to_owned(), config: global.config_path()? };
+        let source = Arc::new(Source::new(global.address()?));
+        source.reader()?;
+        let server = Server { source, owner: self.owner, global: global.clone() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
             let (input, failures) = input::stdin();
@@ -49,8 +56,9 @@ impl Args {
 
 #[derive(Clone)]
 struct Server {
-    store: PathBuf,
-    config: PathBuf,
+    source: Arc<Source>,
+    owner: Option<String>,
+    global: Global,
 }
 
 #[tool_router]
@@ -84,14 +92,14 @@ impl Server {
     /// Count the sessions and rows, and say where the file's bytes are and what would free them.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn stats(&self, Parameters(stats): Parameters<tools::Stats>) -> CallToolResult {
-        let config = Config::read(self.config.clone()).unwrap_or_else(|_| Config::defaults());
+        let config = self.global.config().unwrap_or_else(|_| Config::defaults());
         self.answer(move |store| stats.run(store, &config)).await
     }
 
-    /// Opens the store for this call only, since Hermes postpones its maintenance while another process has it open.
     async fn answer(&self, work: impl FnOnce(&ReadOnlyStore) -> Result<Value> + Send + 'static) -> CallToolResult {
-        let path = self.store.clone();
-        let outcome = tokio::task::spawn_blocking(move || work(&ReadOnlyStore::open(path)?)).await;
+        let Self { source, owner, .. } = self.clone();
+        let on_store = move || work(&owner.into_iter().fold(source.reader()?, ReadOnlyStore::confined_to));
+        let outcome = tokio::task::spawn_blocking(on_store).await;
         match outcome.unwrap_or_else(|error| Err(error.into())) {
             Ok(answer) => CallToolResult::structured(answer),
             Err(error) => {

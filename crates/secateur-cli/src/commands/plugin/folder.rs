@@ -19,12 +19,18 @@ macro_rules! package {
 
 const PACKAGE: &[(&str, &str)] = &package![
     "__init__.py",
+    "_async_child.py",
+    "_async_store.py",
     "_binary.py",
+    "_calls.py",
     "_child.py",
     "_errors.py",
+    "_fallback.py",
+    "_process.py",
     "_recall_tool.py",
     "_store.py",
     "_types.py",
+    "_wire.py",
     "hermes/__init__.py",
     "hermes/__main__.py",
     "hermes/_engine.py",

@@ -1,40 +1,46 @@
-//! The server's connection to the store. It opens on demand, and can be closed without dropping the cached sessions.
+//! One thread's connection to the store. It opens on demand, and can be closed without dropping the cached sessions.
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use secateur::maintain::JournalMode;
-use secateur::{Message, MessageId, ReadOnlyStore, Result, Session, Store};
+use secateur::{ReadOnlyStore, Result, Session, Store};
 
-/// How many sessions to cache in memory, so that a prune need not reload an unchanged transcript.
-const KEPT_SESSIONS: usize = 32;
+use super::cache::{Cache, Kept};
+use crate::address::Address;
+use crate::commands::serving::source::Source;
+
+/// What all connections of the server have in common.
+pub(super) struct Shared {
+    pub(super) source: Source,
+    /// The journal mode to use if a file has to be created.
+    pub(super) journal_mode: JournalMode,
+    pub(super) cache: Cache,
+}
 
 pub(super) struct Connection {
-    path: PathBuf,
-    /// The journal mode to use if the store has to be created.
-    journal_mode: JournalMode,
+    shared: Arc<Shared>,
     reader: Option<ReadOnlyStore>,
     writer: Option<Store>,
-    /// The cached sessions, most recently used first.
-    sessions: VecDeque<Session>,
 }
 
 impl Connection {
-    pub(super) fn new(path: PathBuf, journal_mode: JournalMode) -> Self {
-        Self { path, journal_mode, reader: None, writer: None, sessions: VecDeque::new() }
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, reader: None, writer: None }
     }
 
     pub(super) fn release(&mut self) {
-        (self.reader, self.writer) = (None, None);
+        self.reader = None;
+        self.writer = None;
     }
 
     pub(super) fn create_if_missing(&mut self) -> Result<()> {
+        let store = match &self.shared.source.address {
+            Address::File(path) if path.exists() => return Ok(()),
+            Address::File(path) => Store::open_or_create_with(path, self.shared.journal_mode)?,
+            Address::Url(_) => self.shared.source.writer()?,
+        };
         self.release();
-        self.writer = Some(Store::open_or_create_with(&self.path, self.journal_mode)?);
+        self.writer = Some(store);
         Ok(())
     }
 
@@ -42,25 +48,16 @@ impl Connection {
         if let Some(store) = &self.writer {
             return Ok(store);
         }
-        let store = self.reader.take().map_or_else(|| ReadOnlyStore::open(&self.path), Ok)?;
+        let store = self.reader.take().map_or_else(|| self.shared.source.reader(), Ok)?;
         Ok(self.reader.insert(store))
     }
 
     /// The store, opened for writing. Leases held by `lease_holder` do not block its edits.
     pub(super) fn writer(&mut self, lease_holder: Option<&str>) -> Result<&mut Store> {
         self.reader = None;
-        let mut store = self.writer.take().map_or_else(|| Store::open(&self.path), Ok)?;
+        let mut store = self.writer.take().map_or_else(|| self.shared.source.writer(), Ok)?;
         store.set_lease_holder(lease_holder);
         Ok(self.writer.insert(store))
-    }
-
-    pub(super) fn append(&mut self, session_id: &str, messages: &[Message]) -> Result<Vec<MessageId>> {
-        let Some(mut session) = self.take_session(session_id) else {
-            return self.writer(None)?.append_batch(session_id, messages);
-        };
-        let ids = session.append_batch(self.writer(None)?, messages)?;
-        self.keep(session);
-        Ok(ids)
     }
 
     /// Runs `work` on a session from the cache. If it fails, the session is loaded again next time.
@@ -70,20 +67,16 @@ impl Connection {
         lease_holder: Option<&str>,
         work: impl FnOnce(&mut Session, &mut Store) -> Result<T>,
     ) -> Result<T> {
-        let kept = self.take_session(session_id);
+        let kept = self.shared.cache.take(session_id);
         let store = self.writer(lease_holder)?;
-        let mut session = kept.map_or_else(|| store.session(session_id), Ok)?;
-        let outcome = work(&mut session, store)?;
-        self.keep(session);
+        let mut kept = kept.map_or_else(|| store.session(session_id).map(Kept::new), Ok)?;
+        let outcome = work(&mut kept.session, store)?;
+        self.shared.cache.keep(kept);
         Ok(outcome)
     }
 
-    fn take_session(&mut self, session_id: &str) -> Option<Session> {
-        self.sessions.remove(self.sessions.iter().position(|session| session.id() == session_id)?)
-    }
-
-    fn keep(&mut self, session: Session) {
-        self.sessions.push_front(session);
-        self.sessions.truncate(KEPT_SESSIONS);
+    /// Drops a deleted session's text from memory.
+    pub(super) fn forget(&self, session_id: &str) {
+        self.shared.cache.take(session_id);
     }
 }

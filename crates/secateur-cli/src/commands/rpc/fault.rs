@@ -12,21 +12,21 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 
 pub(super) type Outcome<T> = Result<T, Fault>;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(super) struct Fault {
     code: i32,
     message: String,
     data: Data,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 struct Data {
     kind: Kind,
     hint: Option<String>,
     refusal: Option<Refusal>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
     ParseError,
@@ -66,6 +66,13 @@ impl Fault {
     pub(super) fn invalid_params(why: impl Display) -> Self {
         let hint = "give the parameters by name, as docs/rpc.md lists them";
         Self::new(-32602, Kind::InvalidParams, format_args!("invalid params: {why}"), Some(hint))
+    }
+
+    pub(super) fn stale(session_id: &str) -> Self {
+        let message = format!("session {session_id:?} was changed by another writer; nothing was written");
+        let mut fault = Self::new(-32000, Kind::Library(ErrorKind::Stale), message, Some("reload it and plan again"));
+        fault.data.refusal = Some(Refusal::Changed);
+        fault
     }
 
     /// Prefixes the message with the place in the request that caused the error.

@@ -1,5 +1,8 @@
 //! The JSON-RPC 2.0 envelope: requests, notifications and batches. It knows nothing of the methods.
 
+use std::borrow::Cow;
+use std::io::{self, Write};
+
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -45,17 +48,50 @@ fn answer_batch(batch: &[&RawValue], call: &mut impl FnMut(&str, &str) -> Outcom
 }
 
 fn answer_one(request: &RawValue, call: &mut impl FnMut(&str, &str) -> Outcome<String>) -> Option<String> {
-    let request = match Request::parse(request.get()) {
-        Ok(request) => request,
-        Err(fault) => return Some(refusal(fault)),
-    };
-    let id = request.id.map(RawValue::get);
-    let method = match request.method() {
-        Ok(method) => method,
-        Err(fault) => return Some(reply(id.unwrap_or("null"), Err(fault))),
-    };
-    let outcome = call(&method, request.params.map_or("{}", RawValue::get));
-    id.map(|id| reply(id, outcome))
+    Call::of(request).map_or_else(Some, |request| request.reply(call(&request.method, &request.params)))
+}
+
+/// A well-formed request.
+pub(super) struct Call<'a> {
+    /// `None` for a notification.
+    id: Option<String>,
+    pub(super) method: String,
+    pub(super) params: Cow<'a, str>,
+}
+
+impl<'a> Call<'a> {
+    /// The request on a line that may not be a batch, or else the reply to that line. `None` for a blank line.
+    pub(super) fn on(line: &'a Line) -> Option<Result<Self, String>> {
+        let Some(bytes) = line.trimmed() else { return Some(Err(refusal(Fault::oversized()))) };
+        Some(match bytes.first()? {
+            b'[' => Err(refusal(Fault::invalid_request("the concurrent mode takes no batch"))),
+            _ => serde_json::from_slice(bytes).map_err(|error| refusal(Fault::unparsable(error))).and_then(Self::of),
+        })
+    }
+
+    /// The error is the reply.
+    fn of(json: &'a RawValue) -> Result<Self, String> {
+        let request = Request::parse(json.get()).map_err(refusal)?;
+        let id = request.id.map(RawValue::get);
+        let method = request.method().map_err(|fault| reply(id.unwrap_or("null"), Err(fault)))?;
+        Ok(Self { id: id.map(str::to_owned), method, params: request.params.map_or("{}", RawValue::get).into() })
+    }
+
+    pub(super) fn into_owned(self) -> Call<'static> {
+        Call { id: self.id, method: self.method, params: self.params.into_owned().into() }
+    }
+
+    pub(super) fn reply(&self, outcome: Outcome<String>) -> Option<String> {
+        self.id.as_ref().map(|id| reply(id, outcome))
+    }
+}
+
+/// Writes the replies in one piece, a line each.
+pub(super) fn send(replies: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let lines = replies.into_iter().map(|reply| reply + "\n").reduce(|all, next| all + &next);
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(lines.unwrap_or_default().as_bytes())?;
+    stdout.flush()
 }
 
 impl<'a> Request<'a> {

@@ -29,15 +29,22 @@ impl Args {
     }
 
     pub(super) fn run_on_store(global: &Global) -> Result<()> {
-        let report = maintain::check(global.store_path()?, &Bar::start())?;
+        let is_file = !global.is_on_server();
+        // A file may be too damaged to open.
+        let report = match is_file {
+            true => maintain::check(global.store_path()?, &Bar::start())?,
+            false => maintain::check_store(&global.open_to_read()?, &Bar::start())?,
+        };
         report.notes.iter().for_each(ui::note);
-        ui::note(NEVER_CHECKED);
+        if is_file {
+            ui::note(NEVER_CHECKED);
+        }
         global.ui().print(&report, |out| match report.findings.is_empty() {
             true => writeln!(out, "The store is sound."),
             false => write_findings(out, "", &report.findings),
         })?;
         match report.findings.len() as u64 {
-            0 if maintain::needs_storage_upgrade(&global.open_to_read()?)? => {
+            0 if is_file && maintain::needs_storage_upgrade(&global.open_to_read()?)? => {
                 ui::hint(OLD_INDEXES);
                 Ok(())
             }

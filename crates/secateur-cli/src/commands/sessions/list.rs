@@ -23,6 +23,9 @@ pub(crate) struct Args {
     /// Only those whose repository or working folder contains this
     #[arg(long, value_name = "TEXT")]
     workspace: Option<String>,
+    /// Only those of this user
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
     /// Also archived and hidden sessions, subagents, and each segment of a conversation
     #[arg(long)]
     all: bool,
@@ -44,6 +47,7 @@ impl Args {
             Listing::default().with_all(self.all).with_frozen(self.frozen).with_limit(limit.saturating_add(1));
         listing.source.clone_from(&self.source);
         listing.workspace.clone_from(&self.workspace);
+        listing.owner.clone_from(&self.owner);
         let store = global.open_to_read()?;
         let mut sessions = store.list_sessions(&listing)?;
         let has_more = sessions.len() > limit;

@@ -69,7 +69,28 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    fn needs_a_file(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Tidy(_)
+                | Repair(_)
+                | Dedupe(_)
+                | Undo(_)
+                | Optimize(_)
+                | OptimizeStorage(_)
+                | Freeze(_)
+                | Thaw(_)
+                | Backup(_)
+                | Restore(_)
+                | SetJournalMode(_)
+        )
+    }
+
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        if global.is_on_server() && self.needs_a_file() {
+            global.store_path()?;
+        }
         match self {
             Self::Stats(args) => args.run(global),
             Self::Tidy(args) => args.run(global),

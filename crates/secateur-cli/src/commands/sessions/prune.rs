@@ -47,7 +47,7 @@ impl Args {
                 "left alone as Hermes lists each as one conversation with a session that stays: {ids}"
             ));
         }
-        if !self.how.dry_run && !self.force && !plan.sessions.is_empty() {
+        if !self.how.dry_run && !self.force && !global.is_on_server() && !plan.sessions.is_empty() {
             let names: Vec<_> = holders(global.store_path()?)?.iter().map(ToString::to_string).collect();
             if !names.is_empty() {
                 let message = format!("the store is open in {}; nothing was deleted", names.join(" and "));

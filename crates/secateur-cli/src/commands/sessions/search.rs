@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::builder::styling::Style;
-use secateur::{Hit, Search};
+use secateur::{Hit, ReadOnlyStore, Search};
 use serde::Serialize;
 
 use super::shared::filter::FilterFlags;
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Look in this session only
     #[arg(long, value_name = "SESSION", conflicts_with = "all_profiles")]
     session: Option<String>,
+    /// Look only in the sessions of this user
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
     /// Look at these roles only, such as user,assistant
     #[arg(long, value_delimiter = ',')]
     role: Vec<String>,
@@ -63,7 +66,7 @@ impl Args {
     }
 
     fn run_on_store(&self, global: &Global) -> Result<()> {
-        let store = global.open_to_read()?;
+        let store = self.owner.iter().fold(global.open_to_read()?, ReadOnlyStore::confined_to);
         let mut search = Search::new(self.query.join(" "));
         let session = self.session.as_ref().map(|session| store.locate(session)).transpose()?;
         let in_cold_file = session.as_ref().map_or(self.frozen, |session| session.frozen);

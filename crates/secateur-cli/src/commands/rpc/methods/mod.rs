@@ -1,11 +1,13 @@
 //! The RPC methods. Each is a struct of its params. The field names are part of the protocol and must never change.
 
+mod append;
 mod fit;
 mod prune;
 mod server;
 mod sessions;
 mod transcript;
 
+pub(super) use append::append_together;
 use secateur::catalog::Listing;
 use secateur::{Message, NewSession, Search};
 use serde::{Deserialize, Serialize};
@@ -19,9 +21,27 @@ trait Method {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize>;
 }
 
+/// What the concurrent mode needs to know of a method.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// It ends before the next request is read.
+    Immediate,
+    Append,
+    Write,
+    Read,
+    Search,
+}
+
 macro_rules! methods {
-    ($($name:literal => $params:ty,)*) => {
+    ($($name:literal: $kind:ident => $params:ty,)*) => {
         const NAMES: &[&str] = &[$($name),*];
+
+        pub(super) fn kind_of(method: &str) -> Kind {
+            match method {
+                $($name => Kind::$kind,)*
+                _ => Kind::Immediate,
+            }
+        }
 
         /// Runs a method, and gives its result as JSON.
         pub(super) fn call(connection: &mut Connection, method: &str, params: &str) -> Outcome<String> {
@@ -34,47 +54,59 @@ macro_rules! methods {
 }
 
 methods! {
-    "version" => server::Version,
-    "open" => server::Open,
-    "release" => server::Release,
-    "create_session" => NewSession,
-    "session_info" => sessions::Info,
-    "list_sessions" => Listing,
-    "delete_session" => sessions::Delete,
-    "end_session" => sessions::End,
-    "set_model" => sessions::SetModel,
-    "patch_model_config" => sessions::PatchModelConfig,
-    "append" => transcript::Append<'_>,
-    "messages" => transcript::Messages,
-    "full_history" => transcript::FullHistory,
-    "system_prompt" => sessions::SystemPrompt,
-    "rewind" => transcript::Rewind,
-    "pop" => transcript::Pop,
-    "archive_and_compact" => transcript::ArchiveAndCompact<'_>,
-    "history_page" => transcript::HistoryPage,
-    "search" => Search,
-    "search_frozen" => transcript::SearchFrozen,
-    "plan" => prune::Plan<'_>,
-    "prune" => prune::Prune,
-    "fit" => fit::Fit,
-    "summary_request" => fit::SummaryRequest,
-    "rewrite_pruned_rows" => prune::RewritePrunedRows<'_>,
-    "handle" => prune::HandleOf<'_>,
-    "recall" => prune::Recall,
-    "restore" => prune::Restore,
-    "adopt_originals" => prune::AdoptOriginals,
+    "version": Immediate => server::Version,
+    "open": Immediate => server::Open,
+    "release": Immediate => server::Release,
+    "create_session": Write => NewSession,
+    "session_info": Read => sessions::Info,
+    "list_sessions": Read => Listing,
+    "delete_session": Write => sessions::Delete,
+    "delete_owner": Write => sessions::DeleteOwner,
+    "fork": Write => sessions::Fork,
+    "rename": Write => sessions::Rename,
+    "end_session": Write => sessions::End,
+    "set_model": Write => sessions::SetModel,
+    "patch_model_config": Write => sessions::PatchModelConfig,
+    "append": Append => append::Append<'_>,
+    "messages": Read => transcript::Messages,
+    "full_history": Read => transcript::FullHistory,
+    "system_prompt": Read => sessions::SystemPrompt,
+    "rewind": Write => transcript::Rewind,
+    "pop": Write => transcript::Pop,
+    "archive_and_compact": Write => transcript::ArchiveAndCompact<'_>,
+    "history_page": Read => transcript::HistoryPage,
+    "search": Search => Search,
+    "search_frozen": Search => transcript::SearchFrozen,
+    "plan": Read => prune::Plan<'_>,
+    "prune": Write => prune::Prune,
+    "fit": Write => fit::Fit,
+    "summary_request": Write => fit::SummaryRequest,
+    "rewrite_pruned_rows": Write => prune::RewritePrunedRows<'_>,
+    "handle": Read => prune::HandleOf<'_>,
+    "recall": Read => prune::Recall,
+    "restore": Write => prune::Restore,
+    "adopt_originals": Write => prune::AdoptOriginals,
 }
 
 fn run<'a, M: Method + Deserialize<'a>>(connection: &mut Connection, params: &'a str) -> Outcome<String> {
+    Ok(serde_json::to_string(&parse_params::<M>(params)?.run(connection)?)?)
+}
+
+fn parse_params<'a, M: Deserialize<'a>>(params: &'a str) -> Outcome<M> {
     // Reject positional params. Serde would accept them, which would make field order part of the protocol.
     if !params.starts_with('{') {
         return Err(Fault::invalid_params("they must be an object"));
     }
-    let method: M = serde_json::from_str(params).map_err(Fault::invalid_params)?;
+    let method =
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(params)).map_err(|error| {
+            // The caller may never have seen this JSON, so a position in it would not help.
+            let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+            Fault::invalid_params(error.to_string().trim_end_matches(&position))
+        })?;
     if params.contains("\"model_config") {
         require_exact_numbers(&serde_json::from_str(params).map_err(Fault::invalid_params)?)?;
     }
-    Ok(serde_json::to_string(&method.run(connection)?)?)
+    Ok(method)
 }
 
 #[derive(Deserialize)]

@@ -30,7 +30,7 @@ pub(super) struct Open {
 
 impl Method for Open {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        if self.create && !connection.path().exists() {
+        if self.create {
             connection.create_if_missing()?;
         }
         Ok(json!({"path": connection.reader()?.path().to_string_lossy()}))

@@ -1,7 +1,8 @@
 //! Methods about sessions as a whole.
 
 use secateur::catalog::Listing;
-use secateur::{ConfigPatch, NewSession};
+use secateur::deletion::DeleteReport;
+use secateur::{ConfigPatch, MessageId, NewSession};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -92,11 +93,60 @@ pub(super) struct Delete {
 
 impl Method for Delete {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let store = connection.writer(None)?;
-        let mut plan = store.plan_delete(&self.session_id)?;
-        plan.erase = self.erase;
-        let deleted = store.delete_sessions(&plan, &())?;
-        let ids: Vec<_> = deleted.sessions.iter().map(|session| &session.id).collect();
-        Ok(json!({"session_ids": ids, "rows": deleted.rows, "traces": deleted.traces}))
+        let deleted = connection.writer(None)?.delete_session(&self.session_id, self.erase)?;
+        Ok(after_deletion(connection, &deleted))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DeleteOwner {
+    owner: String,
+    #[serde(default)]
+    erase: bool,
+}
+
+impl Method for DeleteOwner {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let deleted = connection.writer(None)?.delete_owner(&self.owner, self.erase)?;
+        Ok(after_deletion(connection, &deleted))
+    }
+}
+
+fn after_deletion(connection: &Connection, deleted: &DeleteReport) -> serde_json::Value {
+    let ids: Vec<_> = deleted.sessions.iter().map(|session| &session.id).collect();
+    ids.iter().for_each(|id| connection.forget(id));
+    json!({"session_ids": ids, "rows": deleted.rows, "traces": deleted.traces})
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fork {
+    session_id: String,
+    at: Option<MessageId>,
+    id: Option<String>,
+    title: Option<String>,
+}
+
+impl Method for Fork {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        let mut fork = secateur::Fork::default();
+        fork.at = self.at;
+        fork.id = self.id;
+        fork.title = self.title;
+        Ok(json!({"session_id": connection.writer(None)?.fork(&self.session_id, &fork)?}))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rename {
+    session_id: String,
+    title: String,
+}
+
+impl Method for Rename {
+    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
+        Ok(json!({"title": connection.writer(None)?.rename(&self.session_id, &self.title)?}))
     }
 }

@@ -1,48 +1,15 @@
-//! Methods that add, read, find and withdraw messages.
+//! Methods that read, find, withdraw and replace messages.
 
 use std::collections::BTreeMap;
 
 use secateur::{Compaction, ConfigPatch, Message, MessageId, Search};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::{Connection, Method, Outcome, parse_messages, spell_message};
+use super::{Connection, Fault, Method, Outcome, parse_messages, spell_message};
 use crate::commands::serving::history;
 use crate::commands::serving::page::Page;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Append<'a> {
-    session_id: String,
-    #[serde(borrow)]
-    messages: Vec<&'a RawValue>,
-    /// Set on a retry: the Unix time at which the first, unanswered attempt was sent.
-    first_sent_at: Option<f64>,
-}
-
-impl Method for Append<'_> {
-    fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let messages = parse_messages("messages", &self.messages)?;
-        if let Some(since) = self.first_sent_at
-            && let Some(ids) = written_since(&connection.reader()?.messages(&self.session_id)?, &messages, since)
-        {
-            return Ok(json!({"ids": ids}));
-        }
-        Ok(json!({"ids": connection.append(&self.session_id, &messages)?}))
-    }
-}
-
-/// The row ids of `batch`, if an earlier attempt already wrote it. Rows must be no older than `since`, unless the
-/// message has its own timestamp.
-fn written_since(live: &[Message], batch: &[Message], since: f64) -> Option<Vec<MessageId>> {
-    let time = |message: &Message| message.get("timestamp").and_then(Value::as_f64);
-    let is_repeat = |(stored, sent): (&Message, &Message)| {
-        stored == sent && (time(sent).is_some() || time(stored).is_some_and(|written| written >= since))
-    };
-    let mut runs = live.windows(batch.len().max(1)).filter(|_| !batch.is_empty());
-    runs.rfind(|run| run.iter().zip(batch).all(is_repeat))?.iter().map(Message::id).collect()
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,12 +22,17 @@ pub(super) struct Messages {
 struct Listing {
     messages: Vec<Box<RawValue>>,
     ids: Vec<Option<MessageId>>,
+    /// How many messages there are, and a hash of them.
+    digest: String,
 }
 
 impl Listing {
     fn of(wanted: &[Message]) -> Outcome<Self> {
-        let messages = wanted.iter().map(spell_message).collect::<Result<_, _>>()?;
-        Ok(Self { messages, ids: wanted.iter().map(Message::id).collect() })
+        let messages: Vec<_> = wanted.iter().map(spell_message).collect::<Result<_, _>>()?;
+        let mut hasher = blake3::Hasher::new();
+        messages.iter().for_each(|message| _ = hasher.update(message.get().as_bytes()));
+        let digest = format!("{}:{}", messages.len(), &hasher.finalize().to_hex()[..32]);
+        Ok(Self { messages, ids: wanted.iter().map(Message::id).collect(), digest })
     }
 }
 
@@ -120,6 +92,8 @@ pub(super) struct ArchiveAndCompact<'a> {
     messages: Vec<&'a RawValue>,
     #[serde(borrow, default)]
     held: Vec<&'a RawValue>,
+    /// Instead of `held`: the `digest` of the transcript that the messages were made from.
+    held_digest: Option<String>,
     watermark: Option<MessageId>,
     covered_ids: Option<Vec<MessageId>>,
     #[serde(default)]
@@ -137,6 +111,13 @@ impl Method for ArchiveAndCompact<'_> {
         let messages = parse_messages("messages", &self.messages)?;
         let mut how = Compaction::default();
         how.held = parse_messages("held", &self.held)?;
+        if let Some(digest) = &self.held_digest {
+            how.held = connection.reader()?.messages(&self.session_id)?;
+            let count = digest.split(':').next().and_then(|count| count.parse().ok()).unwrap_or(usize::MAX);
+            if Listing::of(&how.held[..count.min(how.held.len())])?.digest != *digest {
+                return Err(Fault::stale(&self.session_id));
+            }
+        }
         (how.watermark, how.covered_ids) = (self.watermark, self.covered_ids);
         (how.tail_count, how.carried_ids) = (self.tail_count, self.carried_ids);
         (how.lock_holder, how.patch) = (self.lock_holder, self.model_config_patch);
@@ -172,7 +153,12 @@ pub(super) struct HistoryPage {
 
 impl Method for HistoryPage {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let (text, start) = history::as_text(connection.reader()?, &self.session_id, self.message_id, self.since)?;
+        let store = connection.reader()?;
+        // The start of an id is no session here: it could name that of another user.
+        if !store.locate(&self.session_id).is_ok_and(|found| found.id == self.session_id) {
+            store.session_info(&self.session_id)?;
+        }
+        let (text, start) = history::as_text(store, &self.session_id, self.message_id, self.since)?;
         Ok(Page::of(&text, self.offset.unwrap_or(start), self.max_chars))
     }
 }

@@ -112,7 +112,8 @@ impl Args {
         }
         let output = match self.output.clone() {
             Some(output) => output,
-            None if self.format == Format::Md || self.dry_run => {
+            None if self.dry_run && global.is_on_server() => "-".into(),
+            None if !global.is_on_server() && (self.format == Format::Md || self.dry_run) => {
                 global.store_path()?.with_file_name("session-exports/")
             }
             None => return Err(misused("there is nowhere to write to", "name a file, or - for stdout")),

@@ -19,9 +19,8 @@ pub(super) fn known_secrets(global: &Global) -> Result<Redaction> {
     let is_elsewhere = |folder: &&std::path::PathBuf| users_home.as_ref().is_none_or(|home| !folder.starts_with(home));
     let homes = users_home.iter().chain(hermes_homes.iter().filter(is_elsewhere));
     let mut redaction = homes.fold(Redaction::default(), Redaction::with_home);
-    let beside_store = global.store_path()?.with_file_name(".env");
-    for file in
-        hermes_homes.iter().map(|folder| folder.join(".env")).chain([beside_store]).filter(|file| !file.is_dir())
+    let beside_store = global.store_path().ok().map(|store| store.with_file_name(".env"));
+    for file in hermes_homes.iter().map(|folder| folder.join(".env")).chain(beside_store).filter(|file| !file.is_dir())
     {
         redaction = match fs::read(&file) {
             Ok(bytes) => redaction.with_dotenv(&String::from_utf8_lossy(&bytes)),

@@ -27,7 +27,7 @@ use crate::ui::{Bar, text};
 #[command(after_help = "Examples:\n  secateur sessions import all.jsonl chats/\n  \
                         secateur sessions import --from claude --from codex")]
 pub(crate) struct Args {
-    /// The files and folders to read
+    /// The files and folders to read; - is standard input
     #[arg(required_unless_present = "from", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// With no files, import all the logs of this agent; may be repeated
@@ -47,14 +47,12 @@ impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let paths = match self.files.is_empty() {
             true => self.from.iter().map(|agent| agent.log_folders()).collect::<Result<Vec<_>>>()?.concat(),
-            false => self.files,
+            false => self.files.into_iter().map(|file| if file == *"-" { "/dev/stdin".into() } else { file }).collect(),
         };
-        // Someone who has no Hermes has no folder for the default store yet.
-        if let Some(home) = global.store_path()?.parent().filter(|home| global.db.is_none() && !home.exists()) {
-            create_folder(home).with_context(|| home.display().to_string())?;
-        }
-        let options = ImportOptions::default().with_journal_mode(global.journal_mode()?);
-        let report = transfer::import_with(global.store_path()?, &paths, &options, &Bar::start())?;
+        let report = match global.is_on_server() {
+            true => global.open_to_write()?.import(&paths, &Bar::start())?,
+            false => into_file(global, &paths)?,
+        };
         notes::print(&report);
         let days =
             (!report.sessions.is_empty() && global.is_used_by_hermes()).then(|| retention_days(global)).flatten();
@@ -83,6 +81,15 @@ impl Args {
         }
         Ok(())
     }
+}
+
+fn into_file(global: &Global, paths: &[PathBuf]) -> Result<ImportReport> {
+    // Someone who has no Hermes has no folder for the default store yet.
+    if let Some(home) = global.store_path()?.parent().filter(|home| global.db.is_none() && !home.exists()) {
+        create_folder(home).with_context(|| home.display().to_string())?;
+    }
+    let options = ImportOptions::default().with_journal_mode(global.journal_mode()?);
+    Ok(transfer::import_with(global.store_path()?, paths, &options, &Bar::start())?)
 }
 
 fn past_retention(global: &Global, days: u64, imported: &[String]) -> Result<Vec<String>> {

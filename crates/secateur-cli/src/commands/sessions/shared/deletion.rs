@@ -4,7 +4,7 @@ use super::selection::{confirm, write_selection};
 use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use secateur::catalog::SessionEntry;
 use secateur::deletion::{DeletePlan, DeleteReport, HandedOn};
 use serde::Serialize;
@@ -34,6 +34,9 @@ struct Deleted<'a> {
 
 impl DeletionFlags {
     pub(crate) fn carry_out(&self, global: &Global, mut plan: DeletePlan) -> Result<()> {
+        if self.erase {
+            global.store_path().context("--erase")?;
+        }
         plan.erase = self.erase;
         note_consequences(&plan);
         let sessions = plan.all();
@@ -43,13 +46,13 @@ impl DeletionFlags {
         confirm(global, "Delete", &sessions)?;
         let report = global.open_to_write()?.delete_sessions(&plan, &Bar::start())?;
         print(global, &plan, &report.sessions, "Deleted")?;
-        self.note_what_is_left(&plan, &report)
+        self.note_what_is_left(global, &plan, &report)
     }
 
-    fn note_what_is_left(&self, plan: &DeletePlan, report: &DeleteReport) -> Result<()> {
+    fn note_what_is_left(&self, global: &Global, plan: &DeletePlan, report: &DeleteReport) -> Result<()> {
         report.traces.iter().for_each(|trace| ui::note(text::line(&trace.message)));
         let is_erasable = report.traces.iter().any(|trace| trace.kind.is_erasable());
-        if !self.erase {
+        if !self.erase && !global.is_on_server() {
             ui::hint("`secateur sessions optimize` returns the space and clears the indexes; --erase does so at once");
         } else if is_erasable {
             let hint = "do what the notes above say, or else stop Hermes and run `secateur sessions optimize`";

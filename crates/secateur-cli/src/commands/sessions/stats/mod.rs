@@ -4,6 +4,7 @@ mod advice;
 mod details;
 mod remedies;
 mod render;
+mod server;
 
 use std::path::Path;
 
@@ -64,6 +65,9 @@ impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         if self.all_profiles {
             return self.run_on_all(global);
+        }
+        if global.is_on_server() {
+            return server::print(global);
         }
         let report = self.report(&global.store_path()?, &global.config_path()?, program(global))?;
         global.ui().print(&report, |out| report.write(out))
