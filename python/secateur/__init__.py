@@ -1,13 +1,15 @@
 """A session store for LLM agents that shortens a transcript by rewriting only changed rows, and keeps the originals.
 
-The store is a Hermes Agent `state.db`. This package does not load SQLite: each `Store` talks to a `secateur rpc` child
-process.
+The store is a Hermes Agent `state.db`, or a PostgreSQL database. This package loads no driver: each `Store` or
+`AsyncStore` talks to a `secateur rpc` child process.
 """
 
+from ._async_store import AsyncStore
 from ._errors import (
     AlreadyExistsError,
     BusyError,
     ChildDiedError,
+    ConflictError,
     InvalidInputError,
     LeasedError,
     LimitExceededError,
@@ -17,6 +19,7 @@ from ._errors import (
     PruneRowUnresolvedError,
     SecateurError,
     SessionClosedError,
+    UnavailableError,
 )
 from ._store import Store
 from ._types import (
@@ -38,9 +41,11 @@ from .tools import Tools
 
 __all__ = [
     "AlreadyExistsError",
+    "AsyncStore",
     "BusyError",
     "CachePrices",
     "ChildDiedError",
+    "ConflictError",
     "Edit",
     "FitReport",
     "Hit",
@@ -64,4 +69,5 @@ __all__ = [
     "Store",
     "Tools",
     "Trace",
+    "UnavailableError",
 ]

@@ -78,6 +78,18 @@ class OverBudgetError(SecateurError):
     kind = "over_budget"
 
 
+class ConflictError(SecateurError):
+    """An append was to follow a message that is no longer the last. Nothing was written."""
+
+    kind = "conflict"
+
+
+class UnavailableError(SecateurError):
+    """The server cannot be reached. If a write may have been committed all the same, the message says so."""
+
+    kind = "unavailable"
+
+
 class ChildDiedError(SecateurError):
     """The child process ended before it replied. The call took effect wholly or not at all."""
 

@@ -1,9 +1,13 @@
 """The types of settings and results. All are plain dicts, with the fields of the RPC protocol."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypedDict
 
 Message = dict[str, Any]
 """An OpenAI chat message or Responses item, or an Anthropic message. It comes back as it was given."""
+
+Summarize = Callable[[str], str | Awaitable[str]]
+"""The caller's model: it gets a prompt, and returns prose. Only an `AsyncStore` awaits it."""
 
 
 class CachePrices(TypedDict, total=False):
@@ -144,6 +148,7 @@ class SessionInfo(_Session):
 
     tool_call_count: int
     model_config: dict[str, Any]
+    owner: str | None
 
 
 class SessionEntry(_Session):

@@ -12,8 +12,8 @@ from operator import getitem
 from typing import Any
 
 from .._errors import SecateurError
-from .._store import scrub
 from .._types import Message
+from .._wire import scrub
 
 NOTE_KEY = "openai_agents_item"
 _NOTE_VERSION = 1

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import NotFoundError
-from .._store import Store, scrub
+from .._store import Store
 from .._types import Edit, Message
+from .._wire import scrub
 from . import _host
 
 _MEASURED_KEYS = (
