@@ -1,12 +1,15 @@
 """Real PostgreSQL servers and PgBouncer on loopback, started and stopped by the tests."""
 
 import os
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -133,3 +136,46 @@ class Bouncer(Daemon):
         )
         if self.process:
             self.process.send_signal(signal.SIGHUP)
+
+
+class Cutter(Daemon):
+    """Relays connections to a server. At each commit, `choose` says how to cut the connection, if at all."""
+
+    CUTS = ("before", "midway", "after", "silence")
+
+    def __init__(self, server):
+        super().__init__()
+        self.choose, self.cuts = lambda: None, Counter()
+        self.listener = socket.create_server(("127.0.0.1", self.port))
+        threading.Thread(target=self.accept, args=[server.port], daemon=True).start()
+
+    def url(self, **options):
+        return super().url(**{"sslmode": "disable", "reply_timeout": 4} | options)
+
+    def kill(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def accept(self, port):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self.relay, args=[self.listener.accept()[0], port], daemon=True).start()
+
+    def relay(self, client, port):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                data = source.recv(1 << 20)
+                cut = source is client and data.endswith(b"COMMIT\0") and self.choose()
+                if cut or not data:
+                    break
+                (server if source is client else client).sendall(data)
+            if cut:
+                self.cuts[cut] += 1
+                server.sendall({"before": b"", "midway": data[: len(data) // 2]}.get(cut, data))
+            if cut == "after":
+                time.sleep(0.02)
+            if cut == "silence":
+                client.recv(1)

@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import pytest
 from mcp import Client, StdioServerParameters
 from package_support import conversation, tool_round
+from servers import Server
 from support import BINARY, query, secateur
+
+from secateur import Store
 
 MESSAGES = [*conversation(30), {"role": "assistant", "content": "Größe: 数据库 done"}]
 
@@ -123,3 +127,29 @@ def test_a_wrong_call_says_why_and_the_server_lives_on(talk):
         assert (await ask(client, "search", query='" OR (*', offset=2**63))["hits"] == []
 
     talk(conversation)
+
+
+@pytest.mark.parametrize("on_server", [False, True], ids=["file", "server"])
+def test_a_server_for_one_owner_shows_nothing_of_another(tmp_path, on_server):
+    async def conversation(address):
+        env = {"SECATEUR_DB": address}
+        async with Client(
+            StdioServerParameters(command=str(BINARY), args=["mcp", "--owner", "bob"], env=env)
+        ) as client:
+            assert [entry["id"] for entry in (await ask(client, "list"))["sessions"]] == ["bob-1"]
+            [hit] = (await ask(client, "search", query="output0"))["hits"]
+            assert (await ask(client, "search", query="output0", user="ada"))["hits"] == []
+            handle = {"handle": hit["handle"]}
+            assert "output0" in (await ask(client, "recall", session_id="b", **handle))["content"]
+            for tool, arguments in [("show", {}), ("recall", handle), ("search", {"query": "output0"})]:
+                for session in ("ada-1", "a"):
+                    refused = await client.call_tool(tool, arguments | {"session_id": session})
+                    assert refused.is_error and "there is no session" in refused.content[0].text
+            assert (await client.call_tool("stats", {})).is_error
+
+    with Server(fsync="off") if on_server else nullcontext() as server:
+        address = server.url() if server else str(tmp_path / "state.db")
+        with Store(address) as store:
+            for owner in ("ada", "bob"):
+                store.append_batch(store.create_session(f"{owner}-1", owner=owner), tool_round(0))
+        asyncio.run(conversation(address))
