@@ -11,7 +11,8 @@ from ._binary import find_binary
 from ._errors import ChildDiedError, InvalidInputError, SecateurError
 
 _EXIT_WAIT_SECONDS = 10
-_URL = re.compile(r"\s*[A-Za-z0-9+]+://")
+# A mistyped URL counts too, or its password would go on a command line.
+_URL = re.compile(r"\s*([a-z0-9+]+://|postgres(ql)?:)|(.*\s)?password=", re.IGNORECASE)
 
 
 class Address:

@@ -47,6 +47,8 @@ def test_each_wrong_setting_gets_an_error_that_names_it(server):
         (server.url(target_session_attrs="best"), "invalid_input", "target_session_attrs"),
         (server.url(schema="x" * 64), "invalid_input", "63 bytes"),
         (f"postgresql://app:{PASSWORD}/postgres", "invalid_input", "port"),
+        (f"postgres:/app:{PASSWORD}@127.0.0.1/db", "invalid_input", "postgresql://"),
+        (f"host=127.0.0.1 password={PASSWORD}", "invalid_input", "postgresql://"),
         (f"mysql://app:{PASSWORD}@127.0.0.1/db", "invalid_input", "postgresql://"),
     ]
     for url, kind, cause in cases:

@@ -125,6 +125,9 @@ pub(crate) trait Writer: Reader {
     /// Adds a row at the end of the session.
     fn insert_row(&self, session_id: &str, row: &Row, state: RowState) -> Result<MessageId>;
 
+    /// Adds live rows at the ends of their sessions, and returns their ids. It is much cheaper than adding each alone.
+    fn insert_live_rows(&self, rows: &[(&str, Row)]) -> Result<Vec<MessageId>>;
+
     /// Deletes a row, and adds a live one under its id.
     fn replace_row(&self, session_id: &str, id: MessageId, row: &Row) -> Result<()>;
 

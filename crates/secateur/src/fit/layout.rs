@@ -78,7 +78,8 @@ fn starts(transcript: &Transcript, head_len: usize) -> Vec<usize> {
         } else if !(holds_results || is_assistant && is_answer_open) {
             starts.push(at);
         }
-        is_answer_open = is_assistant && (is_answer_open || !row.tool_calls().is_empty() || row.text().is_empty());
+        let is_reasoning = row.text().is_empty() || row.get("is_reasoning").is_some_and(|flag| flag == true);
+        is_answer_open = is_assistant && (is_answer_open || !row.tool_calls().is_empty() || is_reasoning);
     }
     let last_group = &rows[starts.last().copied().unwrap_or(head_len)..];
     let calls: usize = last_group.iter().map(|row| row.tool_calls().len()).sum();

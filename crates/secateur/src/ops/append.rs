@@ -6,7 +6,7 @@ use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{Order, more_if};
 use crate::error::{Error, ErrorKind, Result};
-use crate::hermes::row::{Row, RowState};
+use crate::hermes::row::Row;
 use crate::ids::short_hash;
 use crate::message::{Message, MessageId};
 use crate::ops::client::{Client, LockedSession};
@@ -52,6 +52,7 @@ struct Receipt {
 }
 
 /// The rows that an append wrote.
+#[derive(Default)]
 pub(crate) struct Appended {
     /// The id of each message's first row.
     pub(crate) ids: Vec<MessageId>,
@@ -62,25 +63,38 @@ pub(crate) struct Appended {
 pub(crate) fn append(session: &LockedSession<'_>, messages: &[Message]) -> Result<Appended> {
     session.require_open()?;
     messages.iter().try_for_each(Message::validate)?;
-    write(session, messages)
+    Ok(write(&[(session, messages)])?.pop().unwrap_or_default())
 }
 
 /// Runs the appends in one transaction. One that is refused has written nothing, so the others go on.
 pub(crate) fn append_together(client: &mut Client, appends: &[Append]) -> Result<Vec<Result<Vec<MessageId>>>> {
     let ids = Vec::from_iter(appends.iter().map(|append| append.session_id.as_str()));
     client.write_several(&ids, |sessions| {
-        let run = |(session, append)| match check(session, append) {
-            Ok(None) => write_with_receipt(session, append).map(Ok),
-            Ok(Some(ids)) => Ok(Ok(ids)),
-            Err(error) if is_refusal(&error) => Ok(Err(error)),
-            Err(error) => Err(error),
-        };
-        sessions.iter().zip(appends).map(run).collect()
+        // `None` stands for the next of `written`.
+        let mut outcomes = Vec::new();
+        let (mut accepted, mut written) = (Vec::<(&LockedSession<'_>, _)>::new(), Vec::new());
+        for (session, append) in sessions.iter().zip(appends) {
+            let has_condition = append.key.is_some() || append.after.is_some();
+            if has_condition && accepted.iter().any(|(earlier, _)| earlier.id == session.id) {
+                written.extend(write_with_receipts(&std::mem::take(&mut accepted))?);
+            }
+            match check(session, append).transpose() {
+                Some(Err(error)) if !is_refusal(&error) => return Err(error),
+                outcome => {
+                    if outcome.is_none() {
+                        accepted.push((session, append));
+                    }
+                    outcomes.push(outcome);
+                }
+            }
+        }
+        let mut written = written.into_iter().chain(write_with_receipts(&accepted)?);
+        Ok(outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| written.next().map(Ok))).collect())
     })
 }
 
 pub(crate) fn append_if(session: &LockedSession<'_>, append: &Append) -> Result<Vec<MessageId>> {
-    check(session, append)?.map_or_else(|| write_with_receipt(session, append), Ok)
+    check(session, append)?.map_or_else(|| Ok(write_with_receipts(&[(session, append)])?.concat()), Ok)
 }
 
 /// Whether the error concerns one append, and not the store.
@@ -136,32 +150,48 @@ fn last_message(session: &LockedSession<'_>) -> Result<MessageId> {
     Ok(last)
 }
 
-fn write_with_receipt(session: &LockedSession<'_>, append: &Append) -> Result<Vec<MessageId>> {
-    let LockedSession { writer, id, .. } = *session;
-    let ids = write(session, &append.messages)?.ids;
-    if let Some(key) = &append.key {
-        let started_at = writer.session_info(id)?.started_at;
-        let receipt = Receipt { started_at, digest: digest_of(&append.messages), ids: ids.clone() };
-        writer.set_receipt(id, key, &serde_json::json!(receipt).to_string())?;
+fn write_with_receipts(appends: &[(&LockedSession<'_>, &Append)]) -> Result<Vec<Vec<MessageId>>> {
+    let written = write(&Vec::from_iter(appends.iter().map(|&(session, append)| (session, &append.messages[..]))))?;
+    for (&(&LockedSession { writer, id, .. }, append), Appended { ids, .. }) in appends.iter().zip(&written) {
+        if let Some(key) = &append.key {
+            let started_at = writer.session_info(id)?.started_at;
+            let receipt = Receipt { started_at, digest: digest_of(&append.messages), ids: ids.clone() };
+            writer.set_receipt(id, key, &serde_json::json!(receipt).to_string())?;
+        }
     }
-    Ok(ids)
+    Ok(written.into_iter().map(|appended| appended.ids).collect())
 }
 
-fn write(session: &LockedSession<'_>, messages: &[Message]) -> Result<Appended> {
-    let writer = session.writer;
+/// Writes the rows of all the appends together. The sessions must be locked in one transaction.
+fn write(appends: &[(&LockedSession<'_>, &[Message])]) -> Result<Vec<Appended>> {
+    let Some((LockedSession { writer, .. }, _)) = appends.first() else { return Ok(Vec::new()) };
     let columns = writer.columns()?;
     let mut clock = RowClock::starting_at(now());
-    let mut appended = Appended { ids: Vec::new(), rows: Vec::new() };
-    let mut calls = 0;
-    for message in messages {
-        let first = appended.rows.len();
-        for part in message.split().iter() {
-            let mut row = Row::encode(part, &columns);
-            appended.rows.push((writer.stamp_and_insert(session.id, &mut row, RowState::Live, &mut clock)?, row));
-            calls += part.tool_calls().len() as u64;
+    let (mut rows, mut rows_per_message) = (Vec::new(), Vec::new());
+    for &(session, messages) in appends {
+        let (first, mut calls) = (rows.len(), 0);
+        for parts in messages.iter().map(Message::split) {
+            rows_per_message.push(parts.len());
+            for part in parts.iter() {
+                let mut row = Row::encode(part, &columns);
+                writer.stamp(&mut row, &mut clock)?;
+                rows.push((session.id, row));
+                calls += part.tool_calls().len() as u64;
+            }
         }
-        appended.ids.push(appended.rows[first].0);
+        let added = (rows.len() - first) as u64;
+        writer.add_to_counters(session.id, [("message_count", added), ("tool_call_count", calls)])?;
     }
-    writer.add_to_counters(session.id, [("message_count", appended.rows.len() as u64), ("tool_call_count", calls)])?;
-    Ok(appended)
+    let mut written = writer.insert_live_rows(&rows)?.into_iter().zip(rows.into_iter().map(|(_, row)| row));
+    let mut rows_per_message = rows_per_message.into_iter();
+    let mut take = |messages: &[Message]| {
+        let mut appended = Appended::default();
+        for count in rows_per_message.by_ref().take(messages.len()) {
+            let first = appended.rows.len();
+            appended.rows.extend(written.by_ref().take(count));
+            appended.ids.extend(appended.rows.get(first).map(|(id, _)| id));
+        }
+        appended
+    };
+    Ok(appends.iter().map(|(_, messages)| take(messages)).collect())
 }

@@ -123,6 +123,15 @@ impl Writer for View<'_> {
         self.add_rows(session_id, vec![encoded(row, state)])
     }
 
+    fn insert_live_rows(&self, rows: &[(&str, Row)]) -> Result<Vec<MessageId>> {
+        let mut ids = Vec::new();
+        for run in rows.chunk_by(|(one, _), (next, _)| one == next) {
+            let last = self.add_rows(run[0].0, run.iter().map(|(_, row)| encoded(row, RowState::Live)).collect())?;
+            ids.extend((0..run.len() as i64).rev().map(|before| MessageId(last.0 - before)));
+        }
+        Ok(ids)
+    }
+
     fn replace_row(&self, session_id: &str, id: MessageId, row: &Row) -> Result<()> {
         self.delete_rows(session_id, &[id])?;
         rows::insert(self.tx, session_id, id, vec![encoded(row, RowState::Live)])

@@ -10,8 +10,9 @@ use crate::engine::sqlite::schema::{LIVE, quoted, select_list};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::{Cell, CellRef};
 use crate::hermes::columns::DISPLAY_COLUMNS;
-use crate::hermes::record::RowRef;
-use crate::hermes::row::{Changes, Row, RowState};
+use crate::hermes::record::{BATCH_ROWS, RowRef};
+use crate::hermes::row::{Changes, Row, RowState, StoredRow};
+use crate::hermes::usual_columns::{MESSAGE_COLUMNS, kind_of};
 use crate::message::MessageId;
 use crate::remedy::Remedy;
 
@@ -120,6 +121,43 @@ pub(super) fn insert(
     let values = [session_id.into()].into_iter().chain(cells.into_iter().map(Cell::as_ref));
     tx.conn.prepare_cached(&sql)?.execute(params_from_iter(values))?;
     Ok(MessageId(tx.conn.last_insert_rowid()))
+}
+
+/// Inserts many rows with one statement, because each statement adds an FTS5 segment to the search indexes.
+pub(super) fn insert_live(tx: &Tx<'_>, rows: &[(&str, Row)]) -> Result<Vec<MessageId>> {
+    if let [(session_id, row)] = rows {
+        return Ok(vec![insert(tx, session_id, None, row, RowState::Live)?]);
+    }
+    let is_filled = |name: &&str| rows.iter().any(|(_, row)| !row.get(name).is_null());
+    let names = Vec::from_iter(StoredRow::COLUMNS.into_iter().filter(is_filled));
+    if names.contains(&"display_metadata") {
+        tx.ensure_display_metadata()?;
+    }
+    let tuple = format!("(1, 0, ?{})", ", ?".repeat(names.len()));
+    let mut ids = Vec::new();
+    for rows in rows.chunks(BATCH_ROWS) {
+        let sql = format!(
+            "INSERT INTO messages (active, compacted, session_id, {}) VALUES {} RETURNING id",
+            names.join(", "),
+            vec![tuple.as_str(); rows.len()].join(", ")
+        );
+        let values = rows.iter().flat_map(|(session_id, row)| {
+            let value = |&name: &&str| match (row.get(name), kind_of(MESSAGE_COLUMNS, name)) {
+                (Cell::Null, Some(kind)) => kind.default_value(),
+                (cell, _) => cell.as_ref(),
+            };
+            [CellRef::from(*session_id)].into_iter().chain(names.iter().map(value))
+        });
+        for id in tx.conn.prepare_cached(&sql)?.query_map(params_from_iter(values), |row| row.get(0))? {
+            ids.push(MessageId(id?));
+        }
+    }
+    if ids.len() != rows.len() {
+        return Err(Error::new(ErrorKind::Unsupported, "a trigger of the store discards new messages"));
+    }
+    // RETURNING has no defined order, but the ids rise with the rows.
+    ids.sort_unstable();
+    Ok(ids)
 }
 
 /// Copies the rows in one statement, because each statement adds an FTS5 segment to the search indexes.

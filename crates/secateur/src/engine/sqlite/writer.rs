@@ -123,6 +123,10 @@ impl Writer for SqliteWriter<'_> {
         rows::insert(self.access.tx, session_id, None, row, state)
     }
 
+    fn insert_live_rows(&self, rows: &[(&str, Row)]) -> Result<Vec<MessageId>> {
+        rows::insert_live(self.access.tx, rows)
+    }
+
     fn replace_row(&self, session_id: &str, id: MessageId, row: &Row) -> Result<()> {
         rows::delete(self.access.tx, &[id])?;
         rows::insert(self.access.tx, session_id, Some(id), row, RowState::Live).map(drop)

@@ -10,9 +10,14 @@ use crate::error::{Error, Result};
 pub(super) type Options = BTreeMap<String, String>;
 
 /// Whether a store's name is a URL, for [`Store::connect`](crate::Store::connect), rather than the path of a file.
+///
+/// A mistyped URL counts too, since the error about a missing file would show its password.
 pub fn is_url(name: &str) -> bool {
     let is_scheme = |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'+');
-    name.trim().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+    let name = name.trim().to_ascii_lowercase();
+    let is_mistyped = ["postgres:", "postgresql:"].iter().any(|start| name.starts_with(start))
+        || name.split_whitespace().any(|word| word.starts_with("password="));
+    is_mistyped || name.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
 pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
