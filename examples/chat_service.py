@@ -16,7 +16,7 @@ from fastapi import Body, Depends, FastAPI, Header, Request
 from fastapi.responses import JSONResponse
 from openai import AsyncOpenAI
 
-from secateur import AsyncStore, Hit, Message, NotFoundError, SecateurError, SessionEntry
+from secateur import AsyncStore, ConflictError, Hit, Message, NotFoundError, SecateurError, SessionEntry
 
 BUDGET = 48_000
 STATUS = {"not_found": 404, "conflict": 409, "already_exists": 409, "invalid_input": 422, "over_budget": 413}
@@ -69,25 +69,27 @@ async def take_turn(
     chat: Chat, text: Annotated[str, Body()], after: Annotated[int, Body()], idempotency_key: Annotated[str, Header()]
 ) -> Message:
     """`after` is the id of the last message that the client has seen, or 0. A retry may reach any worker."""
-    asked = await store.append(chat, {"role": "user", "content": text}, key=idempotency_key, after=after)
-    if not (answer := await answer_to(chat, asked)):
-        await store.fit(chat, BUDGET)
-        prompt = await store.messages(chat, row_ids=True)
-        # A fit can give the last messages new ids.
-        last = [message.pop("_row_id") for message in prompt][-1]
-        reply = await model.chat.completions.create(model=os.environ["MODEL"], messages=cast(Any, prompt))
-        answer = {"role": "assistant", "content": reply.choices[0].message.content}
-        answer["_row_id"] = await store.append(chat, answer, after=last)
-    return answer
+    # The key also marks both messages, since a fit can give them other ids.
+    turn = {"turn": idempotency_key}
+    question = {"role": "user", "content": text} | turn
+    await store.append(chat, question, key=idempotency_key, after=after)
+    if await store.messages(chat, last=1) != [question]:
+        return await stored_answer(chat, idempotency_key)
+    await store.fit(chat, BUDGET)
+    *earlier, last = await store.messages(chat, row_ids=True)
+    if last.get("turn") != idempotency_key or last["role"] != "user":
+        raise ConflictError("another attempt has answered meanwhile")
+    prompt = [{"role": message["role"], "content": message["content"]} for message in [*earlier, last]]
+    reply = await model.chat.completions.create(model=os.environ["MODEL"], messages=cast(Any, prompt))
+    answer = {"role": "assistant", "content": reply.choices[0].message.content} | turn
+    return answer | {"_row_id": await store.append(chat, answer, after=last["_row_id"])}
 
 
-async def answer_to(chat: str, question: int) -> Message | None:
-    """The answer that an earlier attempt has stored."""
-    last = (await store.messages(chat, last=1, row_ids=True))[0]
-    if last["_row_id"] == question:
-        return None
-    later = (message for message in await store.full_history(chat, row_ids=True) if message["_row_id"] > question)
-    return next((message for message in later if message["role"] == "assistant"), None)
+async def stored_answer(chat: str, turn: str) -> Message:
+    for message in await store.full_history(chat, row_ids=True):
+        if message.get("turn") == turn and message["role"] == "assistant":
+            return message
+    raise ConflictError("the chat has gone on without an answer to this turn")
 
 
 @app.post("/chats/{chat_id}/forks")

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class _Channel:
         self.has_opened = False
         self._pending: dict[int, _Pending] = {}
         self._last_id = _OPEN_ID
-        self._unsent: deque[tuple[int, bytes]] = deque()
+        self._unsent: OrderedDict[asyncio.Future[Any], tuple[int, bytes]] = OrderedDict()
         # The rest of a request whose start has been sent. The server runs `open` before it reads anything else.
         self._sending = memoryview(request_line(_OPEN_ID, "open", encode_params({"create": create})))
         self._waits_to_write = False
@@ -49,7 +49,7 @@ class _Channel:
         self._last_id += 1
         reply = loop.create_future()
         self._pending[self._last_id] = _Pending(method, reply)
-        self._unsent.append((self._last_id, request_line(self._last_id, method, params)))
+        self._unsent[reply] = (self._last_id, request_line(self._last_id, method, params))
         if not self._waits_to_write:
             self._write()
         return reply
@@ -59,17 +59,16 @@ class _Channel:
 
     def withdraw(self, reply: "asyncio.Future[Any]") -> None:
         """Drops a request of which nothing has been sent. Any other takes its course."""
-        id = next((id for id, _ in self._unsent if self._pending[id].reply is reply), None)
-        if id is not None:
-            self._unsent = deque(request for request in self._unsent if request[0] != id)
-            self._pending.pop(id).reply.cancel()
+        if request := self._unsent.pop(reply, None):
+            del self._pending[request[0]]
+            reply.cancel()
             self._leave_loop_if_idle()
 
     def _write(self) -> None:
         """Once the server has enough to do it stops reading, and the callers wait here with their requests."""
         try:
             while self._sending or self._unsent:
-                self._sending = self._sending or memoryview(self._unsent.popleft()[1])
+                self._sending = self._sending or memoryview(self._unsent.popitem(last=False)[1][1])
                 self._sending = self._sending[os.write(self.process.stdin.fileno(), self._sending) :]
         except BlockingIOError:
             self._wait_to_write(True)

@@ -35,7 +35,7 @@ class AsyncStore:
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
         self._child = AsyncChild(Address(path), create)
-        self._calls = Calls()
+        self._calls = Calls(recognises_retries=False)
 
     @property
     def path(self) -> Path:

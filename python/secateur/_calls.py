@@ -52,9 +52,11 @@ def _messages_in(listing: Mapping[str, Any], row_ids: bool) -> list[Message]:
 class Calls:
     """As `lease_holder`, pass the holder name of your own Hermes turn lease, so that it does not block the call."""
 
-    def __init__(self) -> None:
-        # By session: the params of an append that got no reply, and when they were first sent.
-        self._in_doubt: dict[str, tuple[str, float]] = {}
+    def __init__(self, *, recognises_retries: bool) -> None:
+        # Where calls overlap, an equal message could be mistaken for a retry.
+        self._recognises_retries = recognises_retries
+        # By session: a hash of the params of an append that got no reply, and when they were first sent.
+        self._in_doubt: dict[str, tuple[int, float]] = {}
         self._guard = FallbackGuard()
 
     def release(self) -> Call[None]:
@@ -151,22 +153,23 @@ class Calls:
         If the session has had an append with this `key`, from any process, its ids are returned and nothing is written.
         With `after`, the last live message must have that id, or 0 if there is none; if not, `ConflictError` is raised.
 
-        Without a key, a call that got no answer, as after Ctrl-C or `ChildDiedError`, can be repeated on this object as
-        the next append to that session. Nothing is then written twice.
+        A `Store` needs no key to repeat a call that got no answer, as after Ctrl-C or `ChildDiedError`, if that is its
+        next append to the session. An `AsyncStore` does.
         """
         listed = [scrubbed(message) for message in messages]
         arguments = {"session_id": session_id, "messages": listed, "key": key, "after": after}
         params = encode_params(arguments)
-        doubted, sent_at = self._in_doubt.pop(session_id, ("", 0.0))
-        is_retry = doubted == params and key is None
+        doubted, sent_at = self._in_doubt.pop(session_id, (None, 0.0))
+        is_retry = doubted is not None and doubted == hash(params)
         sent_at = sent_at if is_retry else time.time()
         try:
             reply = yield Request(
                 "append", encode_params(arguments | {"first_sent_at": sent_at}) if is_retry else params
             )
         except BaseException as error:
-            if is_retry or isinstance(error, ChildDiedError | UnavailableError) or not isinstance(error, SecateurError):
-                self._in_doubt[session_id] = (params, sent_at)
+            is_unanswered = isinstance(error, ChildDiedError | UnavailableError) or not isinstance(error, SecateurError)
+            if (is_retry or is_unanswered) and self._recognises_retries and key is None:
+                self._in_doubt[session_id] = (hash(params), sent_at)
             raise
         return cast(list[int], reply["ids"])
 

@@ -12,7 +12,7 @@ from ._errors import ChildDiedError, InvalidInputError, SecateurError
 
 _EXIT_WAIT_SECONDS = 10
 # A mistyped URL counts too, or its password would go on a command line.
-_URL = re.compile(r"\s*([a-z0-9+]+://|postgres(ql)?:)|(.*\s)?password=", re.IGNORECASE)
+_URL = re.compile(r"://|password=|postgres(ql)?(:|//)", re.IGNORECASE)
 
 
 class Address:
@@ -22,7 +22,7 @@ class Address:
         if not isinstance(path_or_url, str | os.PathLike):
             raise InvalidInputError(f"the store is given as a {type(path_or_url).__name__}", "give a path or a URL")
         name = os.fspath(path_or_url)
-        self.file = None if _URL.match(name) else Path(name).expanduser().absolute()
+        self.file = None if _URL.search(name) else Path(name).expanduser().absolute()
         self.name = str(self.file or name)
 
     def __str__(self) -> str:

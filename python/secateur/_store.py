@@ -35,7 +35,7 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
         self._child = Child(Address(path))
-        self._calls = Calls()
+        self._calls = Calls(recognises_retries=True)
         try:
             self._call("open", create=create)
         except SecateurError:

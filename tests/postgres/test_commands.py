@@ -107,6 +107,24 @@ def test_a_second_move_takes_only_what_is_new(url, tmp_path, to_server):
             assert [entry["title"] for entry in copy.list_sessions(owner="bob")] == ["New chat"]
 
 
+@pytest.mark.parametrize("to_server", [True, False])
+def test_a_second_move_follows_a_rewind_across_a_compaction_and_keeps_a_rename(url, tmp_path, to_server):
+    source, target = (tmp_path / "state.db", url)[:: 1 if to_server else -1]
+    with Store(source) as store, Store(target) as copy:
+        copy.create_session("other", title="Mine")
+        store.append_batch(store.create_session("s", owner="ada", title="First"), conversation(60))
+        assert store.fit("s", 3000)["compacted"]
+        move(source, target)
+        copy.rename("s", "Mine")
+        for _ in range(40):
+            store.pop("s")
+        for _ in range(2):
+            move(source, target)
+            assert copy.messages("s") == store.messages("s") and copy.full_history("s") == store.full_history("s")
+            store.append_batch("s", tool_round(99))
+        assert copy.session_info("s")["title"] == "Mine"
+
+
 def test_columns_and_values_that_we_do_not_know_pass_through(url, tmp_path):
     source, back = tmp_path / "state.db", tmp_path / "back.db"
     secateur(source, "context", "replay", SAMPLE)

@@ -49,6 +49,10 @@ def test_each_wrong_setting_gets_an_error_that_names_it(server):
         (f"postgresql://app:{PASSWORD}/postgres", "invalid_input", "port"),
         (f"postgres:/app:{PASSWORD}@127.0.0.1/db", "invalid_input", "postgresql://"),
         (f"host=127.0.0.1 password={PASSWORD}", "invalid_input", "postgresql://"),
+        (f'"{server.url()}"', "invalid_input", "postgresql://"),
+        (f"jdbc:postgresql://127.0.0.1/db?password={PASSWORD}", "invalid_input", "postgresql://"),
+        (f"postgresql://127.0.0.1/db&password={PASSWORD}", "invalid_input", "has an option where"),
+        (f"postgresql://127.0.0.1:{server.port}?user=a@b&password=x@{PASSWORD}", "denied", '"a@b"'),
         (f"mysql://app:{PASSWORD}@127.0.0.1/db", "invalid_input", "postgresql://"),
     ]
     for url, kind, cause in cases:
@@ -104,6 +108,7 @@ def test_the_password_is_in_no_command_line_or_report(url):
     for command in (["stats"], ["check"], ["export", "-"], ["list"]):
         done = run([BINARY, "-v", "--db", url, "sessions", *command])
         shown += [done.stdout, done.stderr]
+    shown.append(run([BINARY, "--db", url, "sessions", "import", url], status=2).stderr)
     assert PASSWORD not in "".join(shown) + str(caught.value)
 
 

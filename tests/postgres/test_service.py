@@ -64,8 +64,8 @@ def service(url):
 def test_users_chat_side_by_side_with_retries_and_races(service):
     def chat_as(user):
         chat, last = "/chats/" + service(user, "POST", "/chats").json(), 0
-        for number in range(8):
-            turn = {"text": f"{user}{number} " + "word " * 8000, "after": last}
+        for number in range(24):
+            turn = {"text": f"{user}{number} " + "word " * 2000, "after": last}
             first, retry = (service(user, "POST", f"{chat}/turns", str(number), json=turn).json() for _ in range(2))
             assert first == retry and first["content"].startswith(f"You said {user}{number}")
             last = first["_row_id"]
@@ -79,7 +79,7 @@ def test_users_chat_side_by_side_with_retries_and_races(service):
         assert sorted(reply.status_code for reply in racing) == [200, 409, 409, 409]
 
     history = service("ada", "GET", chat).json()
-    assert [message["role"] for message in history] == ["user", "assistant"] * 9
+    assert [message["role"] for message in history] == ["user", "assistant"] * 25
     assert [service("bob", *it).status_code for it in [("GET", chat), ("POST", f"{chat}/forks")]] == [404, 404]
     assert [len(service(user, "GET", "/search?q=ada3").json()) for user in ("ada", "bob")] == [2, 0]
     fork = service("ada", "POST", f"{chat}/forks?at={history[3]['_row_id']}").json()

@@ -114,11 +114,12 @@ def test_searches_that_do_not_end_hold_up_no_append(store):
         with open(f"{store.path}.cold") as cold:
             fcntl.flock(cold, fcntl.LOCK_EX)
             searches = [asyncio.ensure_future(client.search("x", frozen=True, session_id="cold")) for _ in range(10)]
+            searches.append(asyncio.ensure_future(client.search("x", session_id="s")))
             await asyncio.sleep(0.2)
             for number in range(5):
                 await client.append("s", said(number))
             assert len(await client.messages("s")) == 5 and not any(search.done() for search in searches)
-        assert await asyncio.gather(*searches) == [[]] * 10
+        assert await asyncio.gather(*searches) == [[]] * 11
 
     talk(store.path, chat)
 
@@ -223,3 +224,32 @@ def test_the_concurrent_server_answers_all_before_it_ends_and_refuses_what_is_ma
     kinds = sorted(reply["error"]["data"]["kind"] for reply in replies if "error" in reply)
     assert kinds == ["invalid_params", "invalid_request", "parse_error", "unknown_method"]
     assert (done.returncode, len(replies), store.messages("s")) == (0, 2004, [said(number) for number in range(2000)])
+
+
+def test_a_message_like_one_whose_append_was_cancelled_is_no_retry(address):
+    async def chat(store):
+        await store.create_session("s")
+        cancelled = asyncio.ensure_future(store.append("s", said("yes")))
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        await store.append("s", said("yes"))
+        assert await store.messages("s") == [said("yes")] * 2
+
+    talk(address, chat)
+
+
+def test_deleting_an_owner_wins_against_their_appends_and_forks(address):
+    async def keep_writing(store):
+        while True:
+            await store.append("s", said("more"))
+
+    async def chat(store):
+        for _ in range(5):
+            await store.append_batch(await store.create_session("s", owner="ada"), conversation(20))
+            calls = [keep_writing(store), store.fork("s"), store.delete_owner("ada")]
+            writing, _, deleted = await asyncio.gather(*calls, return_exceptions=True)
+            assert isinstance(writing, NotFoundError) and "s" in deleted
+            assert await store.list_sessions(all=True) == []
+
+    talk(address, chat)

@@ -19,6 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::columns::HermesRelease;
 use crate::hermes::filter::{Filter, Selection};
 use crate::hermes::retention::Request;
+use crate::hermes::row::StoredRow;
 use crate::hermes::session::SessionInfo;
 use crate::hermes::session_entry::SessionEntry;
 use crate::message::handle::Handle;
@@ -151,6 +152,14 @@ impl ReadOnlyStore {
         self.client.read(|reader| {
             reader.require_session(session_id)?;
             reader.messages(&RowQuery::of(session_id).live().complete()).map(shape::join_all)
+        })
+    }
+
+    /// The last `count` messages of the live transcript. The earlier ones are not read.
+    pub fn last_messages(&self, session_id: &str, count: usize) -> Result<Vec<Message>> {
+        self.client.read(|reader| {
+            reader.require_session(session_id)?;
+            Ok(shape::join_all(reader.last_rows(session_id, count)?.iter().map(StoredRow::message).collect()))
         })
     }
 

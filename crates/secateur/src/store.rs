@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::path::Path;
 
+use crate::engine::Engine;
 use crate::engine::edits::Edits;
 use crate::engine::postgres::{Postgres, Purpose};
 use crate::engine::sqlite::Sqlite;
@@ -10,10 +11,8 @@ use crate::engine::sqlite::cold::{ColdWriter, pairing};
 use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::maintain::thaw::{ThawPlan, ThawReport};
 use crate::engine::sqlite::maintain::{orphans, thaw};
-use crate::engine::{Engine, Reader};
 use crate::error::Result;
 use crate::fit::Fit;
-use crate::hermes::retention::Request;
 use crate::hermes::session::{ConfigPatch, NewSession};
 use crate::message::handle::Handle;
 use crate::message::{Message, MessageId};
@@ -333,18 +332,12 @@ impl Store {
     /// Plans to delete one session as [`ReadOnlyStore::plan_delete`] does, and deletes it, even if it changes meanwhile.
     /// `erase` is as in [`DeletePlan::erase`].
     pub fn delete_session(&mut self, session_id: &str, erase: bool) -> Result<DeleteReport> {
-        let request = Request::Named(vec![session_id.to_owned()]);
-        ops::delete::apply::plan_and_apply(
-            self.deleting(erase)?,
-            |reader| ops::delete::plan::plan(reader, &request),
-            erase,
-        )
+        ops::delete::apply::delete_session(self.deleting(erase)?, session_id, erase)
     }
 
     /// The same for [every session of an owner](ReadOnlyStore::plan_delete_owner).
     pub fn delete_owner(&mut self, owner: &str, erase: bool) -> Result<DeleteReport> {
-        let plan = |reader: &dyn Reader| ops::delete::plan::plan_for_owner(reader, owner);
-        ops::delete::apply::plan_and_apply(self.deleting(erase)?, plan, erase)
+        ops::delete::apply::delete_owner(self.deleting(erase)?, owner, erase)
     }
 
     /// As [`import`](crate::transfer::import), into this store.

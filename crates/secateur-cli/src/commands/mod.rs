@@ -60,6 +60,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
         _ => None,
     };
+    store_command.iter().try_for_each(|(_, flags)| require_no_url_as_file(flags))?;
     let on_all_profiles = store_command.is_some_and(|(_, flags)| is_on_all_profiles(flags));
     // The settings and the plugin are Hermes's, wherever an agent's own store may be.
     if !on_all_profiles && !matches!(cli.command, Command::Config(_) | Command::Plugin(_)) {
@@ -89,6 +90,15 @@ impl Cli {
             Command::Rpc(args) => args.run(&self.global),
             Command::Mcp(args) => args.run(&self.global),
         }
+    }
+}
+
+/// The error about such a file would show the URL's password.
+fn require_no_url_as_file(flags: &ArgMatches) -> Result<()> {
+    let files = flags.ids().filter(|id| *id != "db").flat_map(|id| flags.try_get_many::<PathBuf>(id.as_str()));
+    match files.flatten().flatten().any(|file| secateur::is_url(&file.to_string_lossy())) {
+        true => Err(failure::misused("a URL is given in place of a file", "name the store with --db or SECATEUR_DB")),
+        false => Ok(()),
     }
 }
 

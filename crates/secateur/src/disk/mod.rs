@@ -34,10 +34,11 @@ pub(crate) fn sync_folder(file: &Path) -> Result<()> {
     Ok(std::fs::File::open(folder_of(file))?.sync_all()?)
 }
 
+/// The removal is on disk when this returns, so that after a power cut an old WAL cannot be back beside a new file.
 pub(crate) fn remove_if_there(path: &Path) -> Result<()> {
     match std::fs::remove_file(path) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error).in_file(path),
-        _ => Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.in_file(path).and_then(|()| sync_folder(path)),
     }
 }
 

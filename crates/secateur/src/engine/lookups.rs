@@ -199,6 +199,20 @@ pub(crate) trait Lookups: Reader {
         Ok(first)
     }
 
+    /// The rows of the last `count` live messages, in order.
+    fn last_rows(&self, session_id: &str, count: usize) -> Result<Vec<StoredRow>> {
+        let (mut rows, mut missing) = (Vec::new(), count);
+        if count > 0 {
+            self.each_row(&RowQuery::of(session_id).live().in_order(Order::NewestFirst), |row| {
+                missing -= usize::from(!row.message().continues());
+                rows.push(row);
+                more_if(missing > 0)
+            })?;
+        }
+        rows.reverse();
+        Ok(rows)
+    }
+
     fn has_rows(&self, session_id: &str) -> Result<bool> {
         let mut has_any = false;
         self.rows(&RowQuery::of(session_id).in_order(Order::Any), Select::These(&["id"]), &mut |_| {

@@ -121,10 +121,11 @@ impl Family {
         reach(start, |at| served_by[at].iter().copied().filter(move |&delegate| self.may_link(at, delegate)))
     }
 
-    /// The sessions of this owner, and the later segments of their conversations that have no owner.
-    pub(crate) fn owned_by(&self, owner: &str) -> Members {
+    /// The sessions of this owner, and their descendants that have none, such as the branches that Hermes makes.
+    pub(crate) fn ids_owned_by(&self, owner: &str) -> Vec<String> {
         let owned = self.those(|session| session.user_id.as_deref() == Some(owner));
-        reach(owned, |at| self.continuations(at).filter(|&next| self.sessions[next].user_id.is_none()))
+        let theirs = reach(owned, |at| self.children(at).filter(|&child| self.sessions[child].user_id.is_none()));
+        theirs.iter().map(|&at| self.sessions[at].id.clone()).collect()
     }
 
     fn may_link(&self, one: usize, other: usize) -> bool {

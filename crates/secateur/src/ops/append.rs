@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{Order, more_if};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::row::Row;
 use crate::ids::short_hash;
@@ -118,7 +117,7 @@ fn check(session: &LockedSession<'_>, append: &Append) -> Result<Option<Vec<Mess
     session.require_open()?;
     append.messages.iter().try_for_each(Message::validate)?;
     if let Some(expected) = append.after
-        && let last = last_message(session)?
+        && let last = session.writer.last_rows(id, 1)?.first().map_or(MessageId(0), |row| row.id)
         && last != expected
     {
         let message = format!("the last message of session {id:?} is {last}, not {expected}; nothing was written");
@@ -137,17 +136,10 @@ fn receipt_for(session: &LockedSession<'_>, key: &str) -> Result<Option<Receipt>
 }
 
 fn digest_of(messages: &[Message]) -> String {
-    short_hash(&messages.iter().map(Message::to_json).collect::<String>())
-}
-
-/// 0 if the transcript is empty.
-fn last_message(session: &LockedSession<'_>) -> Result<MessageId> {
-    let mut last = MessageId(0);
-    session.writer.each_row(&session.rows().live().in_order(Order::NewestFirst), |row| {
-        last = row.id;
-        more_if(row.message().continues())
-    })?;
-    Ok(last)
+    let mut messages = serde_json::json!(messages);
+    // Another process may spell the same message with its keys in another order.
+    messages.sort_all_objects();
+    short_hash(&messages.to_string())
 }
 
 fn write_with_receipts(appends: &[(&LockedSession<'_>, &Append)]) -> Result<Vec<Vec<MessageId>>> {

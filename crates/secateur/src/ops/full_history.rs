@@ -14,6 +14,11 @@ use crate::ops::originals::twins_to_adopt;
 use crate::ops::results::Results;
 
 pub(crate) fn full_history(reader: &dyn Reader, session_id: &str) -> Result<Vec<Message>> {
+    full_history_rows(reader, session_id).map(shape::join_all)
+}
+
+/// The same, before the rows of a message in a provider's shape are joined.
+pub(crate) fn full_history_rows(reader: &dyn Reader, session_id: &str) -> Result<Vec<Message>> {
     reader.require_session(session_id)?;
     let inherited = twins_to_adopt(reader, session_id)?;
     let results = Results::of(reader, session_id.into(), &inherited)?;
@@ -25,7 +30,7 @@ pub(crate) fn full_history(reader: &dyn Reader, session_id: &str) -> Result<Vec<
         }
         Ok(())
     })?;
-    Ok(shape::join_all(rows))
+    Ok(rows)
 }
 
 /// A user may type a summary's opening too, so one that is not ours must have the flag that a compaction sets.

@@ -2,7 +2,7 @@
 
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{Order, more_if};
+use crate::engine::query::Order;
 use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::fit::FoldRecord;
 use crate::hermes::row::{RowState, StoredRow};
@@ -37,15 +37,10 @@ pub(crate) fn pop(session: &LockedSession<'_>) -> Result<Option<Message>> {
     while let Some(last) = session.writer.first_row(&newest_first)?
         && unfold_after(session, &last)?
     {}
-    let (mut stored, mut rows) = (Vec::new(), Vec::new());
-    session.writer.each_row(&newest_first, |row| {
-        rows.push(row.message());
-        stored.push(row);
-        more_if(rows.last().is_some_and(Message::continues))
-    })?;
-    rows.reverse();
+    let stored = session.writer.last_rows(session.id, 1)?;
+    let rows = Vec::from_iter(stored.iter().map(StoredRow::message));
     let Some(last) = shape::by_message(&rows).last() else { return Ok(None) };
-    withdraw(session, &stored[..last.len()])?;
+    withdraw(session, &stored[stored.len() - last.len()..])?;
     Ok(Some(Message { origin: Origin::default(), ..shape::join(last) }))
 }
 

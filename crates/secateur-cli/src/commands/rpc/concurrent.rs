@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::{panic, process, thread};
 
 use anyhow::Result;
+use secateur::Append;
 use serde::Deserialize;
 
 use super::connection::{Connection, Shared};
@@ -43,7 +44,7 @@ pub(super) fn serve(shared: &Arc<Shared>, lines: impl Iterator<Item = Result<Lin
                 }
                 protocol::send(call.reply(own.with(|store| methods::call(store, &call.method, &call.params))))
             }
-            kind => Ok(schedule.add(job_for(call.into_owned(), kind, is_file))),
+            kind => Ok(schedule.add(job_for(call, kind, is_file))),
         },
     };
     thread::scope(|scope| {
@@ -56,40 +57,55 @@ pub(super) fn serve(shared: &Arc<Shared>, lines: impl Iterator<Item = Result<Lin
     })
 }
 
-/// The params that decide when a request may run. If they are malformed, the method says so.
-#[derive(Default, Deserialize)]
-struct Routing {
+struct Request {
+    call: Call<'static>,
+    /// Set if it can share a commit. It is parsed on the reading thread, since the one writer has enough to do.
+    append: Option<Append>,
+}
+
+/// The params that name a request's session. If they are malformed, the method says so.
+#[derive(Deserialize)]
+struct Naming {
     session_id: Option<String>,
     /// The session that is to be created.
     id: Option<String>,
-    first_sent_at: Option<f64>,
 }
 
-fn job_for(call: Call<'static>, kind: Kind, is_file: bool) -> Job<Call<'static>> {
-    let routing: Routing = serde_json::from_str(&call.params).unwrap_or_default();
+fn job_for(mut call: Call<'_>, kind: Kind, is_file: bool) -> Job<Request> {
+    let bytes = call.params.len();
+    // A server shares its syncs by itself, and there no transaction should span owners.
+    let append = (kind == Kind::Append && is_file).then(|| methods::groupable_append(&call.params)).flatten();
+    let session = match &append {
+        Some(append) => {
+            call.params = "".into();
+            Some(append.session_id.clone())
+        }
+        None => serde_json::from_str(&call.params).ok().and_then(|names: Naming| names.session_id.or(names.id)),
+    };
     Job {
         queue: match kind {
             Kind::Append | Kind::Write => Queue::Writes,
             Kind::Immediate | Kind::Read => Queue::Reads,
             Kind::Search => Queue::Searches,
         },
-        session: routing.session_id.or(routing.id),
+        session,
         holds_session: kind != Kind::Search,
-        // A server shares its syncs by itself, and there no transaction should span owners.
-        joins_group: kind == Kind::Append && is_file && routing.first_sent_at.is_none(),
-        bytes: call.params.len(),
-        request: call,
+        joins_group: append.is_some(),
+        bytes,
+        request: Request { call: call.into_owned(), append },
     }
 }
 
-fn work(schedule: &Schedule<Call<'static>>, queue: Queue, connection: &Lingering) {
-    while let Some(jobs) = schedule.take(queue) {
-        let outcomes = connection.with(|store| match &jobs[..] {
-            [Job { request, .. }] => vec![methods::call(store, &request.method, &request.params)],
-            appends => methods::append_together(store, appends.iter().map(|job| &*job.request.params)),
+fn work(schedule: &Schedule<Request>, queue: Queue, connection: &Lingering) {
+    while let Some(mut jobs) = schedule.take(queue) {
+        let appends = Vec::from_iter(jobs.iter_mut().filter_map(|job| job.request.append.take()));
+        let first = &jobs[0].request.call;
+        let outcomes = connection.with(|store| match appends.is_empty() {
+            true => vec![methods::call(store, &first.method, &first.params)],
+            false => methods::append_together(store, &appends),
         });
         // If the client has gone, its requests are still carried out, and the input ends.
-        _ = protocol::send(jobs.iter().zip(outcomes).filter_map(|(job, outcome)| job.request.reply(outcome)));
+        _ = protocol::send(jobs.iter().zip(outcomes).filter_map(|(job, outcome)| job.request.call.reply(outcome)));
         schedule.finish(jobs);
     }
 }

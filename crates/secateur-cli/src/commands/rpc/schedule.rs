@@ -21,7 +21,7 @@ pub(super) struct Job<T> {
     pub(super) queue: Queue,
     /// The job waits for all earlier ones on this session.
     pub(super) session: Option<String>,
-    /// Whether later jobs on the session wait for this one to end, rather than only to begin.
+    /// Whether later jobs on the session wait for this one.
     pub(super) holds_session: bool,
     /// Whether it may be taken together with others of its kind.
     pub(super) joins_group: bool,
@@ -59,7 +59,8 @@ impl<T> Schedule<T> {
             Some(later) => later.push_back(job),
             None => {
                 state.waiting.extend(job.session.clone().map(|session| (session, VecDeque::new())));
-                self.make_ready(&mut state, job);
+                let unheld = self.make_ready(&mut state, job);
+                self.free(&mut state, unheld);
             }
         }
         drop(self.has_room.wait_while(state, |state| state.unanswered >= MOST_REQUESTS || state.bytes >= MOST_BYTES));
@@ -78,9 +79,7 @@ impl<T> Schedule<T> {
         let waited = self.has_work[at].wait_while(self.state(), |state| state.ready[at].is_empty() && !state.is_closed);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         let mut jobs = vec![state.ready[at].pop_front()?];
-        if !jobs[0].holds_session {
-            self.free(&mut state, jobs[0].session.take());
-        } else if jobs[0].joins_group {
+        if jobs[0].joins_group {
             state.fill_group(at, &mut jobs);
         }
         Some(jobs)
@@ -96,17 +95,21 @@ impl<T> Schedule<T> {
         self.has_room.notify_one();
     }
 
-    fn free(&self, state: &mut State<T>, session: Option<String>) {
-        let Some(session) = session else { return };
-        match state.waiting.get_mut(&session).and_then(VecDeque::pop_front) {
-            Some(next) => self.make_ready(state, next),
-            None => drop(state.waiting.remove(&session)),
+    fn free(&self, state: &mut State<T>, mut freed: Option<String>) {
+        while let Some(session) = freed.take() {
+            match state.waiting.get_mut(&session).and_then(VecDeque::pop_front) {
+                Some(next) => freed = self.make_ready(state, next),
+                None => drop(state.waiting.remove(&session)),
+            }
         }
     }
 
-    fn make_ready(&self, state: &mut State<T>, job: Job<T>) {
+    /// Returns the job's session if the job does not hold it.
+    fn make_ready(&self, state: &mut State<T>, mut job: Job<T>) -> Option<String> {
+        let unheld = if job.holds_session { None } else { job.session.take() };
         self.has_work[job.queue as usize].notify_one();
         state.ready[job.queue as usize].push_back(job);
+        unheld
     }
 
     fn state(&self) -> MutexGuard<'_, State<T>> {
@@ -160,7 +163,7 @@ mod tests {
             assert_eq!(names(&jobs), expected);
             schedule.finish(jobs);
         }
+        assert_eq!(names(&schedule.take(Queue::Writes).unwrap()), ["append 5", "append 2"]);
         assert_eq!(names(&schedule.take(Queue::Searches).unwrap()), ["search"]);
-        assert_eq!(names(&schedule.take(Queue::Writes).unwrap()), ["append 2", "append 5"]);
     }
 }

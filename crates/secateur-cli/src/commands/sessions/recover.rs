@@ -86,6 +86,7 @@ impl Args {
 fn save(report: &RecoverReport, path: &Path) -> Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
     file.write_all(&serde_json::to_vec_pretty(report)?)?;
+    file.as_file().sync_all()?;
     maintain::inherit_owner(file.as_file(), path);
     Ok(file.persist_noclobber(path).map(drop)?)
 }

@@ -7,7 +7,7 @@ use super::reader::View;
 use super::{rows, words};
 use crate::engine::check::{self, CheckReport, Finding, FindingKind};
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{RowQuery, more_if};
+use crate::engine::query::{RowQuery, Select, more_if};
 use crate::error::{ErrorKind, Result};
 use crate::progress::Progress;
 
@@ -68,17 +68,15 @@ pub(super) fn check(view: &View<'_>, progress: &dyn Progress) -> Result<CheckRep
 
 fn misindexed(view: &View<'_>, session_id: &str) -> Result<Option<(FindingKind, String)>> {
     let mut wrong = None;
-    rows::each_result(
-        view.tx,
-        &RowQuery::of(session_id).complete(),
-        &format!("{}, words", rows::SELECT_LIST),
-        |row| {
-            let indexed: Vec<i32> = column(row, 8)?;
-            if indexed != [words::ANY_WORD] && indexed != rows::words_of(&rows::cells_of(row)?) {
+    let list = format!("{}, words", rows::page_list(Select::All));
+    rows::each_result(view.tx, &RowQuery::of(session_id), &list, |row| {
+        let indexed: Vec<i32> = column(row, 8)?;
+        rows::with_values(view.tx, row, |row| {
+            if indexed != [words::UNINDEXED] && indexed != rows::words_of(&rows::cells_of(row)?) {
                 wrong = Some(column::<i64>(row, 1)?);
             }
             more_if(wrong.is_none())
-        },
-    )?;
+        })
+    })?;
     Ok(wrong.map(|id| (FindingKind::SearchIndex, format!("the indexed words are wrong, first at message {id}"))))
 }

@@ -14,17 +14,45 @@ use crate::hermes::searchable::SEARCHED_COLUMNS;
 use crate::hermes::usual_columns::MESSAGE_COLUMNS;
 use crate::message::MessageId;
 
-/// What [`cells_of`] expects.
-pub(super) const SELECT_LIST: &str = "session_id, id, active, compacted, \"timestamp\", role, content, cells";
+/// A page leaves out the values of a larger row. They are read when that row's turn comes.
+const LARGE_ROW_BYTES: usize = 32 << 10;
 /// Most readers want one row or all, so pages start small and grow fast.
 const FIRST_PAGE: i64 = 4;
 const LARGEST_PAGE: i64 = 1024;
 /// The server takes 65,535 parameters in a statement.
 const ROWS_PER_INSERT: usize = 250;
 
+/// What [`cells_of`] expects, with these expressions for the two columns that can be large.
+fn select_list(content: &str, cells: &str) -> String {
+    format!("session_id, id, active, compacted, \"timestamp\", role, {content}, {cells}")
+}
+
+/// What to select for a page of rows, each of which must then go through [`with_values`].
+pub(super) fn page_list(select: Select<'_>) -> String {
+    let size = match select {
+        Select::These(["id"]) => return select_list("NULL::bytea", "''::bytea"),
+        Select::These(names) if !names.contains(&"content") => None,
+        _ => Some("coalesce(octet_length(content), 0)"),
+    };
+    let if_small =
+        |name| format!("CASE WHEN {} + octet_length(cells) <= {LARGE_ROW_BYTES} THEN {name} END", size.unwrap_or("0"));
+    select_list(&size.map_or("NULL::bytea".into(), |_| if_small("content")), &if_small("cells"))
+}
+
+/// Calls `read` with the row, after reading it again if its page left out its values.
+pub(super) fn with_values(tx: &Transaction<'_>, row: &Row, read: impl FnOnce(&Row) -> Flow) -> Flow {
+    if column::<Option<&[u8]>>(row, 7)?.is_some() {
+        return read(row);
+    }
+    let select =
+        format!("SELECT {} FROM secateur.messages WHERE session_id = $1 AND id = $2", select_list("content", "cells"));
+    let whole = tx.query(Statement::new(select).with(column::<Vec<u8>>(row, 0)?).with(column::<i64>(row, 1)?))?;
+    whole.first().map_or(MORE, read)
+}
+
 pub(super) fn cells_of(row: &Row) -> Result<Cells<'_>> {
     let text = |at| column::<Option<&[u8]>>(row, at).map(|text| text.map_or(CellRef::Null, CellRef::Text));
-    let mut cells = packed::unpack(column::<Option<&[u8]>>(row, 7)?.unwrap_or_default())?;
+    let mut cells = packed::unpack(column(row, 7)?)?;
     // These come last, so that a value of another type is found first.
     cells.extend([
         ("session_id", text(0)?),
@@ -56,12 +84,7 @@ pub(super) fn each(
     select: Select<'_>,
     visit: &mut VisitRow<'_>,
 ) -> Result<()> {
-    let list = match select {
-        Select::These(["id"]) => SELECT_LIST.replace("content, cells", "NULL::bytea, NULL::bytea"),
-        Select::These(names) if !names.contains(&"content") => SELECT_LIST.replace("content", "NULL::bytea"),
-        _ => SELECT_LIST.to_owned(),
-    };
-    each_result(tx, query, &list, |row| visit_row(row, select, &mut *visit))
+    each_result(tx, query, &page_list(select), |row| with_values(tx, row, |row| visit_row(row, select, &mut *visit)))
 }
 
 /// Reads in pages, so that memory stays bounded and `visit` may run queries of its own. `list` must have `id` second.
@@ -118,8 +141,8 @@ fn matching(query: &RowQuery<'_>, list: &str) -> Statement {
 
 /// These rows with all their columns, in id order.
 pub(super) fn records(tx: &Transaction<'_>, session_id: &str, ids: &[MessageId]) -> Result<Vec<Record>> {
-    let select =
-        format!("SELECT {SELECT_LIST} FROM secateur.messages WHERE session_id = $1 AND id = ANY($2) ORDER BY id");
+    let list = select_list("content", "cells");
+    let select = format!("SELECT {list} FROM secateur.messages WHERE session_id = $1 AND id = ANY($2) ORDER BY id");
     let mut records = Vec::new();
     for row in tx.query(Statement::new(select).with_bytes(session_id).with(numbers(ids)))? {
         _ = visit_row(&row, Select::All, |row| {
@@ -175,7 +198,7 @@ impl Encoded {
 
     /// Adds the values of [`WRITTEN_COLUMNS`] to a statement.
     fn add_to(self, statement: Statement) -> Statement {
-        let word_count = if self.words == [words::ANY_WORD] { i32::MAX } else { self.words.len() as i32 };
+        let word_count = self.words.len() as i32;
         let statement = statement.then("$?", self.active).then(", $?", self.compacted).then(", $?", self.timestamp);
         let statement = statement.then(", $?", self.role).then(", $?", self.content).then(", $?", self.cells.0);
         statement.then(", $?", word_count).then(", $?", self.words)

@@ -5,6 +5,7 @@ use super::{rows, words};
 use crate::engine::query::{Among, Candidate, CandidateQuery, Flow, MORE, Select, VisitCandidate, more_if};
 use crate::error::Result;
 use crate::hermes::cell::CellRef;
+use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::searchable::SEARCHED_COLUMNS;
 use crate::hermes::version::Version;
 use crate::terms::{Fit, longest_ascii_run};
@@ -21,11 +22,16 @@ pub(super) fn candidates(
     let terms = query.terms;
     let (indexed, unindexed): (Vec<_>, Vec<_>) = terms.iter().map(words::of_term).partition(|it| !it.is_empty());
     let index_is_enough = if terms.takes_any { unindexed.is_empty() } else { !indexed.is_empty() };
-    if !indexed.is_empty() && fetch(tx, query, in_index(tx, query, indexed)?, visit)?.is_break() {
+    let has_few_rows = has_few_rows(tx, query)?;
+    if !indexed.is_empty() && fetch(tx, query, in_index(query, indexed, has_few_rows), visit)?.is_break() {
         return Ok(());
     }
-    if query.among == Among::Indexed || index_is_enough && query.has_word_match.get() {
+    if query.among == Among::Indexed {
         return Ok(());
+    }
+    let mut scan = within_scope(query);
+    if index_is_enough && query.has_word_match.get() {
+        scan = scan.then(&format!(" AND (words @> $?){}", past_index(has_few_rows)), vec![words::UNINDEXED]);
     }
     // Escaping leaves ASCII letters and digits as they are.
     let patterns = terms.iter().map(|term| format!("%{}%", longest_ascii_run(&term.text).to_ascii_lowercase()));
@@ -34,7 +40,7 @@ pub(super) fn candidates(
          ORDER BY \"timestamp\" DESC NULLS LAST, id DESC",
         if terms.takes_any { "ANY" } else { "ALL" }
     );
-    fetch(tx, query, within_scope(query).then(&has_runs, Vec::from_iter(patterns)), visit).map(drop)
+    fetch(tx, query, scan.then(&has_runs, Vec::from_iter(patterns)), visit).map(drop)
 }
 
 fn wanted_sessions(query: &CandidateQuery<'_>) -> Option<Vec<Vec<u8>>> {
@@ -57,19 +63,23 @@ fn within_scope(query: &CandidateQuery<'_>) -> Statement {
 }
 
 /// The rows with the most terms come first, and of those the ones with the fewest other words.
-fn in_index(tx: &Transaction<'_>, query: &CandidateQuery<'_>, terms: Vec<Vec<i32>>) -> Result<Statement> {
+fn in_index(query: &CandidateQuery<'_>, terms: Vec<Vec<i32>>, has_few_rows: bool) -> Statement {
     let groups = if query.terms.takes_any { terms } else { vec![terms.concat()] };
-    let mut select = within_scope(query).then(" AND (words @> $?", vec![words::ANY_WORD]);
+    let mut select = within_scope(query).then_sql(" AND (false");
     for hashes in &groups {
         select = select.then(" OR words @> $?", hashes.clone());
     }
-    // The planner cannot use an index for a condition under `IS TRUE`.
-    select = select.then_sql(if has_few_rows(tx, query)? { ") IS TRUE ORDER BY " } else { ") ORDER BY " });
+    select = select.then_sql(&format!("){} ORDER BY ", past_index(has_few_rows)));
     if groups.len() > 1 {
         select = groups.into_iter().fold(select, |select, hashes| select.then("(words @> $?)::int + ", hashes));
         select = select.then_sql("0 DESC, ");
     }
-    Ok(select.then_sql("word_count, \"timestamp\" DESC NULLS LAST, id DESC"))
+    select.then_sql("word_count, \"timestamp\" DESC NULLS LAST, id DESC")
+}
+
+/// An ending for a condition. The planner cannot use an index for a condition under `IS TRUE`.
+fn past_index(has_few_rows: bool) -> &'static str {
+    if has_few_rows { " IS TRUE" } else { "" }
 }
 
 fn has_few_rows(tx: &Transaction<'_>, query: &CandidateQuery<'_>) -> Result<bool> {
@@ -78,7 +88,7 @@ fn has_few_rows(tx: &Transaction<'_>, query: &CandidateQuery<'_>) -> Result<bool
     tx.query(Statement::new(count).with(sessions).with(FEW_ROWS))?.first().map_or(Ok(false), |row| column(row, 0))
 }
 
-/// Visits the rows whose keys `select` gives, in its order. A body is read only when its turn comes.
+/// Visits the rows whose keys `select` gives, in its order.
 fn fetch(
     tx: &Transaction<'_>,
     query: &CandidateQuery<'_>,
@@ -95,12 +105,12 @@ fn fetch(
         let bodies = format!(
             "SELECT {} FROM unnest($1, $2) WITH ORDINALITY AS wanted (session_id, id, place)
              JOIN secateur.messages USING (session_id, id) ORDER BY place",
-            rows::SELECT_LIST
+            rows::page_list(Select::All)
         );
         let found =
             if ids.is_empty() { Vec::new() } else { tx.query(Statement::new(bodies).with(sessions).with(ids))? };
         for row in &found {
-            flow = offer(row, query, visit)?;
+            flow = rows::with_values(tx, row, |row| offer(row, query, visit))?;
             if flow.is_break() {
                 break;
             }
@@ -118,7 +128,8 @@ fn offer(stored: &tokio_postgres::Row, query: &CandidateQuery<'_>, visit: &mut V
     rows::visit_row(stored, Select::These(&Version::COLUMNS), |row| {
         let texts = SEARCHED_COLUMNS.map(|name| row.bytes(name));
         let terms = query.terms;
-        let needs_loose_match = terms.is_plain_words() && terms.fit(&texts) != Fit::Words;
+        let is_long_result = row.bytes("role") == b"tool" && texts[0].len() > INDEXED_RESULT_CHARS;
+        let needs_loose_match = terms.is_plain_words() && !is_long_result && terms.fit(&texts) != Fit::Words;
         visit(Candidate { session_id, row, matched_by_index: needs_loose_match && words::match_loosely(terms, texts) })
     })
 }

@@ -8,23 +8,28 @@ use unicode_normalization::char::decompose_canonical;
 use crate::hermes::searchable::searchable;
 use crate::terms::{Term, Terms, is_unspaced, is_word_char};
 
-/// A row with more different words lists only this, which makes it a candidate of every search.
-pub(super) const ANY_WORD: i32 = 0;
-const MOST_WORDS: usize = 20_000;
+/// A row with more different words would take too long to index. It lists only this, and searches scan it.
+pub(super) const UNINDEXED: i32 = 0;
+const MOST_WORDS: usize = 250_000;
 
 /// The hashes for a row with these values in the searched columns, in rising order.
 pub(super) fn of_row(stored: [&[u8]; 3]) -> Vec<i32> {
     let mut hashes = HashSet::default();
     for bytes in stored.map(searchable) {
         let text = String::from_utf8_lossy(&bytes);
-        for (start, word) in words(&text) {
-            hashes.insert(hash(word));
-            // In JSON text, a word may follow an escaped line break or tab.
-            if word.len() > 1 && word.starts_with(['n', 't']) && text[..start].ends_with('\\') {
-                hashes.insert(hash(&word[1..]));
-            }
-            if hashes.len() > MOST_WORDS {
-                return vec![ANY_WORD];
+        // To the matcher a combining accent ends a word, and to a file's index it is not there.
+        let joined =
+            if !text.is_ascii() && text.contains(is_accent) { text.replace(is_accent, "") } else { String::new() };
+        for text in [&*text, &joined] {
+            for (start, word) in words(text) {
+                hashes.insert(hash(word));
+                // In JSON text, a word may follow an escaped line break or tab.
+                if word.len() > 1 && word.starts_with(['n', 't']) && text[..start].ends_with('\\') {
+                    hashes.insert(hash(&word[1..]));
+                }
+                if hashes.len() > MOST_WORDS {
+                    return vec![UNINDEXED];
+                }
             }
         }
     }
@@ -45,10 +50,8 @@ pub(super) fn of_term(term: &Term) -> Vec<i32> {
 /// Whether a file's word index would find the terms in these values. It ignores accents, and what separates words.
 pub(super) fn match_loosely(terms: &Terms, stored: [&[u8]; 3]) -> bool {
     let spelled = |text: &str| -> String {
-        words(text).flat_map(|(_, word)| folded(word).chain([' '])).fold(" ".to_owned(), |mut all, c| {
-            all.push(c);
-            all
-        })
+        let text = text.replace(is_accent, "");
+        [' '].into_iter().chain(words(&text).flat_map(|(_, word)| plain(word).chain([' ']))).collect()
     };
     let texts = stored.map(|bytes| spelled(&String::from_utf8_lossy(bytes)));
     terms.are_met(|term| {
@@ -69,9 +72,14 @@ fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// Through lower case to upper, which makes one of all the forms of a letter.
-fn folded(word: &str) -> impl Iterator<Item = char> {
-    word.chars().flat_map(char::to_lowercase).map(without_accent).flat_map(char::to_uppercase)
+/// In lower case, and without accents on Latin letters.
+fn plain(word: &str) -> impl Iterator<Item = char> {
+    word.chars().flat_map(char::to_lowercase).filter(|&c| !is_accent(c)).map(without_accent)
+}
+
+/// A combining mark that is no letter.
+fn is_accent(c: char) -> bool {
+    matches!(c, '\u{300}'..='\u{344}')
 }
 
 fn without_accent(c: char) -> char {
@@ -89,7 +97,8 @@ fn hash(word: &str) -> i32 {
     let step = |hash: u32, code: u32| (hash ^ code).wrapping_mul(0x0100_0193);
     let hash = match word.is_ascii() {
         true => word.bytes().map(|byte| byte.to_ascii_uppercase().into()).fold(BASIS, step),
-        false => folded(word).map(u32::from).fold(BASIS, step),
+        // Going on to upper case makes one of all the forms of a letter.
+        false => plain(word).flat_map(char::to_uppercase).map(u32::from).fold(BASIS, step),
     };
     hash.cast_signed()
 }
@@ -101,8 +110,10 @@ mod tests {
 
     #[test]
     fn a_text_that_has_a_term_as_whole_words_has_all_its_hashes() {
-        let pieces =
-            ["a", "K", "\u{212a}", "s", "ſ", "ς", "Σ", "é", "É", "ß", "ẞ", "İ", "归", "\\", "n", " ", "-", "1", "*"];
+        let pieces = [
+            "a", "K", "\u{212a}", "s", "ſ", "ς", "Σ", "é", "É", "ß", "ẞ", "İ", "归", "\\", "n", " ", "-", "1", "*",
+            "\u{301}",
+        ];
         let mut random = fastrand::Rng::with_seed(17);
         let mut text_of = |most| (0..random.usize(1..most)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         let mut matches = 0;

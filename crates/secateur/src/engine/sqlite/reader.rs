@@ -89,6 +89,9 @@ impl<Access> Reader for View<'_, Access> {
 
     fn sessions(&self, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
         let entries = match (&self.directory, query) {
+            (Some(directory), SessionQuery::RelatedTo(_) | SessionQuery::OwnedBy(_)) if directory.cold()?.is_none() => {
+                return sessions::each_entry(self.store, query, visit);
+            }
             (Some(directory), SessionQuery::All | SessionQuery::RelatedTo(_)) => {
                 directory.all_entries(&mut Vec::new())?
             }

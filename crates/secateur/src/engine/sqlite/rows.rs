@@ -16,6 +16,8 @@ use crate::hermes::usual_columns::{MESSAGE_COLUMNS, kind_of};
 use crate::message::MessageId;
 use crate::remedy::Remedy;
 
+const INDEX_IN_ID_ORDER: &str = "idx_messages_session_id";
+
 pub(super) fn each(store: &Db, query: &RowQuery<'_>, select: Select<'_>, visit: &mut VisitRow<'_>) -> Result<()> {
     if query.must_be_complete {
         require_agreeing_indexes(store, query.session_id)?;
@@ -25,7 +27,7 @@ pub(super) fn each(store: &Db, query: &RowQuery<'_>, select: Select<'_>, visit: 
         Select::All => schema.messages.iter().map(String::as_str).collect(),
         Select::These(names) => names.to_vec(),
     };
-    let (clauses, values) = clauses_for(query);
+    let (clauses, values) = clauses_for(query, schema.session_indexes.iter().any(|index| index == INDEX_IN_ID_ORDER));
     let sql = format!("SELECT {} FROM messages {clauses}", select_list(&names, &schema.messages));
     let mut statement = store.conn.prepare_cached(&sql)?;
     let mut results = statement.query(params_from_iter(values))?;
@@ -38,7 +40,7 @@ pub(super) fn each(store: &Db, query: &RowQuery<'_>, select: Select<'_>, visit: 
 }
 
 /// The WHERE and ORDER BY clauses, and their parameters. A `+` keeps SQLite from choosing that column's index.
-fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
+fn clauses_for<'a>(query: &RowQuery<'a>, has_index_in_id_order: bool) -> (String, Vec<CellRef<'a>>) {
     let mut values = vec![query.session_id];
     let mut indexed = String::from("session_id = ?");
     match query.is_live {
@@ -54,8 +56,11 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
         let is_by_id_alone = query.is_live.is_none() && query.timestamp.is_none();
         indexed += if is_by_id_alone { " AND id >= ?" } else { " AND +id >= ?" };
     }
+    // Callers who want the newest rows mostly stop early, and then should not pay for the others' ids.
+    let walks_index = has_index_in_id_order && matches!((query.ids, query.order), (Ids::Any, Order::NewestFirst));
     let mut condition = match (query.ids, query.order) {
         (Ids::Only(_), _) => format!("+{indexed} AND id = ?"),
+        _ if walks_index => indexed,
         // The subquery gets the ids from an index, in order. SQLite then needs no sort, and reads only the visited
         // rows.
         (_, Order::OldestFirst | Order::NewestFirst) => format!("id IN (SELECT id FROM messages WHERE {indexed})"),
@@ -76,7 +81,8 @@ fn clauses_for<'a>(query: &RowQuery<'a>) -> (String, Vec<CellRef<'a>>) {
         Order::ByTimestamp => "ORDER BY timestamp, id",
         Order::Any => "",
     };
-    (format!("WHERE {condition} {order}"), values)
+    let index = if walks_index { format!("INDEXED BY {INDEX_IN_ID_ORDER}") } else { String::new() };
+    (format!("{index} WHERE {condition} {order}"), values)
 }
 
 /// Fails if the indexes on `session_id` disagree about a session's rows. A damaged one would silently hide rows.

@@ -23,8 +23,28 @@ use crate::message::MessageId;
 /// The key in `state_meta` of a counter of restores. A restore changes nothing else that is part of a `Revision`.
 const RESTORES_KEY: &str = "secateur.restores";
 
+/// A subagent whose `model_config` SQLite cannot parse counts as related to every session.
+const RELATED: &str = "WHERE id IN (
+    WITH RECURSIVE
+        delegates AS MATERIALIZED (
+            SELECT id, iif(json_valid(model_config), CAST(model_config ->> '_delegate_from' AS TEXT), '') AS served
+            FROM sessions WHERE instr(model_config, '_delegate_from')),
+        related (id) AS (
+            SELECT value FROM json_each(?1) UNION SELECT id FROM delegates WHERE served = ''
+            UNION SELECT parent_session_id FROM related JOIN sessions USING (id)
+            UNION SELECT child.id FROM related JOIN sessions AS child ON child.parent_session_id = related.id
+            UNION SELECT served FROM related JOIN delegates USING (id)
+            UNION SELECT delegates.id FROM related JOIN delegates ON served = related.id)
+    SELECT id FROM related)";
+
 pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
+    let listed;
     let (clauses, value) = match query {
+        // The ledger ties sessions in further ways.
+        SessionQuery::RelatedTo(ids) if !store.schema()?.has_ledger() => {
+            listed = serde_json::json!(ids).to_string();
+            (RELATED, Some(listed.as_str()))
+        }
         SessionQuery::All | SessionQuery::RelatedTo(_) => ("", None),
         SessionQuery::OwnedBy(owner) => ("WHERE +user_id = ?1 ORDER BY started_at DESC", Some(owner)),
         SessionQuery::Titled(title) => ("WHERE title = ?1", Some(title)),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::engine::leftovers::{Belongings, Trace};
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{Deletion, Reach, Scope};
+use crate::engine::query::{Deletion, Reach, Scope, SessionQuery};
 use crate::engine::{Reader, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::ledger::Marker;
@@ -14,9 +14,11 @@ use crate::hermes::lineage::{Family, Members};
 use crate::hermes::retention::{Request, Retention};
 use crate::hermes::session_entry::SessionEntry;
 use crate::ops::client::Client;
-use crate::ops::delete::plan::{DeletePlan, inherited_by_survivors};
+use crate::ops::delete::plan::{DeletePlan, inherited_by_survivors, plan_within};
 use crate::ops::originals::{add_twins, twins_for};
 use crate::progress::Progress;
+
+const OWNER_ROUNDS: usize = 4;
 
 /// What a deletion did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -57,6 +59,11 @@ pub(crate) fn apply(
             break rows;
         }
     };
+    finish(client, plan, rows, progress)
+}
+
+fn finish(client: &mut Client, plan: &DeletePlan, rows: u64, progress: &dyn Progress) -> Result<DeleteReport> {
+    let sessions = plan.all();
     let belongings = Belongings {
         stored_ids: sessions.iter().map(|session| session.stored_id().to_owned()).collect(),
         files: plan.files.clone(),
@@ -66,19 +73,46 @@ pub(crate) fn apply(
     Ok(DeleteReport { sessions, rows, files: leftovers.removed_files, traces: leftovers.traces })
 }
 
-/// Deletes what `plan` chooses, and plans again if one of those sessions changes in between.
-pub(crate) fn plan_and_apply(
+/// Plans and deletes under one lock, so that it succeeds however busy the session is.
+pub(crate) fn delete_session(client: &mut Client, session_id: &str, erase: bool) -> Result<DeleteReport> {
+    delete_locked(client, &[session_id], erase, |_| vec![session_id.to_owned()])
+}
+
+pub(crate) fn delete_owner(client: &mut Client, owner: &str, erase: bool) -> Result<DeleteReport> {
+    let mut all = DeleteReport::default();
+    // A fork that was under way can add a session after the first round.
+    for _ in 0..OWNER_ROUNDS {
+        let owned = client.read_with_frozen(|reader| reader.entries(SessionQuery::OwnedBy(owner)))?;
+        if owned.is_empty() {
+            break;
+        }
+        let ids = Vec::from_iter(owned.iter().map(|session| session.id.as_str()));
+        let round = delete_locked(client, &ids, erase, |family| family.ids_owned_by(owner))?;
+        all.sessions.extend(round.sessions);
+        all.files.extend(round.files);
+        all.rows += round.rows;
+        all.traces = round.traces;
+    }
+    Ok(all)
+}
+
+/// Locks these sessions and their relatives, and deletes those that `choose` names.
+fn delete_locked(
     client: &mut Client,
-    plan: impl Fn(&dyn Reader) -> Result<DeletePlan>,
+    ids: &[&str],
     erase: bool,
+    choose: impl Fn(&Family) -> Vec<String>,
 ) -> Result<DeleteReport> {
-    const ATTEMPTS: usize = 20;
-    let mut attempt = || {
-        let plan = DeletePlan { erase, ..client.read_with_frozen(&plan)? };
-        apply(client, &plan, &|_, _| Ok(()), &())
-    };
-    let is_settled = |outcome: &Result<_>| !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale);
-    (1..ATTEMPTS).map(|_| attempt()).find(is_settled).unwrap_or_else(attempt)
+    loop {
+        let (plan, rows) = client.engine.writing(Scope::Related(ids, Reach::WithFrozen), |writer| {
+            let family = writer.family_of(ids)?;
+            let plan = DeletePlan { erase, ..plan_within(writer, &family, &Request::Named(choose(&family)))? };
+            delete_if_ready(writer, &family, &plan, &()).map(|rows| (plan, rows))
+        })?;
+        if let Some(rows) = rows {
+            return finish(client, &plan, rows, &());
+        }
+    }
 }
 
 /// Copies originals to the surviving sessions that need them, then deletes the sessions. Returns the number of rows

@@ -89,27 +89,32 @@ pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan>
         Request::Named(names) => reader.family_of(&Vec::from_iter(names.iter().map(String::as_str)))?,
         _ => reader.family()?,
     };
-    let request = with_frozen_versions(reader, request, &family)?;
+    plan_within(reader, &family, request)
+}
+
+/// `family` must have the requested sessions and their relatives.
+pub(super) fn plan_within(reader: &dyn Reader, family: &Family, request: &Request) -> Result<DeletePlan> {
+    let request = with_frozen_versions(reader, request, family)?;
     let is_by_name = matches!(request, Request::Named(_));
     let retention = reader.retention()?;
-    let choice = retention.choose(&family, &request)?;
+    let choice = retention.choose(family, &request)?;
     let going = &choice.taken;
     if is_by_name {
-        require_whole_conversations(&family, &retention.ties, going)?;
+        require_whole_conversations(family, &retention.ties, going)?;
     }
     let mut entries = family.entries(going);
     preview_untitled(reader, &mut entries)?;
     let is_in_store = |session: &&SessionEntry| !session.frozen || session.details.is_partly_stored;
     let has_redundant_copy = |session: &SessionEntry| session.details.frozen_version.as_ref() == Some(&session.id);
     let is_in_cold_file = |session: &&SessionEntry| session.frozen || is_by_name && has_redundant_copy(session);
-    let belongings = reader.belongings(&family, going)?;
+    let belongings = reader.belongings(family, going)?;
     Ok(DeletePlan {
         sessions: entries.iter().filter(is_in_store).cloned().collect(),
         frozen: entries.iter().filter(is_in_cold_file).cloned().collect(),
         spared: choice.spared,
         listed_with_others: choice.listed_with_others.iter().map(|&at| family.sessions[at].id.clone()).collect(),
         stranded: Vec::new(),
-        handed_on: handed_on(&inherited_by_survivors(reader, &family, going)?),
+        handed_on: handed_on(&inherited_by_survivors(reader, family, going)?),
         files: belongings.files,
         undo_files: belongings.undo_files,
         erase: false,
@@ -121,7 +126,7 @@ pub(crate) fn plan(reader: &dyn Reader, request: &Request) -> Result<DeletePlan>
 pub(crate) fn plan_for_owner(reader: &dyn Reader, owner: &str) -> Result<DeletePlan> {
     let owned = reader.entries(SessionQuery::OwnedBy(owner))?;
     let family = reader.family_of(&Vec::from_iter(owned.iter().map(|session| session.id.as_str())))?;
-    plan(reader, &Request::Named(family.owned_by(owner).iter().map(|&at| family.sessions[at].id.clone()).collect()))
+    plan_within(reader, &family, &Request::Named(family.ids_owned_by(owner)))
 }
 
 /// Extends a request by name with the frozen versions of those sessions and their delegates, which have different ids.

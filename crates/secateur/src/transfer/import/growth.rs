@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
 use crate::hermes::row::{Changes, RowState};
-use crate::hermes::title::is_title_for;
+use crate::hermes::title::{is_title_for, title_of};
 use crate::message::MessageId;
 use crate::ops::client::LockedSession;
 use crate::ops::recall::recall;
@@ -18,7 +18,8 @@ use crate::progress::Progress;
 use crate::time::now;
 
 /// The columns of a session that change as it goes on.
-const RUNNING: [&str; 11] = [
+const RUNNING: [&str; 12] = [
+    "model",
     "ended_at",
     "end_reason",
     "last_activity_at",
@@ -60,7 +61,9 @@ impl<'a> Growth<'a> {
     /// `None` if the store has no such session. Fails if it has a different session with this id.
     pub(super) fn plan(incoming: &'a Incoming<'a>, reader: &dyn Reader) -> Result<Option<Self>> {
         let id = incoming.id();
-        let Some(stored) = reader.session_row(&id, &["source", "started_at", "title", "title_source"])? else {
+        let Some(stored) =
+            reader.session_row(&id, &["source", "started_at", "title", "title_source", "model_config"])?
+        else {
             return Ok(None);
         };
         let pairing = Pairing::of(incoming, reader)?;
@@ -91,7 +94,10 @@ impl<'a> Growth<'a> {
     }
 
     fn follow(&mut self, rows: &[Arriving], has_grown: bool) {
-        let may_reorder = has_grown && !self.has_own_messages;
+        // A rewind can also undo a compaction, so a file that withdraws a turn is followed in full.
+        let withdraws = rows.iter().any(|row| row.state == RowState::Withdrawn && row.live_row.is_some());
+        let is_newer = has_grown || withdraws;
+        let may_reorder = is_newer && !self.has_own_messages;
         // The id of the last live row, for as long as all live rows can stay where they are.
         let mut last_in_place = Some(MessageId(i64::MIN));
         for (at, row) in rows.iter().enumerate() {
@@ -107,7 +113,7 @@ impl<'a> Growth<'a> {
                     last_in_place = None;
                     self.additions.push(Addition::New(at));
                 }
-                (state, Some(id)) if has_grown || state == RowState::Withdrawn => self.retired.push((id, state)),
+                (state, Some(id)) if is_newer => self.retired.push((id, state)),
                 (_, None) if !row.is_known => self.additions.push(Addition::New(at)),
                 _ => {}
             }
@@ -192,8 +198,8 @@ fn is_same_session(incoming: &Incoming<'_>, stored: &Record, pairing: &Pairing) 
 
 /// The file's title, if it differs and is free, and neither the user nor Hermes has chosen the stored one.
 fn new_title(incoming: &Incoming<'_>, stored: &Record, reader: &dyn Reader) -> Result<Option<String>> {
-    let Some(title) = incoming.session.row.text("title") else { return Ok(None) };
-    if let Some(old) = stored.text("title") {
+    let Some(title) = title_of(&incoming.session.row) else { return Ok(None) };
+    if let Some(old) = title_of(stored) {
         let is_from_file = reader.columns()?.has_session_column("title_source") && stored.get("title_source").is_null();
         if !is_from_file || is_title_for(&old, &title) {
             return Ok(None);

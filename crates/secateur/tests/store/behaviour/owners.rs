@@ -120,7 +120,8 @@ fn no_original_crosses_to_another_owner_even_over_a_link_that_another_program_ma
         assert_eq!(scratch.store.adopt_originals("spy").unwrap(), 0);
         assert_eq!(scratch.store.restore("spy", None).unwrap().restored, 0);
         assert_eq!(scratch.store.full_history("spy").unwrap(), stubs);
-        scratch.store.delete_owner("ada", false).unwrap();
+        scratch.store.delete_session("ada-1", false).unwrap();
+        between.inspect(|id| drop(scratch.store.delete_session(id, false).unwrap()));
         assert_eq!(scratch.column::<usize>("SELECT count(*) FROM messages WHERE session_id = 'spy'"), [stubs.len()]);
     }
 }
@@ -133,6 +134,7 @@ fn deleting_an_owner_takes_all_that_is_theirs_and_nothing_else() {
     scratch.store.create_session(&helper).unwrap();
     scratch.store.create_session(&of("bob", "claims-to-help").with_model_config(serving_ada)).unwrap();
     scratch.add_session("branch", Some("ada-1"), &[Message::new("user", "private")]);
+    scratch.execute("UPDATE sessions SET user_id = NULL WHERE id = 'branch'");
     scratch.store.set_pinned(&["ada-1"], true).unwrap();
     scratch.store.set_archived(&["branch"], true).unwrap();
 

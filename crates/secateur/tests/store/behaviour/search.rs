@@ -148,17 +148,21 @@ fn hidden_rows_are_not_found() {
 
 #[test]
 fn accents_and_what_separates_the_words_of_a_phrase_make_no_difference() {
-    let scratch = said(&["un café noir", "un cafe-noir", "noir, un café"]);
+    let scratch = said(&["un café noir", "un cafe-noir", "noir, un café", "e\u{301}cole İstanbul straße"]);
     assert_eq!(ids(&scratch, &Search::new("cafe")), [1, 2, 3]);
+    assert_eq!(
+        ["ecole", "école", "istanbul", "strasse"].map(|query| ids(&scratch, &Search::new(query)).len()),
+        [1, 1, 1, 0]
+    );
     assert_eq!(ids(&scratch, &Search::new("\"CAFÉ noir\"")), [1, 2]);
 }
 
 #[test]
 fn a_message_with_a_huge_word_or_very_many_words_is_found() {
-    let many = (0..30_000).map(|number| format!("w{number} ")).collect::<String>();
+    let many = (0..260_000).map(|number| format!("w{number} ")).collect::<String>();
     let scratch = said(&[&many, &format!("{} tail", "x".repeat(100_000)), "other"]);
     assert_eq!(
-        ["w29999", "tail", "w30000"].map(|query| ids(&scratch, &Search::new(query))),
+        ["w259999", "tail", "w260000"].map(|query| ids(&scratch, &Search::new(query))),
         [vec![1], vec![2], vec![]]
     );
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Connection, Fault, Method, Outcome, parse_messages, parse_params};
+use super::{Connection, Method, Outcome, parse_messages, parse_params};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,6 +32,10 @@ impl Method for Append<'_> {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
         let first_sent_at = self.first_sent_at;
         let append = self.parse()?;
+        if first_sent_at.is_some() {
+            // Taking the session's lock waits for the first attempt, which a server may still be committing.
+            connection.writer(None)?.append_batch(&append.session_id, &[])?;
+        }
         if let Some(since) = first_sent_at
             && let Some(ids) =
                 written_since(&connection.reader()?.messages(&append.session_id)?, &append.messages, since)
@@ -42,21 +46,20 @@ impl Method for Append<'_> {
     }
 }
 
-/// The outcome of each append, given by its params. None may be a retry.
-pub(in super::super) fn append_together<'a>(
+/// The append that these params ask for, unless they are malformed or it is a retry.
+pub(in super::super) fn groupable_append(params: &str) -> Option<secateur::Append> {
+    parse_params(params).ok().filter(|append: &Append<'_>| append.first_sent_at.is_none())?.parse().ok()
+}
+
+/// The outcome of each append.
+pub(in super::super) fn append_together(
     connection: &mut Connection,
-    params: impl Iterator<Item = &'a str>,
+    appends: &[secateur::Append],
 ) -> Vec<Outcome<String>> {
-    let mut appends = Vec::new();
-    let parse = |params| parse_params(params).and_then(Append::parse).map(|append| appends.push(append));
-    let parsed = Vec::from_iter(params.map(parse));
-    let written = connection.writer(None).and_then(|store| store.append_together(&appends)).map_err(Fault::from);
-    let written = match written {
-        Ok(each) => Vec::from_iter(each.into_iter().map(|ids| Ok(json!({"ids": ids?}).to_string()))),
-        Err(fault) => vec![Err(fault); appends.len()],
-    };
-    let mut written = written.into_iter();
-    parsed.into_iter().filter_map(|parsed| parsed.err().map(Err).or_else(|| written.next())).collect()
+    match connection.writer(None).and_then(|store| store.append_together(appends)) {
+        Ok(each) => each.into_iter().map(|ids| Ok(json!({"ids": ids?}).to_string())).collect(),
+        Err(error) => vec![Err(error.into()); appends.len()],
+    }
 }
 
 /// The row ids of `batch`, if an earlier attempt already wrote it. Rows must be no older than `since`, unless the

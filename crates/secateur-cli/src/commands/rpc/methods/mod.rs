@@ -7,7 +7,7 @@ mod server;
 mod sessions;
 mod transcript;
 
-pub(super) use append::append_together;
+pub(super) use append::{append_together, groupable_append};
 use secateur::catalog::Listing;
 use secateur::{Message, NewSession, Search};
 use serde::{Deserialize, Serialize};

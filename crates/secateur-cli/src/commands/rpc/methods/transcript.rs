@@ -38,8 +38,8 @@ impl Listing {
 
 impl Method for Messages {
     fn run(self, connection: &mut Connection) -> Outcome<impl Serialize> {
-        let live = connection.reader()?.messages(&self.session_id)?;
-        Listing::of(&live[self.last.map_or(0, |last| live.len().saturating_sub(last))..])
+        let (store, id) = (connection.reader()?, &self.session_id);
+        Listing::of(&self.last.map_or_else(|| store.messages(id), |last| store.last_messages(id, last))?)
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) struct Failure {
 }
 
 const CHECK_SERVER: &str = "check the host and the port, and that the server is running";
-const NAME_PRIMARY: &str = "name the primary, or list all servers as the URL's hosts";
+const NAME_PRIMARY: &str = "name the primary, or all servers; only to read, open the store without creating it";
 
 impl Failure {
     pub(super) fn new(cause: Cause, kind: ErrorKind, message: impl Into<String>, hint: &str) -> Self {

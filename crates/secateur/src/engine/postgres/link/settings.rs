@@ -67,7 +67,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn read(url: &str, purpose: Purpose) -> Result<Self> {
-        let mut options = with_defaults(url::parse(url)?)?;
+        let mut options = with_defaults(url)?;
         let servers = servers(&options)?;
         let user = options.get("user").cloned().or(env::var("USER").ok()).unwrap_or_default();
         let database = options.get("dbname").unwrap_or(&user).clone();
@@ -111,15 +111,16 @@ impl Settings {
     }
 }
 
-fn with_defaults(mut options: Options) -> Result<Options> {
+fn with_defaults(url: &str) -> Result<Options> {
+    let known = LIBPQ_OPTIONS.map(|(name, ..)| name).into_iter().chain(OWN_OPTIONS.map(|(name, _)| name));
+    let known = Vec::from_iter(known);
+    let mut options = url::parse(url, &known)?;
     // These ask for nothing but what we do anyway.
     options.retain(|name, value| match name.as_str() {
         "client_encoding" | "fallback_application_name" => false,
         "gssencmode" => value == "require",
         _ => true,
     });
-    let known = LIBPQ_OPTIONS.map(|(name, ..)| name).into_iter().chain(OWN_OPTIONS.map(|(name, _)| name));
-    let known = Vec::from_iter(known);
     if let Some(name) = options.keys().find(|name| !known.contains(&name.as_str())) {
         // After a password with an unescaped `&`, the name would be the rest of that password.
         let named = if options.contains_key("password") { String::new() } else { format!(" ({name:?})") };

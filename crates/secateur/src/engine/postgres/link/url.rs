@@ -13,11 +13,10 @@ pub(super) type Options = BTreeMap<String, String>;
 ///
 /// A mistyped URL counts too, since the error about a missing file would show its password.
 pub fn is_url(name: &str) -> bool {
-    let is_scheme = |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'+');
-    let name = name.trim().to_ascii_lowercase();
-    let is_mistyped = ["postgres:", "postgresql:"].iter().any(|start| name.starts_with(start))
-        || name.split_whitespace().any(|word| word.starts_with("password="));
-    is_mistyped || name.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+    let name = name.to_ascii_lowercase();
+    ["://", "password=", "postgres:", "postgresql:", "postgres//", "postgresql//"]
+        .iter()
+        .any(|sign| name.contains(sign))
 }
 
 pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
@@ -26,17 +25,22 @@ pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
     )
 }
 
-pub(super) fn parse(url: &str) -> Result<Options> {
+/// `known` are the names of the options.
+pub(super) fn parse(url: &str, known: &[&str]) -> Result<Options> {
     let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
     // SQLAlchemy's URLs name a driver after a `+`.
     if !matches!(scheme.split('+').next().unwrap_or_default().to_ascii_lowercase().as_str(), "postgres" | "postgresql")
     {
         return Err(malformed("does not start with postgresql://"));
     }
-    let (address, query) = split_off_query(rest);
+    let (address, query) = split_off_query(rest, known);
     let (credentials, address) = address.rsplit_once('@').unwrap_or(("", address));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (servers, database) = address.split_once('/').unwrap_or((address, ""));
+    // These parts are shown in errors.
+    if address.contains(['=', '&']) || user.contains(['=', '?']) {
+        return Err(malformed("has an option where its user, host or database should be"));
+    }
     let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
     let [hosts, ports] =
         [hosts, ports].map(|list| if list.concat().is_empty() { String::new() } else { list.join(",") });
@@ -54,15 +58,13 @@ pub(super) fn parse(url: &str) -> Result<Options> {
     pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(decoded).collect()
 }
 
-/// People leave `?`, `/` and `@` in a password unescaped. So the query starts only at a `?` that an option follows.
-fn split_off_query(rest: &str) -> (&str, &str) {
-    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphabetic() || c == b'_');
-    let starts_query = |&at: &usize| {
-        let (before, after) = (&rest[..at], &rest[at + 1..]);
-        let is_in_password = !before.contains(['@', '/']) && before.contains(':') && after.contains('@');
-        !after.contains('@') || !is_in_password && after.split_once('=').is_some_and(|(name, _)| is_name(name))
-    };
-    rest.match_indices('?').map(|(at, _)| at).find(starts_query).map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]))
+/// People leave `?`, `/` and `@` in a password unescaped. So a `?` before an `@` starts the query only if a known option
+/// follows it.
+fn split_off_query<'a>(rest: &'a str, known: &[&str]) -> (&'a str, &'a str) {
+    let is_option = |pair: &str| pair.split_once('=').is_some_and(|(name, _)| known.contains(&&*name.to_lowercase()));
+    let mut splits = rest.match_indices('?').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+    let is_query = |query: &str| query.split_once('@').is_none_or(|(start, _)| start.split('&').any(is_option));
+    splits.find(|(_, query)| is_query(query)).unwrap_or((rest, ""))
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {
@@ -76,8 +78,10 @@ fn host_and_port(server: &str) -> (&str, &str) {
 mod tests {
     use super::*;
 
+    const KNOWN: [&str; 4] = ["port", "user", "password", "sslmode"];
+
     fn parts(url: &str) -> String {
-        Vec::from_iter(parse(url).unwrap().iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+        Vec::from_iter(parse(url, &KNOWN).unwrap().iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
     }
 
     #[test]
@@ -89,9 +93,14 @@ mod tests {
     }
 
     #[test]
+    fn an_option_may_hold_an_at_sign() {
+        assert_eq!(parts("postgresql://h:1?user=a@b&password=c@d"), "host=h password=c@d port=1 user=a@b");
+    }
+
+    #[test]
     fn an_unescaped_password_never_lands_in_another_part() {
-        for password in ["p@ss", "p/ss", "p?ss", "p?a=s", "p:s#s", "p@s/s?"] {
-            let options = parse(&format!("postgresql://u:{password}@h:5/d?sslmode=require")).unwrap();
+        for password in ["p@ss", "p/ss", "p?ss", "p?a=s", "p:s#s", "p@s/s?", "a/b?c=d"] {
+            let options = parse(&format!("postgresql://u:{password}@h:5/d?sslmode=require"), &KNOWN).unwrap();
             assert_eq!(Vec::from_iter(options.into_values()), ["d", "h", password, "5", "require", "u"]);
         }
     }

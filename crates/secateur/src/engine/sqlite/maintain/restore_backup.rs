@@ -157,6 +157,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
         // SQLite would replay the old logs into the new file.
         [&LOGS[..], &["-shm"]].concat().iter().try_for_each(|suffix| remove_if_there(&beside(&store, suffix)))?;
         draft.publish(NEW, &store, true)?;
+        Rebuild::clear_work_files(&store)?;
     }
     if cold::path_for(&new).exists() {
         draft.publish(&format!("{NEW}{COLD}"), &cold::path_for(&store), true)?;

@@ -1,11 +1,10 @@
 //! Erases the rows of deleted sessions from the undo files beside a store.
 
-use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::{NAME_END, beside_store};
-use crate::disk::{Draft, sync_folder};
+use crate::disk::{Draft, remove_if_there};
 use crate::engine::sqlite::undo_file::format::{self, Batch, Line, Reader};
 use crate::error::{InFile, Result};
 
@@ -34,8 +33,7 @@ pub(crate) fn erase_sessions(path: &Path, session_ids: &[String]) -> Result<()> 
         }
     }
     if rows == 0 {
-        fs::remove_file(path).in_file(path)?;
-        return sync_folder(path);
+        return remove_if_there(path);
     }
     write(Line::End { rows })?;
     draft.publish(DRAFT, path, true)

@@ -121,6 +121,11 @@ impl<'a> Rebuild<'a> {
         self.copy(Omit::default(), compact_bytes, |_| Ok(()))?.write_back(|| Ok(()))
     }
 
+    /// Removes the work files that a killed run has left beside the store.
+    pub(crate) fn clear_work_files(path: &Path) -> Result<()> {
+        WorkDir::clear(path, None)
+    }
+
     /// Cleans up after a run that was killed after its write-back: removes the work files and checkpoints the WAL.
     pub(crate) fn clear_leftovers(path: &Path, parent_dir: Option<&Path>) -> Result<()> {
         WorkDir::clear(path, parent_dir)?;
