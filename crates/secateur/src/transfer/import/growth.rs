@@ -41,7 +41,7 @@ pub(super) struct Growth<'a> {
     incoming: &'a Incoming<'a>,
     /// The live rows that take the text of the file's row at this position.
     edits: Vec<(MessageId, usize)>,
-    /// The live rows that the file has archived or withdrawn.
+    /// The rows that the file has archived or withdrawn.
     retired: Vec<(MessageId, RowState)>,
     additions: Vec<Addition>,
     title: Option<String>,
@@ -85,6 +85,7 @@ impl<'a> Growth<'a> {
         // A file with nothing new may be an old copy, so it can only withdraw the last turns or rename a log's session.
         let has_grown = first_new.is_some();
         if has_grown || !pairing.has_own_messages {
+            growth.retired.extend(pairing.undone.iter().map(|&id| (id, RowState::Withdrawn)));
             growth.follow(&pairing.rows, has_grown);
             if has_grown || incoming.is_log {
                 growth.title = new_title(incoming, &stored, reader)?;
@@ -96,7 +97,7 @@ impl<'a> Growth<'a> {
     fn follow(&mut self, rows: &[Arriving], has_grown: bool) {
         // A rewind can also undo a compaction, so a file that withdraws a turn is followed in full.
         let withdraws = rows.iter().any(|row| row.state == RowState::Withdrawn && row.live_row.is_some());
-        let is_newer = has_grown || withdraws;
+        let is_newer = has_grown || withdraws || !self.retired.is_empty();
         let may_reorder = is_newer && !self.has_own_messages;
         // The id of the last live row, for as long as all live rows can stay where they are.
         let mut last_in_place = Some(MessageId(i64::MIN));

@@ -55,6 +55,8 @@ pub(super) struct Pairing {
     pub(super) has_stored_rows: bool,
     /// Whether the stored transcript has messages that the file lacks.
     pub(super) has_own_messages: bool,
+    /// The archived rows of the store that the file has only as withdrawn.
+    pub(super) undone: Vec<MessageId>,
 }
 
 fn size_of(row: &Record) -> usize {
@@ -64,7 +66,7 @@ fn size_of(row: &Record) -> usize {
 impl Pairing {
     pub(super) fn of(incoming: &Incoming<'_>, reader: &dyn Reader) -> Result<Self> {
         let id = incoming.id();
-        let mut live = Vec::new();
+        let (mut live, mut archived) = (Vec::new(), Vec::new());
         let mut timed = HashSet::new();
         // How often each message was said, at different times.
         let mut untimed: HashMap<Key, u64> = HashMap::new();
@@ -74,8 +76,11 @@ impl Pairing {
             row.take("timestamp");
             let hashes = [with_time, Hashes::of(&row)];
             *untimed.entry(hashes[1].said).or_default() += u64::from(timed.insert(with_time.said));
-            if RowState::of(row.get("active"), row.get("compacted")) == RowState::Live {
-                live.push(Stored { id: stored.message_id(), hashes, size: size_of(&row), is_paired: false });
+            let id = stored.message_id();
+            match RowState::of(row.get("active"), row.get("compacted")) {
+                RowState::Live => live.push(Stored { id, hashes, size: size_of(&row), is_paired: false }),
+                RowState::Archived => archived.push((id, with_time.said)),
+                RowState::Withdrawn => {}
             }
             MORE
         })?;
@@ -102,7 +107,17 @@ impl Pairing {
             rows.push(Arriving { state, is_known, live_row: None, hashes, size: size_of(&row), has_time, is_answer });
         }
         pair(&mut rows, &mut live, incoming.is_log);
-        Ok(Self { rows, has_stored_rows: !timed.is_empty(), has_own_messages: live.iter().any(|row| !row.is_paired) })
+        let mut is_only_withdrawn = HashMap::new();
+        for row in &rows {
+            *is_only_withdrawn.entry(row.hashes.said).or_insert(true) &= row.state == RowState::Withdrawn;
+        }
+        archived.retain(|(_, said)| is_only_withdrawn.get(said) == Some(&true));
+        Ok(Self {
+            rows,
+            has_stored_rows: !timed.is_empty(),
+            has_own_messages: live.iter().any(|row| !row.is_paired),
+            undone: archived.into_iter().map(|(id, _)| id).collect(),
+        })
     }
 }
 
