@@ -18,7 +18,7 @@ from contextlib import ExitStack
 from servers import Bouncer, Cutter, Server
 from support import secateur
 
-from secateur import ConflictError, Store, UnavailableError
+from secateur import BusyError, ConflictError, Store, UnavailableError
 
 WORKERS = 8
 BUDGET = 6000
@@ -28,7 +28,7 @@ def until_answered(call, *arguments, **options):
     while True:
         try:
             return call(*arguments, **options)
-        except UnavailableError:
+        except (UnavailableError, BusyError):
             time.sleep(0.1)
 
 

@@ -1,4 +1,4 @@
-"""Kills each writing command at random points, fails its writes and syncs, and fills its disk.
+"""Kills each writing command at random points, fails its writes and syncs, fills its disk, and cuts its power.
 
     PYTHONPATH=tests python tests/faults/harness.py --faults 1000 [--seed N] [--only NAME] [--kind fill]
 
@@ -8,6 +8,7 @@ are there, real Hermes opens it, and a rerun finishes and clears our leftovers. 
 
 import argparse
 import collections
+import functools
 import json
 import os
 import random
@@ -20,10 +21,11 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from faults.power import TRACER, Trace
 from faults.scenarios import OPEN, OTHER_MODE, SCENARIOS
 from support import BINARY, SAMPLE, Hermes, copy_store, query, run
 
-KINDS = ["kill", "tear", "fail", "fill"]
+KINDS = ["kill", "tear", "fail", "fill", "power"]
 JOURNAL_MODES = {"wal": "0.22-wal", "delete": "0.22"}
 READERS = [["sessions", "stats"], ["sessions", "list"], ["sessions", "search", "tests"], ["context", "show", OPEN]]
 SESSION_COLUMNS = ["id", "message_count", "archived", "ended_at", "model_config", "title", "pinned"]
@@ -108,6 +110,26 @@ class Case:
         for number, line in enumerate(log.read_text().splitlines()):
             self.points[line].append(number)
 
+    @functools.cached_property
+    def trace(self):
+        log, replayed = self.bench.folder / "trace", self.bench.folder / "replayed"
+        self.reset()
+        assert self.run(tracer=[*TRACER, log]).returncode == 0
+        trace = Trace(self.template, self.bench.home, log)
+        trace.build(trace.steps, replayed)
+        # If the command changed a file by a call that the trace ignores, the two would differ.
+        run(["diff", "-r", "-x", "*-shm", replayed, self.bench.home])
+        shutil.rmtree(replayed)
+        return trace
+
+    def points_for(self, kind):
+        if kind != "power":
+            return self.points
+        points = collections.defaultdict(list, {"the end": [len(self.trace.steps)]})
+        for number, step in enumerate(self.trace.steps):
+            points[f"{step.kind} {step.path}"].append(number)
+        return points
+
     def reset(self):
         shutil.rmtree(self.bench.home, ignore_errors=True)
         shutil.copytree(self.template, self.bench.home)
@@ -118,24 +140,33 @@ class Case:
     def files_in_home(self):
         return {file.name for file in self.bench.home.iterdir() if not NOT_LEFTOVERS.match(file.name)}
 
-    def run(self, arguments=None, **fault):
+    def run(self, arguments=None, tracer=(), store="state.db", **fault):
         home = self.bench.home
-        env = {"HOME": str(home), "HERMES_HOME": str(home), "TMPDIR": str(self.bench.disk)}
+        env = {"HOME": str(home), "HERMES_HOME": str(home), "TMPDIR": str(self.bench.disk), "PATH": os.defpath}
         if fault:
             env |= {"LD_PRELOAD": str(self.bench.shim), "FAULT_FOLDER": str(self.bench.disk), **fault}
-        command = [BINARY, "--db", "state.db", "--yes", *(arguments or self.arguments)]
+        command = [*tracer, BINARY, "--db", store, "--yes", *(arguments or self.arguments)]
         with ExitStack() as stack:
             if self.scenario.beside_holder:
                 stack.enter_context(open(home / "state.db"))
             options = {"input": self.scenario.stdin, "capture_output": True, "text": True, "timeout": 120}
             return subprocess.run(command, env=env, cwd=home, **options)
 
-    def suffer(self, kind, point, plant=None):
+    def lose_power(self, point, rng, plant):
+        trace = self.trace
+        shutil.rmtree(self.bench.home)
+        trace.build(trace.after_cut(point, rng, plant), self.bench.home)
+        return subprocess.CompletedProcess([], 0 if point == len(trace.steps) else -9, trace.output_before(point), "")
+
+    def suffer(self, kind, point, rng, plant=None):
         """Returns how the command ended."""
-        self.reset()
-        done = self.run(FAULT_KIND=kind, FAULT_AT=str(point), **({"FAULT_PLANT": plant} if plant else {}))
+        if kind == "power":
+            done = self.lose_power(point, rng, plant)
+        else:
+            self.reset()
+            done = self.run(FAULT_KIND=kind, FAULT_AT=str(point), **({"FAULT_PLANT": plant} if plant else {}))
         (self.bench.disk / "filler").unlink(missing_ok=True)
-        require(done.returncode in ((-9, 0) if kind in ("kill", "tear") else (0, 1)), f"it crashed: {done.stderr}")
+        require(done.returncode in ((0, 1) if kind in ("fail", "fill") else (-9, 0)), f"it crashed: {done.stderr}")
         if kind == "fill" and done.returncode:
             require(NAMES_A_FULL_DISK.search(done.stderr), f"the full disk was not named: {done.stderr}")
         require(self.bench.hermes_replays(self.release), "Hermes cannot open the store")
@@ -154,7 +185,14 @@ class Case:
         for reply in map(json.loads, done.stdout.splitlines() if self.scenario.stdin else []):
             require("error" in reply or f"acknowledged {reply['id']}".encode() in stored, "an append was lost")
         if self.name.startswith("dedupe") and now != self.old:
-            require(list(self.bench.home.glob("*.undo")), "rows are gone, and there is no undo file")
+            undone = [self.run(["sessions", "undo", file]) for file in self.bench.home.glob("*.undo")]
+            require(self.state() == self.old, f"the rows that are gone cannot be put back: {undone}")
+            now = self.old
+        backups = [*self.bench.home.glob("backups/*.db"), *self.bench.home.glob("out.db")]
+        require(backups or done.returncode or "--backup-to" not in self.arguments, "the backup is missing")
+        for backup in backups:
+            check = self.run(["sessions", "check"], store=backup)
+            require(check.returncode == 0, f"{backup.name} is not sound: {check.stdout}{check.stderr}")
         return now
 
     def comparable(self, state):
@@ -169,7 +207,9 @@ class Case:
         rerun = self.run()
         require(rerun.returncode == 0 or interrupted_state == self.new, f"the rerun failed: {rerun.stderr}")
         require(self.scenario.repeats or self.state() == self.new, "the rerun did not finish the work")
-        require(self.files_in_home() <= self.files, f"left behind: {self.files_in_home() - self.files}")
+        # `recover` refuses to run again once its report is there, and so clears nothing.
+        left = set() if rerun.returncode and self.arguments[1:2] == ["recover"] else self.files_in_home() - self.files
+        require(not left, f"left behind: {left}")
         check = self.run(["sessions", "check"])
         require(check.returncode == 0, f"`sessions check` found: {check.stdout}{check.stderr}")
 
@@ -217,10 +257,11 @@ def campaign(bench, args):
     for number in range(args.faults):
         key = keys[number % len(keys)]
         case = cases.get(key) or cases.setdefault(key, Case(bench, *key))
-        kind, (operation, points) = rng.choice(args.kind or KINDS), rng.choice(list(case.points.items()))
+        kind = rng.choice(args.kind or KINDS)
+        operation, points = rng.choice(list(case.points_for(kind).items()))
         point = rng.choice(points)
         try:
-            endings[f"{kind}: {case.suffer(kind, point, args.plant)}"] += 1
+            endings[f"{kind}: {case.suffer(kind, point, rng, args.plant)}"] += 1
         except (Broken, sqlite3.DatabaseError) as error:
             where = operation.replace(f"{bench.disk}/", "")
             broken.append(f"{case.name}, {kind} at operation {point} ({where}): {error}")
@@ -235,7 +276,7 @@ def main():
     parser.add_argument("--only", action="append", choices=SCENARIOS)
     parser.add_argument("--kind", action="append", choices=KINDS)
     parser.add_argument("--journal-mode", action="append", choices=JOURNAL_MODES)
-    parser.add_argument("--plant", metavar="ENDING", help="lose all writes to files with this ending, as a bug might")
+    parser.add_argument("--plant", metavar="ENDING", help="a bug: lose these files' writes, or for power their syncs")
     parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not args.in_namespace:

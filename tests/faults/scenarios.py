@@ -115,14 +115,18 @@ def append_request(number):
     return json.dumps({"jsonrpc": "2.0", "id": number, "method": "append", "params": params}) + "\n"
 
 
+APPENDS_TEXT = "".join(map(append_request, range(APPENDS)))
 PRUNE = ["context", "prune", OPEN, "--prune-tokens", "1", "--min-result-chars", "200", "--min-reclaim-tokens", "0"]
 PRUNE += ["--protect-last-n", "2", "--policy", "threshold"]
+FIT = ["context", "fit", OPEN, "--budget", "6000"]
 TIDY = ["sessions", "tidy", "--freeze-after", "0", "--backup-to", "backups", "--keep", "1"]
 SCENARIOS = {
-    "append": Scenario(["rpc"], only_appends, repeats=True, stdin="".join(map(append_request, range(APPENDS)))),
+    "append": Scenario(["rpc"], only_appends, repeats=True, stdin=APPENDS_TEXT),
+    "appends that share a commit": Scenario(["rpc", "--concurrent"], only_appends, repeats=True, stdin=APPENDS_TEXT),
     "replay": Scenario(["context", "replay", "given.jsonl"], only_adds_sessions, with_transcript, repeats=True),
     "context prune": Scenario(PRUNE),
-    "fit": Scenario(["context", "fit", OPEN, "--budget", "6000"]),
+    "fit": Scenario(FIT),
+    "undo a fit": Scenario(["context", "restore", OPEN, "--compaction"], prepare=lambda db: secateur(db, *FIT)),
     "restore": Scenario(["context", "restore", OPEN], prepare=pruned),
     "dedupe": Scenario(["sessions", "dedupe"]),
     "dedupe old layout": Scenario(["sessions", "dedupe"], old_layout=True),

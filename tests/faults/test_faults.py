@@ -20,7 +20,7 @@ def report_of(script, *arguments, status=0):
 
 def test_every_writing_command_survives_faults_in_both_journal_modes():
     report = report_of("harness.py", "--faults", 4 * len(SCENARIOS))
-    assert {"kill: killed", "tear: killed", "fail: refused", "fill: refused"} <= report["endings"].keys()
+    assert {"kill: killed", "tear: killed", "fail: refused", "fill: refused", "power: killed"} <= report["endings"].keys()
 
 
 def test_a_full_disk_is_named_and_loses_nothing():
@@ -31,6 +31,12 @@ def test_a_full_disk_is_named_and_loses_nothing():
 def test_the_harness_catches_a_write_back_without_a_journal():
     planted = ["--only=dedupe", "--journal-mode=delete", "--kind=kill", "--plant=state.db-journal"]
     assert report_of("harness.py", "--faults", 30, *planted, status=1)["broken"]
+
+
+@pytest.mark.parametrize(("command", "file"), [("append", "-wal"), ("freeze", ".cold"), ("export", "home")])
+def test_a_power_cut_shows_a_sync_that_is_missing(command, file):
+    campaign = ["harness.py", "--faults", 16, f"--only={command}", "--journal-mode=wal", "--kind=power"]
+    assert report_of(*campaign, f"--plant={file}", status=1)["broken"]
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])
