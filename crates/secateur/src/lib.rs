@@ -44,6 +44,7 @@ mod lines;
 pub mod maintain;
 mod message;
 mod ops;
+mod platform;
 mod progress;
 mod prune;
 mod read_only_store;

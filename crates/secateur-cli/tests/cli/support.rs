@@ -120,3 +120,8 @@ pub(crate) fn tool_rounds(rounds: usize, chars: usize) -> Vec<Message> {
     };
     [Message::new("user", "start")].into_iter().chain((0..rounds).flat_map(round)).collect()
 }
+
+/// A shell command that limits the address space. macOS refuses such a limit, so there memory is not checked.
+pub(crate) fn memory_cap(kibibytes: u64) -> String {
+    if cfg!(target_os = "linux") { format!("ulimit -v {kibibytes}") } else { "true".into() }
+}

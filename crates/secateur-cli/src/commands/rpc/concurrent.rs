@@ -44,7 +44,10 @@ pub(super) fn serve(shared: &Arc<Shared>, lines: impl Iterator<Item = Result<Lin
                 }
                 protocol::send(call.reply(own.with(|store| methods::call(store, &call.method, &call.params))))
             }
-            kind => Ok(schedule.add(job_for(call, kind, is_file))),
+            kind => {
+                schedule.add(job_for(call, kind, is_file));
+                Ok(())
+            }
         },
     };
     thread::scope(|scope| {

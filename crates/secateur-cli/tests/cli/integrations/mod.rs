@@ -41,7 +41,12 @@ fn an_endless_input_is_refused_within_a_gigabyte_of_memory() {
         ("\"$0\" config get context.engine", "larger than 16 MiB"),
     ] {
         let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", &format!("ulimit -v 1000000; {script}"), env!("CARGO_BIN_EXE_secateur"), &message]);
+        shell.args([
+            "-c",
+            &format!("{}; {script}", crate::support::memory_cap(1_000_000)),
+            env!("CARGO_BIN_EXE_secateur"),
+            &message,
+        ]);
         let output = shell.env("HERMES_HOME", home.path()).env("HOME", home.path()).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(1) && said.contains(words) && said.contains("hint:"), "{script}: {said}");

@@ -10,7 +10,9 @@ use crate::support::Home;
 fn import_capped(home: &Home, source: &str, file: &str) -> Output {
     let import = home.command(&["sessions", "import", file]);
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("ulimit -v 976562 && {source} | \"$@\""), "sh"]).current_dir(home.path());
+    shell
+        .args(["-c", &format!("{} && {source} | \"$@\"", crate::support::memory_cap(976_562)), "sh"])
+        .current_dir(home.path());
     shell.envs(import.get_envs().filter_map(|(name, value)| Some((name, value?))));
     shell.arg(import.get_program()).args(import.get_args()).output().unwrap()
 }

@@ -65,7 +65,11 @@ impl Cap {
     #[track_caller]
     fn read_from(self, home: &Home, arguments: &[&str], stdin: fs::File) -> Ended {
         let plain = home.command(&[&["--yes"], arguments].concat());
-        let script = format!("ulimit -v {} && ulimit -t {} && exec \"$@\"", self.mebibytes << 10, self.cpu_seconds);
+        let script = format!(
+            "{} && ulimit -t {} && exec \"$@\"",
+            crate::support::memory_cap(u64::from(self.mebibytes) << 10),
+            self.cpu_seconds
+        );
         let mut capped = Command::new("sh");
         capped.args(["-c", &script, "sh"]).arg(plain.get_program()).args(plain.get_args());
         capped.envs(plain.get_envs().map(|(name, value)| (name, value.unwrap())));

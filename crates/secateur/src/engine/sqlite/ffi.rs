@@ -147,7 +147,6 @@ pub(crate) fn last_writer_version(conn: &Connection) -> Option<u32> {
 }
 
 /// Whether any other process has a lock on any part of the file behind one of SQLite's descriptors.
-#[cfg(target_os = "linux")]
 pub(crate) fn is_locked_by_another_process(descriptor: c_int) -> bool {
     // SAFETY: all zeros is a valid `flock` and means the whole file. F_GETLK writes only to it, and takes no lock.
     unsafe {

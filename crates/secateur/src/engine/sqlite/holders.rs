@@ -6,8 +6,8 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use crate::disk::identity;
 use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::platform;
 
 const SECOND_LOOK: Duration = Duration::from_millis(100);
 
@@ -81,57 +81,18 @@ fn look(store: &Path) -> Vec<Holder> {
     }
 }
 
-#[cfg(target_os = "linux")]
 fn scan(store: &Path) -> io::Result<Vec<Holder>> {
-    use std::fs;
-
-    let wanted = identity(store)?;
-    // This fails if `/proc` is not mounted. The empty folder would otherwise look as if there were no holders.
-    let ourselves = fs::read_link("/proc/self")?;
-    let holder = |process: fs::DirEntry| {
-        let pid = process.file_name().to_str().filter(|&pid| Path::new(pid) != ourselves)?.parse().ok()?;
-        descriptor_in(&process.path(), wanted)?;
-        let command_line = fs::read(process.path().join("cmdline")).unwrap_or_default();
-        let words = String::from_utf8_lossy(&command_line).replace(char::is_control, " ");
-        Some(Holder { pid, command: words.trim().chars().take(80).collect() })
+    let holder = |(pid, command): (u32, String)| Holder {
+        pid,
+        command: command.replace(char::is_control, " ").trim().chars().take(80).collect(),
     };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(holder).collect())
-}
-
-/// A descriptor that the process has open on the file. `process` is its folder in `/proc`.
-#[cfg(target_os = "linux")]
-fn descriptor_in(process: &Path, file: (u64, u64)) -> Option<i32> {
-    let mut open_files = std::fs::read_dir(process.join("fd")).ok()?.flatten();
-    let found = open_files.find(|open| identity(&open.path()).is_ok_and(|found| found == file))?;
-    found.file_name().to_str()?.parse().ok()
+    Ok(platform::processes_with(store)?.into_iter().map(holder).collect())
 }
 
 /// Whether another process has a lock on the file, as every connection in WAL mode has. This also detects processes in
 /// other containers.
-#[cfg(target_os = "linux")]
 fn is_locked(store: &Path) -> bool {
     // Closing a descriptor of our own would drop this process's locks, so query the lock through one of SQLite's.
     let _keeps_it_open = crate::engine::sqlite::open::open_unread(store);
-    let descriptor = identity(store).ok().and_then(|file| descriptor_in(Path::new("/proc/self"), file));
-    descriptor.is_some_and(super::ffi::is_locked_by_another_process)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn scan(store: &Path) -> io::Result<Vec<Holder>> {
-    let listing = std::process::Command::new("lsof").args(["-w", "-Fpc", "--"]).arg(store.canonicalize()?).output()?;
-    // `lsof` also exits with 1 when it finds nothing, so only a message or a signal shows that it failed.
-    if !listing.stderr.is_empty() || listing.status.code().is_none() {
-        return Err(io::Error::other(format!("lsof failed: {}", String::from_utf8_lossy(&listing.stderr).trim())));
-    }
-    // Each process is two lines: `p` and its id, then `c` and its command.
-    let text = String::from_utf8_lossy(&listing.stdout);
-    let fields = |prefix: char| text.lines().filter_map(move |line| line.strip_prefix(prefix));
-    let holder = |(pid, command): (&str, &str)| Some(Holder { pid: pid.parse().ok()?, command: command.to_owned() });
-    Ok(fields('p').zip(fields('c')).filter_map(holder).filter(|it| it.pid != std::process::id()).collect())
-}
-
-/// A container on macOS is a virtual machine, whose locks the host does not see.
-#[cfg(not(target_os = "linux"))]
-fn is_locked(_: &Path) -> bool {
-    false
+    platform::own_descriptor(store).is_some_and(super::ffi::is_locked_by_another_process)
 }

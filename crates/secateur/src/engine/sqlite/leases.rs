@@ -1,13 +1,12 @@
 //! Reading Hermes's turn leases, compaction locks and unsettled requests.
 
-use std::os::unix::fs::MetadataExt;
-
 use rustix::process::{Pid, test_kill_process};
 
 use crate::engine::sqlite::db::Db;
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::leases::{Lease, LeaseKind, Leases};
+use crate::platform;
 use crate::time::now;
 
 /// Each kind of lease that has a holder, with its table and the column that names the session.
@@ -53,8 +52,7 @@ pub(super) fn read(store: &Db, session_ids: Option<&[&str]>) -> Result<Leases> {
 /// check it.
 fn is_gone(holder: &str) -> bool {
     let field = |name: &str| holder.split(':').find_map(|field| field.strip_prefix(name)?.parse::<u64>().ok());
-    let our_namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino()).ok();
-    let comparable = !cfg!(target_os = "linux") || our_namespace.is_some() && field("pidns=") == our_namespace;
+    let comparable = platform::shares_pids_with(field("pidns="));
     let pid = field("pid=").and_then(|pid| Pid::from_raw(i32::try_from(pid).ok()?));
     comparable && pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
 }

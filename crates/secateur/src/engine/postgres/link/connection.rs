@@ -83,7 +83,7 @@ impl Connection {
             self.client.query_typed(&sql, &Vec::from_iter(values)).await
         };
         // The driver sends each statement when it is first polled, and they are polled in order.
-        let answers = join_all(Vec::from_iter(statements.iter().map(|statement| run(statement))));
+        let answers = join_all(Vec::from_iter(statements.iter().map(run)));
         self.runtime.wait_for(settings.reply_timeout, async {
             answers.await.into_iter().try_fold(Vec::new(), |_, rows| Ok(rows?))
         })

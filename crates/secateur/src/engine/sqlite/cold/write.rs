@@ -18,6 +18,7 @@ use crate::error::{ErrorKind, InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
 use crate::hermes::searchable::SEARCHED_COLUMNS;
+use crate::platform::forget_cached_pages;
 
 const BLOCK_BYTES: usize = 2 << 20;
 
@@ -332,10 +333,4 @@ fn erase(file: &File, records: &[Link], end: u64) -> Result<()> {
         }
     }
     Ok(file.sync_all()?)
-}
-
-/// Asks the kernel to drop the file from its page cache, so that verifying a session reads it from the disk.
-fn forget_cached_pages(_file: &File) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
 }
