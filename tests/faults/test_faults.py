@@ -20,7 +20,8 @@ def report_of(script, *arguments, status=0):
 
 def test_every_writing_command_survives_faults_in_both_journal_modes():
     report = report_of("harness.py", "--faults", 4 * len(SCENARIOS))
-    assert {"kill: killed", "tear: killed", "fail: refused", "fill: refused", "power: killed"} <= report["endings"].keys()
+    expected = {"kill: killed", "tear: killed", "fail: refused", "fill: refused", "power: killed"}
+    assert expected <= report["endings"].keys()
 
 
 def test_a_full_disk_is_named_and_loses_nothing():
