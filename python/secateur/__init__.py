@@ -37,11 +37,12 @@ from ._types import (
     SessionInfo,
     Trace,
 )
-from .tools import Tools
+from .tools import AsyncTools, Tools
 
 __all__ = [
     "AlreadyExistsError",
     "AsyncStore",
+    "AsyncTools",
     "BusyError",
     "CachePrices",
     "ChildDiedError",

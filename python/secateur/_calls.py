@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ._errors import ChildDiedError, PruneRowUnresolvedError, SecateurError, UnavailableError
+from ._errors import ChildDiedError, InvalidInputError, PruneRowUnresolvedError, SecateurError, UnavailableError
 from ._fallback import FallbackGuard
 from ._types import (
     FitReport,
@@ -154,6 +154,8 @@ class Calls:
         Without a key, a call that got no answer, as after Ctrl-C or `ChildDiedError`, can be repeated on this object as
         the next append to that session. Nothing is then written twice.
         """
+        if isinstance(messages, Mapping):
+            raise InvalidInputError("`messages` is one message, not a list", "put it in a list, or use `append`")
         listed = [scrubbed(message) for message in messages]
         arguments = {"session_id": session_id, "messages": listed, "key": key, "after": after}
         params = encode_params(arguments)
@@ -229,6 +231,10 @@ class Calls:
         that is logged and the summary has no new prose. `system_prompt` replaces the prompt only if this call compacts.
         """
         how = {"budget": budget, "policy": policy, "system_prompt": system_prompt}
+        if summarize is not None and not callable(summarize):
+            raise InvalidInputError(
+                f"`summarize` is {type(summarize).__name__}, not a function", "pass your model's call"
+            )
         prose = None
         if summarize and (request := (yield from _call("summary_request", session_id=session_id, **how))["request"]):
             try:

@@ -1,4 +1,7 @@
+import uuid
+
 import pytest
+from servers import Server
 from support import BINARY
 
 from secateur import Store
@@ -16,3 +19,17 @@ def store(binary, tmp_path):
     with Store(tmp_path / "state.db") as store:
         store.create_session("s")
         yield store
+
+
+@pytest.fixture(scope="session")
+def quick_server():
+    with Server(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture(params=["file", "postgres"])
+def address(request, tmp_path):
+    """Where a new store can be made, on each engine."""
+    if request.param == "file":
+        return tmp_path / "state.db"
+    return request.getfixturevalue("quick_server").url(schema=f"s{uuid.uuid4().hex}")

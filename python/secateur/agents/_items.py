@@ -6,18 +6,18 @@ which preserves its key order, numbers and surrogates: `[version, path to the te
 
 import json
 import math
-import re
+from collections import Counter
 from functools import reduce
 from operator import getitem
 from typing import Any
 
+from .._adapters.chat import stub_handle
 from .._errors import SecateurError
 from .._types import Message
 from .._wire import scrub
 
 NOTE_KEY = "openai_agents_item"
 _NOTE_VERSION = 1
-_STUB = re.compile(r"(?:(?s:.*)\n(?=\[cut from ))?\[.{,200}recall:[0-9a-f]{16}")
 
 Item = dict[str, Any]
 _Path = list[str | int]
@@ -29,12 +29,21 @@ def to_message(item: Item) -> Message:
     exact = _is_plain(text)
     if path == ["arguments"]:
         message["tool_calls"][0]["function"]["arguments"] = text
+    elif item.get("type") == "reasoning" and (summary := _summary_of(item)):
+        # The note has the whole item. The flag keeps a compaction from parting it from the item that follows.
+        message |= {"content": summary, "is_reasoning": True}
     else:
         message["content"] = text if exact or isinstance(text, str) else None
     if exact and list(item) == ["content", "role"] and from_message(message) == [item]:
         return message
     rest = _put(item, path, None) if path and exact else item
     return message | {NOTE_KEY: json.dumps([_NOTE_VERSION, path, rest], separators=(",", ":"))}
+
+
+def _summary_of(reasoning: Item) -> str:
+    lists = [parts for parts in (reasoning.get("summary"), reasoning.get("content")) if isinstance(parts, list)]
+    texts = [part.get("text") for parts in lists for part in parts if isinstance(part, dict)]
+    return "\n\n".join(text for text in texts if isinstance(text, str))
 
 
 def _shape(item: Item) -> tuple[Message, _Path]:
@@ -74,15 +83,27 @@ def from_message(message: Message) -> list[Item]:
     text = message["tool_calls"][0]["function"]["arguments"] if path == ["arguments"] else message["content"]
     if kept is not None and text in (None, kept, scrub(kept)):
         return [item]
-    if path == ["output"] and isinstance(text, list) and has_stub(text):
+    if path == ["output"] and isinstance(text, list) and stub_handle(text):
         text = [_as_input(part) for part in text]
     return [_put(item, path, text)]
 
 
-def has_stub(output: Any) -> bool:
-    """Whether a tool's output is a stub, or has one in place of an image."""
-    texts = [part.get("text") for part in output if isinstance(part, dict)] if isinstance(output, list) else [output]
-    return any(isinstance(text, str) and _STUB.fullmatch(text) for text in texts)
+def items_of(messages: list[Message]) -> list[Item]:
+    return [item for message in messages for item in from_message(message)]
+
+
+def outputs_of(items: list[Item]) -> dict[str, Any]:
+    """Tool outputs by call id, leaving out any id that several outputs share."""
+    outputs = [item for item in items if "output" in item and isinstance(item.get("call_id"), str)]
+    uses = Counter(item["call_id"] for item in outputs)
+    return {item["call_id"]: item["output"] for item in outputs if uses[item["call_id"]] == 1}
+
+
+def with_outputs(items: list[Item], outputs: dict[str, Any]) -> list[Item]:
+    own = outputs_of(items).keys() & outputs.keys()
+    return [
+        it | {"output": outputs[it["call_id"]]} if "output" in it and it.get("call_id") in own else it for it in items
+    ]
 
 
 def _from_chat(message: Message) -> list[Item]:

@@ -1,36 +1,46 @@
 """`SecateurSession`, which implements the OpenAI Agents SDK's session interface."""
 
 import asyncio
-import json
-import logging
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from agents import FunctionTool, SessionSettings, TResponseInputItem
 from agents.memory import SessionABC
 from agents.run import CallModelData, ModelInputData
 
 from .. import _recall_tool
-from .._errors import AlreadyExistsError, NotFoundError, SecateurError
+from .._adapters.settings import Conversation, Settings, owner_in
+from .._async_store import AsyncStore, shared_async_store
+from .._calls import Call, logger
+from .._errors import InvalidInputError, NotFoundError, SecateurError
 from .._store import Store, shared_store
-from .._types import Message, Policy
-from ._items import Item, from_message, has_stub, to_message
+from .._types import Message, Policy, Summarize
+from . import _compaction, _copies
+from ._filter import InputFilter
+from ._items import Item, from_message, items_of, outputs_of, to_message, with_outputs
 
 _T = TypeVar("_T")
 
-logger = logging.getLogger("secateur")
+
+class _Snapshot(NamedTuple):
+    """The fields that the SDK's compaction reads."""
+
+    items: list[Item]
+    complete: bool
+    replace_suffix: Callable[[int, list[Item]], Awaitable[bool]]
 
 
 class SecateurSession(SessionABC):
-    """A conversation in a Hermes `state.db`. Items come back exactly as they were given.
+    """A conversation in a Hermes `state.db` or in PostgreSQL. Items come back exactly as they were given.
 
-    With a `prune` policy, old and bulky tool outputs come back as one-line stubs instead. Give the agent
-    `recall_tool()` to read them again. With no `db_path`, the store is a temporary file that goes with the session.
+    With a `prune` policy, old and bulky tool outputs come back as one-line stubs instead. With a `budget`, the
+    transcript stays within that many tokens; `summarize` is as in `Store.fit`. Give the run `input_filter`, and the
+    agent a recall tool. With an `owner`, another user's session is refused. With no `db_path`, the store is a temporary
+    file that goes with the session.
     """
 
     def __init__(
@@ -39,125 +49,203 @@ class SecateurSession(SessionABC):
         db_path: str | os.PathLike[str] = ":memory:",
         *,
         prune: Policy | None = None,
+        budget: int | None = None,
+        summarize: Summarize | None = None,
+        owner: str | None = None,
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
-        self.session_id, self.db_path, self._policy = session_id, db_path, prune
-        settings = session_settings or {}
-        self.session_settings = SessionSettings(**settings) if isinstance(settings, dict) else settings
+        self.session_id, self.db_path, self._owner = session_id, db_path, owner_in(owner, None)
+        self.session_settings = _session_settings(session_settings)
         self._scratch = tempfile.TemporaryDirectory(prefix="secateur-") if str(db_path) == ":memory:" else None
         path = Path(self._scratch.name, "state.db") if self._scratch else db_path
-        self._store: Store | None = shared_store(path, create=True)
-        if prune is not None:
-            # Validate the policy now. Later prune errors are only logged, so that they do not fail the append.
-            self._store.plan([], prune)
+        store = shared_store(path, create=True)
+        self._settings = Settings(store, "openai-agents", prune, budget, summarize)
+        self._address = store._child.store
+        self._clients: tuple[Store, AsyncStore] | None = store, shared_async_store(path)
+        self._filter = InputFilter()
+        # The tool outputs by call id: as they were last read or filtered, and as the model has them in this run.
+        self._outputs_read: dict[str, Any] = {}
+        self._outputs_sent: dict[str, Any] = {}
 
     @property
     def store(self) -> Store:
         """The store, for `search` and the like. Other sessions share it, so do not close it."""
-        if self._store is None:
-            raise SecateurError(f"session {self.session_id!r} is closed", "make a new SecateurSession")
-        return self._store
+        return self._open_clients()[0]
 
     def close(self) -> None:
-        """Releases the store. Its child process ends when the last session that uses it is closed."""
-        if self._scratch and self._store:
-            self._store.close()
+        """Releases the store. Its child processes end when the last session that uses it is closed."""
+        if self._scratch and self._clients:
+            self._clients[0].close()
+            self._clients[1]._child.close_now()
             self._scratch.cleanup()
-        self._store = None
+        self._clients = None
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
+        # The runner drops the outputs whose calls a limit has cut off, if it learns of that limit. Not before 0.28.
+        if hasattr(self, "_take_history_window") and (window := self._take_history_window()):
+            window.limit = limit
         last = None if limit is None or limit < 0 else limit
-        return cast(list[TResponseInputItem], await asyncio.to_thread(self._read, last))
+        messages = await self._read(last)
+        _copies.remember(messages, _copies.Source(self._address.name, self.session_id, self._owner))
+        items = items_of(messages)
+        if self._settings.shortens:
+            self._outputs_read = outputs_of(items)
+        return cast(list[TResponseInputItem], items[-last:] if last else items)
+
+    _windowed_get_items = get_items
+
+    async def get_full_history(self) -> list[TResponseInputItem]:
+        """Every item once, in order: compacted ones too, with outputs in full."""
+        conversation = self._conversation
+        messages = await self._if_stored(conversation.calls.full_history(conversation.id))
+        return cast(list[TResponseInputItem], items_of(messages or []))
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         messages = [to_message(cast(Item, item)) for item in items]
-        store = self.store
-        if messages:
-            await _settled(lambda: self._add(store, messages))
+        conversation, client = self._conversation, self._open_clients()[1]
+        if not messages:
+            return
+        if self._settings.shortens:
+            if any(message["role"] == "user" for message in messages):
+                self._outputs_sent = self._outputs_read
+            self._outputs_sent = self._outputs_sent | outputs_of(cast(list[Item], items))
+        await _settled(client._run(_add(conversation, messages)))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Withdraws the last item. Its row stays in the store, hidden from search."""
-        return cast(TResponseInputItem | None, await _settled(self._pop))
+        return cast(TResponseInputItem | None, await _settled(self._if_stored(_pop(self._conversation))))
 
     async def clear_session(self) -> None:
         """Deletes the session with all of its rows, the originals of pruned outputs too."""
-        with suppress(NotFoundError):
-            await _settled(lambda: self.store.delete_session(self.session_id))
+        await _settled(self._if_stored(self._conversation.calls.delete_session(self.session_id)))
 
     def recall_tool(self) -> FunctionTool:
-        """A tool that lets the model read a stub's original, one page at a time."""
+        """A tool that lets the model read a stub's original in this session, one page at a time."""
 
         async def recall(_context: object, arguments: str) -> str:
-            parsed = None
-            with suppress(ValueError):
-                parsed = json.loads(arguments)
-            return await asyncio.to_thread(_recall_tool.answer, self.store, self.session_id, parsed, self._policy or {})
+            return (await self._run(self._conversation.answer(_recall_tool.NAME, arguments, images=False)))[0]
 
         schema = _recall_tool.parameters()
         return FunctionTool(_recall_tool.NAME, _recall_tool.DESCRIPTION, schema, recall, strict_json_schema=False)
 
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
-        """For `RunConfig(call_model_input_filter=...)`: makes new stubs take effect during the current run.
+        """For `RunConfig(call_model_input_filter=...)`: makes stubs and summaries take effect during the current run.
 
         Without it they take effect in the next run, as the runner reads the session only when it starts.
         """
-        items = cast(list[Item], data.model_data.input)
-        stored, sent = _outputs(await asyncio.to_thread(self._read, None)), _outputs(items)
-        stubs = {call: item["output"] for call, item in stored.items() if has_stub(item["output"])}
-        pruned = {id(item): stubs[call] for call, item in sent.items() if call in stubs}
-        items = [item | {"output": pruned[id(item)]} if id(item) in pruned else item for item in items]
-        return ModelInputData(cast(list[TResponseInputItem], items), data.model_data.instructions)
+        items, instructions = cast(list[Item], data.model_data.input), data.model_data.instructions
+        items = await self._if_stored(self._filter.shorten(self._conversation, items, instructions)) or items
+        self._outputs_read = self._outputs_sent = outputs_of(items)
+        return ModelInputData(cast(list[TResponseInputItem], items), instructions)
 
-    def _read(self, last: int | None) -> list[Item]:
+    async def _get_compaction_snapshot(
+        self, limit: int, *, prune_prefix: Callable[[Any], bool] | None = None
+    ) -> _Snapshot | None:
+        """The SDK compacts only items that equal those in its latest request, so later stubs are left out."""
+        rows = await self._read(limit + 1, row_ids=True)
+        if self._changes_items() or not all(len(from_message(row)) == 1 for row in rows):
+            return None
+        complete, rows = len(rows) <= limit, rows[-limit:]
+
+        async def replace_suffix(start: int, output: list[Item]) -> bool:
+            commit = _compaction.replace_suffix(self._conversation, rows[start:], output, prune_prefix)
+            return await _settled(self._run(commit))
+
+        return _Snapshot(with_outputs(items_of(rows), self._outputs_sent), complete, replace_suffix)
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """Always True, since the SDK would otherwise fall back to `clear_session`."""
+        if self._changes_items():
+            await _settled(self._run(_compaction.replace_all(self._conversation, [])))
+            await self.add_items(items)
+        else:
+            await _settled(self._run(_compaction.replace_all(self._conversation, cast(list[Item], items))))
+        return True
+
+    def _changes_items(self) -> bool:
+        """Whether a subclass may store other items than it is given, so that a write must not go around it."""
+        return any(getattr(type(self), it) is not getattr(SecateurSession, it) for it in ("add_items", "get_items"))
+
+    def _open_clients(self) -> tuple[Store, AsyncStore]:
+        if self._clients is None:
+            raise _ClosedError(f"session {self.session_id!r} is closed", "make a new SecateurSession")
+        return self._clients
+
+    @property
+    def _conversation(self) -> Conversation:
+        return Conversation(self._open_clients()[1]._calls, self._settings, self.session_id, self._owner)
+
+    async def _run(self, step: Call[_T]) -> _T:
+        return await self._open_clients()[1]._run(step)
+
+    async def _if_stored(self, step: Call[_T]) -> _T | None:
+        """A missing session is just empty, as the first item creates it. A missing store is an error."""
         try:
-            messages = self.store.messages(self.session_id, last=last)
+            if self._owner is not None:
+                await self._run(self._conversation.info())
+            return await self._run(step)
         except NotFoundError:
-            # A missing session is just empty, as the first item creates it. A missing store is an error.
-            if not self.store.path.exists():
+            if self._address.file and not self._address.file.exists():
                 raise
-            return []
-        items = [item for message in messages for item in from_message(message)]
-        return items[-last:] if last else items
+            return None
 
-    def _add(self, store: Store, messages: list[Message]) -> None:
-        try:
-            store.append_batch(self.session_id, messages)
-        except NotFoundError:
-            with suppress(AlreadyExistsError):
-                store.create_session(self.session_id, source="openai-agents")
-            store.append_batch(self.session_id, messages)
-        if self._policy is not None and any(message["role"] == "tool" for message in messages):
-            try:
-                store.prune(self.session_id, self._policy)
-            except SecateurError as error:
-                logger.warning("the items were stored, but session %r was not pruned: %s", self.session_id, error)
-
-    def _pop(self) -> Item | None:
-        with suppress(NotFoundError):
-            while message := self.store.pop(self.session_id):
-                if items := from_message(message):
-                    if items[:-1]:
-                        self.store.append_batch(self.session_id, map(to_message, items[:-1]))
-                    return items[-1]
-        return None
+    async def _read(self, last: int | None, *, row_ids: bool = False) -> list[Message]:
+        return (
+            await self._if_stored(self._conversation.calls.messages(self.session_id, last=last, row_ids=row_ids)) or []
+        )
 
 
-def _outputs(items: list[Item]) -> dict[str, Item]:
-    """Tool outputs by call id, leaving out any id that several outputs share."""
-    outputs = [item for item in items if "output" in item and isinstance(item.get("call_id"), str)]
-    uses = Counter(item["call_id"] for item in outputs)
-    return {item["call_id"]: item for item in outputs if uses[item["call_id"]] == 1}
+class _ClosedError(SecateurError, RuntimeError):
+    """A `RuntimeError` too, as that is what the SDK's own sessions raise."""
 
 
-async def _settled(write: Callable[[], _T]) -> _T:
-    """Runs a write on a thread. If cancelled, it waits for the write to finish before it raises."""
-    future = asyncio.get_running_loop().run_in_executor(None, write)
+def _session_settings(given: SessionSettings | dict[str, Any] | None) -> SessionSettings:
+    if given is None or isinstance(given, SessionSettings):
+        return given or SessionSettings()
+    if not isinstance(given, dict):
+        raise InvalidInputError(f"`session_settings` is {type(given).__name__}", "give a dict or SessionSettings")
+    # The constructor would ignore an unknown key.
+    return SessionSettings().resolve(given)
+
+
+def _add(conversation: Conversation, messages: list[Message]) -> Call[None]:
+    source = _copies.source_of(messages, conversation.owner)
+    versions = (yield lambda: _copies.versions_in(source, messages)) if source else [[it] for it in messages]
+    originals = [its[0] for its in versions]
+    if conversation.owner is not None:
+        yield from conversation.open()
     try:
-        return await asyncio.shield(future)
+        ids = yield from conversation.calls.append_batch(conversation.id, originals)
+    except NotFoundError:
+        yield from conversation.open()
+        ids = yield from conversation.calls.append_batch(conversation.id, originals)
+    try:
+        yield from _copies.shorten_again(conversation, ids, versions)
+        if any(message["role"] == "tool" for message in messages):
+            yield from conversation.prune()
+        yield from conversation.fit([])
+    except SecateurError as error:
+        logger.warning("the items were stored, but session %r was not shortened: %s", conversation.id, error)
+
+
+def _pop(conversation: Conversation) -> Call[Item | None]:
+    while message := (yield from conversation.calls.pop(conversation.id)):
+        if items := from_message(message):
+            if items[:-1]:
+                yield from conversation.calls.append_batch(conversation.id, map(to_message, items[:-1]))
+            return items[-1]
+    return None
+
+
+async def _settled(write: Coroutine[Any, Any, _T]) -> _T:
+    """If cancelled, it waits for the write to finish before it raises."""
+    task = asyncio.ensure_future(write)
+    try:
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
-        while not future.done():
+        while not task.done():
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([future])
+                await asyncio.wait([task])
         raise

@@ -1,0 +1,114 @@
+"""`SecateurMiddleware`, which stores an agent's messages and shortens its requests."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.tools import ToolRuntime
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.runtime import ExecutionInfo, Runtime
+
+from .._adapters import chat
+from .._adapters.follower import Follower
+from .._adapters.request import Changes
+from .._adapters.sessions import Sessions
+from .._adapters.settings import Conversation, tool_definitions
+from .._calls import Call
+from .._store import Store
+from .._types import Policy, Summarize
+from ..tools import content_for
+from ._messages import to_chat, with_changes
+
+_Request = ModelRequest[Any]
+_Response = ModelResponse[Any]
+
+
+class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
+    """Stores each thread as a session, and gives the model the tools `recall` and `search_history`.
+
+    With a `prune` policy, old and bulky results go to the model as stubs. With a `budget`, a request's messages and
+    system prompt stay within that many tokens; `summarize` is as in `Store.fit`. The graph's state is never changed.
+    `owner` is the user whom the threads belong to, or a function that finds that user in the run's `context`.
+    """
+
+    def __init__(
+        self,
+        path_or_url: str | os.PathLike[str],
+        prune: Policy | None = None,
+        budget: int | None = None,
+        *,
+        summarize: Summarize | None = None,
+        owner: str | Callable[[Any], str] | None = None,
+    ) -> None:
+        super().__init__()
+        self._sessions = Sessions(path_or_url, "langchain", prune, budget, summarize, owner)
+        self.tools = [self._tool(*definition) for definition in tool_definitions()]
+
+    @property
+    def store(self) -> Store:
+        """The store, for `search`, `full_history` and the like. It is shared, so do not close it."""
+        return self._sessions.store
+
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+        where = _where(request.state, request.runtime)
+        changes = self._sessions.run(*where, partial(_shorten, request))
+        response = handler(request.override(messages=with_changes(request.messages, changes)))
+        self._sessions.run(*where, partial(_save, [*request.state["messages"], *response.result]))
+        return response
+
+    async def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response:
+        where = _where(request.state, request.runtime)
+        changes = await self._sessions.run_async(*where, partial(_shorten, request))
+        response = await handler(request.override(messages=with_changes(request.messages, changes)))
+        await self._sessions.run_async(*where, partial(_save, [*request.state["messages"], *response.result]))
+        return response
+
+    def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        """Stores what no model call has seen, such as the result of a tool that ends the run."""
+        self._sessions.run(*_where(state, runtime), partial(_save, state["messages"]))
+
+    async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await self._sessions.run_async(*_where(state, runtime), partial(_save, state["messages"]))
+
+    def _tool(self, name: str, description: str, schema: dict[str, Any]) -> BaseTool:
+        def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
+            answer = self._sessions.run(*_where(runtime.state, runtime), lambda it: it.answer(name, arguments))
+            return content_for("openai-chat", *answer)
+
+        async def call_async(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
+            where = _where(runtime.state, runtime)
+            answer = await self._sessions.run_async(*where, lambda it: it.answer(name, arguments))
+            return content_for("openai-chat", *answer)
+
+        return StructuredTool(name=name, description=description, args_schema=schema, func=call, coroutine=call_async)
+
+
+def _where(state: AgentState[Any], runtime: Runtime[Any] | ToolRuntime[Any, Any]) -> tuple[str, object]:
+    """The session's id, and the context that names its owner."""
+    return _session_id(runtime.execution_info, state["messages"]), runtime.context
+
+
+def _session_id(execution: ExecutionInfo | None, messages: Sequence[BaseMessage]) -> str:
+    if execution is None or execution.thread_id is None:
+        first = [text for message in messages[:1] for text in (str(message.id), chat.digest(to_chat(message)))]
+        return f"langchain-{chat.hash_of(*first)}"
+    # An agent that a tool runs inherits the thread's id, but has a conversation of its own.
+    callers = [task for task in execution.checkpoint_ns.split("|")[:-1] if task.startswith("tools:") or task.isdigit()]
+    return "/".join([str(execution.thread_id), *callers])
+
+
+def _save(messages: Sequence[BaseMessage], conversation: Conversation) -> Call[str]:
+    return Follower(conversation, [to_chat(message) for message in messages]).save()
+
+
+def _shorten(request: _Request, conversation: Conversation) -> Call[Changes]:
+    state = request.state["messages"]
+    history = [to_chat(message) for message in state]
+    converted = {id(message): stored for message, stored in zip(state, history, strict=True)}
+    sent = [converted.get(id(message)) or to_chat(message) for message in request.messages]
+    return Follower(conversation, history).shorten(sent, request.system_prompt)

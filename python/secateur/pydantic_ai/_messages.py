@@ -1,0 +1,123 @@
+"""Pydantic AI's messages as chat messages, and a request with the store's changes.
+
+A response is one chat message, and so is each part of a request that has words. Any other part records the agent's
+tools, settings or instructions. It is not stored, and stays in the request.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from pydantic_ai.messages import (
+    BinaryContent,
+    ImageUrl,
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    RetryFeedbackPart,
+    SystemPromptPart,
+    TextContent,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_core import to_jsonable_python
+
+from .._adapters import chat
+from .._adapters.request import Changes
+from .._types import Message
+from ..tools import image_part
+
+_WITH_WORDS = (SystemPromptPart, UserPromptPart, ToolReturnPart, RetryFeedbackPart)
+
+
+def to_chat(messages: Iterable[ModelMessage]) -> list[Message]:
+    converted = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            converted.append(_from_response(message))
+        else:
+            converted += [_from_part(part) for part in message.parts if isinstance(part, _WITH_WORDS)]
+    return converted
+
+
+def _from_response(response: ModelResponse) -> Message:
+    calls = [(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in response.tool_calls]
+    reasoning = "\n".join(part.content for part in response.parts if isinstance(part, ThinkingPart))
+    said = [part for part in response.parts if not isinstance(part, ThinkingPart | ToolCallPart)]
+    return chat.assistant(_content(getattr(part, "content", part) for part in said), calls, reasoning)
+
+
+def _from_part(part: SystemPromptPart | UserPromptPart | ToolReturnPart | RetryFeedbackPart) -> Message:
+    if isinstance(part, ToolReturnPart):
+        text = part.model_response_str(wrap_if_error=False)
+        content = _content([text, *part.files] if text else part.files)
+        return {"role": "tool", "tool_call_id": part.tool_call_id, "name": part.tool_name, "content": content}
+    if isinstance(part, RetryFeedbackPart):
+        return {"role": "user", "content": part.model_response()}
+    content = _content([part.content] if isinstance(part.content, str) else part.content)
+    return {"role": "system" if isinstance(part, SystemPromptPart) else "user", "content": content}
+
+
+def _content(items: Iterable[object]) -> str | list[dict[str, Any]]:
+    return chat.content_of([_chat_part(item) for item in items])
+
+
+def _chat_part(item: object) -> dict[str, Any]:
+    if isinstance(item, ImageUrl):
+        return image_part("openai-chat", item.url)
+    if isinstance(item, BinaryContent) and item.is_image:
+        return image_part("openai-chat", item.data_uri)
+    if isinstance(item, TextContent | TextPart):
+        return chat.text_part(item.content)
+    return chat.text_part(
+        item if isinstance(item, str) else to_jsonable_python(item, bytes_mode="base64", fallback=str)
+    )
+
+
+def image_at(url: str) -> BinaryContent | ImageUrl:
+    return BinaryContent.from_data_uri(url) if url.startswith("data:") else ImageUrl(url)
+
+
+def with_changes(messages: Sequence[ModelMessage], changes: Changes) -> list[ModelMessage]:
+    changed: list[ModelMessage] = []
+    positions = count()
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            at = next(positions)
+            changed += [ModelRequest([summary]) for summary in _summaries(changes, at)]
+            if at not in changes.folded:
+                changed.append(message)
+        elif (parts := list(_changed_parts(message, changes, positions))) == list(message.parts):
+            changed.append(message)
+        elif parts:
+            changed.append(replace(message, parts=parts))
+    return changed + [ModelRequest([summary]) for summary in _summaries(changes, next(positions))]
+
+
+def _changed_parts(request: ModelRequest, changes: Changes, positions: Iterator[int]) -> Iterator[ModelRequestPart]:
+    for part in request.parts:
+        if not isinstance(part, _WITH_WORDS):
+            yield part
+            continue
+        at = next(positions)
+        yield from _summaries(changes, at)
+        # A result with a `tool_kind` has a structure that the framework reads, so a stub cannot stand in for it.
+        if at in changes.stored and isinstance(part, ToolReturnPart) and part.tool_kind is None:
+            yield replace(part, content=_result(changes.stored[at]["content"]))
+        elif at not in changes.folded:
+            yield part
+
+
+def _summaries(changes: Changes, at: int) -> list[UserPromptPart]:
+    return [UserPromptPart(summary["content"]) for summary in changes.summaries.get(at, ())]
+
+
+def _result(content: str | list[dict[str, Any]]) -> Any:
+    if isinstance(content, str):
+        return content
+    return [part["text"] if "text" in part else image_at(part["image_url"]["url"]) for part in content]
