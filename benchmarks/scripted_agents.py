@@ -52,16 +52,11 @@ def plain(message: Message) -> Message:
     """With only the keys that every framework keeps, and with arguments spelled in one way."""
     if message["role"] == "assistant":
         return answer(message["content"], calls_in(message))
-    is_result = message["role"] == "tool"
-    return (
-        result(message["tool_call_id"], message["content"])
-        if is_result
-        else {k: message[k] for k in ("role", "content")}
-    )
+    return {key: message[key] for key in ("role", "tool_call_id", "content") if key in message}
 
 
 def read_recording(path: Path, steps: int) -> list[Message]:
-    """One system message, then the first `steps` answers. An agent cannot be interrupted, so a short answer is added."""
+    """One system message, then the first `steps` answers. Where the user interrupted, a short answer is added."""
     recorded = [plain(json.loads(line)) for line in gzip.decompress(path.read_bytes()).splitlines()]
     run = [{"role": "system", "content": "\n\n".join(it["content"] for it in recorded if it["role"] == "system")}]
     for message in (it for it in recorded if it["role"] != "system"):

@@ -1,6 +1,7 @@
 """One way to talk to an agent of each framework through its adapter, and checks of what its model was sent."""
 
 import asyncio
+import json
 import re
 
 from agents import RunConfig
@@ -8,6 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from prompt_quality import text_of, tokens
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from scripted_agents import (
+    Script,
     answer,
     chat_of_items,
     langchain_agent,
@@ -119,3 +121,17 @@ class OpenAIChat(Chat):
 
 
 CHATS = [LangChainChat, PydanticChat, OpenAIChat]
+
+
+def example_script():
+    """A model for the examples, which builds eight parts and then looks up the log of one."""
+
+    def recall(request):
+        return answer("", [("r", "recall", {"handle": json.loads(request[-1]["content"])["hits"][0]["handle"]})])
+
+    def quote(request):
+        return answer(json.loads(request[-1]["content"])["content"].splitlines()[0])
+
+    builds = [answer("", [(f"c{part}", "build", {"part": part})]) for part in range(8)]
+    search = answer("", [("s", "search_history", {"query": "compiling unit2"})])
+    return Script(iter([*builds, answer("built"), search, recall, quote]), {}, [])

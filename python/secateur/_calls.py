@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ._errors import ChildDiedError, InvalidInputError, PruneRowUnresolvedError, SecateurError, UnavailableError
-from ._fallback import FallbackGuard
+from ._fallback import FallbackGuard, Seen
 from ._types import (
     FitReport,
     Hit,
@@ -170,6 +170,7 @@ class Calls:
             if is_retry or isinstance(error, ChildDiedError | UnavailableError) or not isinstance(error, SecateurError):
                 self._in_doubt[session_id] = (params, sent_at)
             raise
+        self._guard.note_later(session_id, reply["ids"])
         return cast(list[int], reply["ids"])
 
     def messages(self, session_id: str, *, last: int | None = None, row_ids: bool = False) -> Call[list[Message]]:
@@ -179,7 +180,9 @@ class Calls:
         """
         listing = yield from _call("messages", session_id=session_id, last=last)
         if last is None:
-            self._guard.note_read(session_id, listing["digest"])
+            self._guard.note_read(session_id, listing["digest"], listing["ids"])
+        else:
+            self._guard.note_later(session_id, listing["ids"])
         return _messages_in(listing, row_ids)
 
     def full_history(self, session_id: str, *, row_ids: bool = False) -> Call[list[Message]]:
@@ -296,16 +299,17 @@ class Calls:
         is written. Rows above `watermark` stay live. The last `tail_count` messages are verbatim copies.
 
         As the fallback after `rewrite_pruned_rows` has refused, it needs no `held`: it raises `PruneRowStaleError`
-        rather than undo another writer's edit.
+        rather than undo another writer's edit, and keeps the messages that another writer has appended.
         """
         held = list(held)
+        seen = Seen() if any("_row_id" in message for message in held) else self._guard.to_check(session_id)
         result = yield from self._edit(
             "archive_and_compact",
             session_id,
-            held_digest=None if held else self._guard.digest_to_check(session_id),
+            held_digest=seen.digest,
             messages=[scrubbed(message) for message in messages],
             held=[scrubbed(message) for message in held],
-            watermark=watermark,
+            watermark=seen.last_id if watermark is None else watermark,
             tail_count=tail_count,
             model_config_patch=model_config_patch,
             lease_holder=lease_holder,

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -24,6 +26,9 @@ from ._filter import InputFilter
 from ._items import Item, from_message, items_of, outputs_of, to_message, with_outputs
 
 _T = TypeVar("_T")
+
+# A compaction goes through a subclass's own `clear_session`, which must then archive.
+_being_compacted: ContextVar[object] = ContextVar("secateur_being_compacted", default=None)
 
 
 class _Snapshot(NamedTuple):
@@ -119,7 +124,10 @@ class SecateurSession(SessionABC):
 
     async def clear_session(self) -> None:
         """Deletes the session with all of its rows, the originals of pruned outputs too."""
-        await _settled(self._if_stored(self._conversation.calls.delete_session(self.session_id)))
+        if _being_compacted.get() is self:
+            await _settled(self._run(_compaction.replace_all(self._conversation, [])))
+        else:
+            await _settled(self._if_stored(self._conversation.calls.delete_session(self.session_id)))
 
     def recall_tool(self) -> FunctionTool:
         """A tool that lets the model read a stub's original in this session, one page at a time."""
@@ -145,7 +153,7 @@ class SecateurSession(SessionABC):
     ) -> _Snapshot | None:
         """The SDK compacts only items that equal those in its latest request, so later stubs are left out."""
         rows = await self._read(limit + 1, row_ids=True)
-        if self._changes_items() or not all(len(from_message(row)) == 1 for row in rows):
+        if self._is_customized() or not all(len(from_message(row)) == 1 for row in rows):
             return None
         complete, rows = len(rows) <= limit, rows[-limit:]
 
@@ -157,20 +165,29 @@ class SecateurSession(SessionABC):
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
         """Always True, since the SDK would otherwise fall back to `clear_session`."""
-        if self._changes_items():
-            await _settled(self._run(_compaction.replace_all(self._conversation, [])))
-            await self.add_items(items)
-        else:
+        if not self._is_customized():
             await _settled(self._run(_compaction.replace_all(self._conversation, cast(list[Item], items))))
+            return True
+        previous, token = await self.get_items(sys.maxsize), _being_compacted.set(self)
+        try:
+            await self.clear_session()
+            await self.add_items(items)
+        except BaseException:
+            await self.clear_session()
+            await self.add_items(previous)
+            raise
+        finally:
+            _being_compacted.reset(token)
         return True
 
-    def _changes_items(self) -> bool:
-        """Whether a subclass may store other items than it is given, so that a write must not go around it."""
-        return any(getattr(type(self), it) is not getattr(SecateurSession, it) for it in ("add_items", "get_items"))
+    def _is_customized(self) -> bool:
+        """Whether a subclass may change the items or keep records of its own, so that no write may go around it."""
+        methods = ("add_items", "get_items", "clear_session")
+        return any(getattr(type(self), name) is not getattr(SecateurSession, name) for name in methods)
 
     def _open_clients(self) -> tuple[Store, AsyncStore]:
         if self._clients is None:
-            raise _ClosedError(f"session {self.session_id!r} is closed", "make a new SecateurSession")
+            raise _ClosedError(f"this {type(self).__name__} is closed", f"make a new one for {self.session_id!r}")
         return self._clients
 
     @property

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
 from .._adapters.follower import Follower
 from .._adapters.sessions import Sessions
 from .._adapters.settings import Conversation, tool_definitions
-from .._calls import Call, logger
-from .._errors import InvalidInputError, SecateurError
+from .._calls import Call
+from .._errors import InvalidInputError
 from .._store import Store
 from .._types import Policy, Summarize
 from ._messages import image_at, to_chat, with_changes
@@ -70,18 +70,16 @@ class SecateurCapability(AbstractCapability[Any]):
         changes = await self._run(ctx, lambda it: Follower(it, history).shorten(sent, instructions))
         return replace(request_context, messages=with_changes(messages, changes))
 
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        """Stores the response at once, since a run that fails gives its caller no history."""
+        await self._save(ctx, [*ctx.messages, response])
+        return response
+
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         await self._save(ctx, result.all_messages())
         return result
-
-    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
-        """Stores what a failed run has said, since its caller gets no history."""
-        if isinstance(error, Exception) and not isinstance(error, SecateurError) and ctx.messages:
-            try:
-                await self._save(ctx, ctx.messages)
-            except SecateurError as failure:
-                logger.warning("the end of a failed run was not stored in %r: %s", ctx.conversation_id, failure)
-        raise error
 
     async def _save(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
         await self._run(ctx, lambda it: Follower(it, to_chat(messages)).save())

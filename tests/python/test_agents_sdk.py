@@ -1,0 +1,209 @@
+"""Our session with the OpenAI Agents SDK's own compaction, limits, reasoning items and other sessions."""
+
+import asyncio
+import json
+import logging
+from itertools import chain
+from types import SimpleNamespace
+
+import pytest
+from adapter_support import EAGER, HANDLE, check_requests, log_of, size_of, turn
+from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings, UserError
+from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
+from strict_provider import check_responses
+
+from secateur import AlreadyExistsError
+from secateur.agents import SecateurSession, recall_tool
+
+COMPACTED = {"type": "compaction", "id": "cmp", "encrypted_content": "opaque"}
+
+
+def talk(script, run, session, tools=(), filtered=None, streamed=False, **options):
+    config = RunConfig(call_model_input_filter=filtered and filtered.input_filter)
+    for prompts in prompts_in(run):
+        agent = openai_agent(script, tools)
+        asyncio.run(openai_turn(agent, prompts, streamed, session=session, run_config=config, **options))
+
+
+def after(run, session):
+    talk(Script.of(run), run, session)
+    return session
+
+
+def items_of(session):
+    return asyncio.run(session.get_items())
+
+
+def history_of(session):
+    return chat_of_items(asyncio.run(session.get_full_history()))
+
+
+def compacting(session, wanted=True):
+    """The SDK's wrapper, and the inputs that it sent to be compacted. Like the API, it repeats the user's messages."""
+    inputs = []
+
+    async def compact(input, **_):
+        inputs.append(input)
+        said = [item["content"] for item in input if item.get("role") == "user"]
+        parts = [it if isinstance(it, list) else [{"type": "input_text", "text": it}] for it in said]
+        output = [{"type": "message", "role": "user", "content": content} for content in parts]
+        return SimpleNamespace(output=[*output, COMPACTED | {"id": f"cmp{len(inputs)}"}])
+
+    client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
+    how = {"client": client, "compaction_mode": "input", "should_trigger_compaction": lambda _: wanted}
+    return OpenAIResponsesCompactionSession("chat", session, **how), inputs
+
+
+@pytest.mark.parametrize("way", ["plain", "pruned", "filtered", "filtered and streamed"])
+def test_the_sdks_automatic_compaction_runs_and_archives(address, way):
+    run, session = turn(0) + turn(1), SecateurSession("chat", address, prune=None if way == "plain" else EAGER)
+    wrapper, inputs = compacting(session)
+    script = Script.of(run)
+    talk(script, run, wrapper, filtered=session if "filtered" in way else None, streamed="streamed" in way)
+    assert len(inputs) == 2 and chat_of_items(inputs[-1]) == [*script.requests[-1], run[-1]]
+    said = [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": f"Do task{n}."}]} for n in (0, 1)
+    ]
+    assert items_of(session) == [*said, COMPACTED | {"id": "cmp2"}] and history_of(session) == run
+    [hit] = session.store.search("part0_0_a", roles=["tool"])
+    assert session.store.recall("chat", hit["handle"]) == log_of("0_0_a")
+
+
+class Logged(SecateurSession):
+    added = 0
+
+    async def add_items(self, items):
+        self.added += 1
+        await super().add_items(items)
+
+
+@pytest.mark.parametrize("kind", [SecateurSession, Logged])
+def test_a_manual_compaction_archives_and_clearing_still_deletes(address, kind):
+    session = after(turn(0), kind("chat", address, prune=EAGER))
+    wrapper, _ = compacting(session, wanted=False)
+    asyncio.run(wrapper.run_compaction({"force": True}))
+    assert len(items_of(session)) == 2 and history_of(session)[: len(turn(0))] == turn(0)
+    asyncio.run(wrapper.clear_session())
+    assert session.store.search("part0_0_a") == [] == session.store.list_sessions()
+
+
+def test_a_compaction_gives_way_to_an_item_that_arrives_meanwhile(address):
+    session, late = SecateurSession("chat", address), {"role": "user", "content": "Wait."}
+    wrapper, _ = compacting(session)
+    compact = wrapper.client.responses.compact
+
+    async def interrupted(**arguments):
+        await SecateurSession("chat", address).add_items([late])
+        return await compact(**arguments)
+
+    wrapper.client.responses.compact = interrupted
+    after(turn(0, 1), wrapper)
+    assert chat_of_items(items_of(session)) == [*turn(0, 1), late]
+
+
+def test_a_limit_never_sends_a_result_without_its_call():
+    run = turn(0, 1) + turn(1, 1)
+    script, session = Script.of(run), SecateurSession("chat", session_settings=SessionSettings(limit=3))
+    talk(script, run, compacting(session, wanted=False)[0])
+    assert script.requests[2] == run[4:6]
+    check_requests(script, 10_000)
+
+
+def test_a_mistyped_session_setting_is_refused():
+    with pytest.raises(TypeError, match="limt"):
+        SecateurSession("chat", session_settings={"limt": 3})
+    assert SecateurSession("chat", session_settings={"limit": 3}).session_settings == SessionSettings(limit=3)
+
+
+def test_without_the_filter_each_run_starts_within_the_budget():
+    run = [*chain(*(turn(number, 2) for number in range(3)))]
+    script, session = Script.of(run), SecateurSession("chat", budget=3000)
+    talk(script, run, session)
+    assert max(map(size_of, script.requests[::3])) <= 3000 < size_of(run[:8]) and history_of(session) == run
+
+
+def reasoned_round(number, words):
+    summary = [{"type": "summary_text", "text": text} for text in (f"plan{number}x " * words, "Then check it.")]
+    return [
+        {"type": "reasoning", "id": f"rs_{number}", "summary": summary, "encrypted_content": "opaque"},
+        {"type": "function_call", "id": f"fc_{number}_", "call_id": f"c{number}", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": f"c{number}", "output": "ok"},
+    ]
+
+
+def test_a_reasoning_summary_is_found_by_search(address):
+    session, items = SecateurSession("chat", address), reasoned_round(1, 1)
+    asyncio.run(session.add_items(items))
+    assert items_of(session) == items
+    assert [len(session.store.search(words)) for words in ("plan1x", "then check", "opaque")] == [1, 1, 0]
+
+
+def test_a_compaction_never_parts_a_reasoning_item_from_its_call():
+    session = SecateurSession("chat", budget=3000)
+    asyncio.run(session.add_items([{"role": "user", "content": "Go."}]))
+    for number in range(12):
+        asyncio.run(session.add_items(reasoned_round(number, 300)))
+        check_responses({"input": items_of(session), "tools": []})
+    assert len(items_of(session)) < 20
+
+
+@pytest.mark.parametrize("found_by", ["context", "session_of"])
+def test_one_recall_tool_reads_the_session_of_each_run(tmp_path, found_by):
+    def recall(request):
+        return answer("", [("r", "recall", {"handle": HANDLE.search(request[2]["content"])[0]})])
+
+    sessions = {name: after(turn(name), SecateurSession(name, tmp_path / "state.db", prune=EAGER)) for name in "ab"}
+    tool = recall_tool(sessions.get if found_by == "session_of" else None)
+    for name, session in sessions.items():
+        script = Script(iter([recall, answer("Read.")]), {}, [])
+        talk(script, turn(name), session, [tool], context=name if found_by == "session_of" else session)
+        assert json.loads(script.requests[-1][-1]["content"])["content"].startswith(f"part{name}_0_a")
+    with pytest.raises(UserError, match="finds no SecateurSession"):
+        talk(Script(iter([recall]), {}, []), turn("a"), sessions["a"], [tool])
+
+
+def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input():
+    inner, run = Script(iter([answer("Inner.")]), {}, []), turn(0) + turn(1)
+    script, session = Script.of(run), SecateurSession("chat", budget=3000)
+    script.replies = chain(script.replies, [answer("", [("t", "ask", {"input": "Help."})]), answer("Done.")])
+    tool = openai_agent(inner).as_tool("ask", "Asks another agent.")
+    talk(script, [*run, {"role": "user", "content": "Ask."}], session, [tool], filtered=session)
+    assert inner.requests == [[{"role": "user", "content": "Help."}]] and script.requests[-1][-1]["content"] == "Inner."
+
+
+def test_a_copy_of_a_pruned_session_has_the_originals(tmp_path, address):
+    old, new = after(turn(0), SecateurSession("old", tmp_path / "old.db", prune=EAGER)), SecateurSession("new", address)
+    items = json.loads(json.dumps(items_of(old)))
+    asyncio.run(new.add_items(items))
+    asyncio.run(old.clear_session())
+    assert items_of(new) == items and history_of(new) == turn(0)
+    assert new.store.recall("new", HANDLE.search(json.dumps(items))[0]) == log_of("0_0_a")
+
+
+def test_a_copy_of_a_compacted_session_has_the_whole_history():
+    run, new = turn(0) + turn(1), SecateurSession("new", budget=3000)
+    old = after(run, SecateurSession("old", budget=3000))
+    asyncio.run(new.add_items(items_of(old)))
+    assert history_of(new) == run and size_of(chat_of_items(items_of(new))) <= 3000
+
+
+def test_a_stub_does_not_bring_another_owners_text_and_a_lost_original_is_logged(tmp_path, caplog):
+    old = after(turn("own"), SecateurSession("old", tmp_path / "state.db", prune=EAGER, owner="ann"))
+    items, other = items_of(old), SecateurSession("other", tmp_path / "state.db", owner="bob")
+    asyncio.run(other.add_items(items))
+    assert history_of(other) == chat_of_items(items) != turn("own")
+    thief = SecateurSession("old", tmp_path / "state.db", owner="bob")
+    for call in (
+        thief.get_items,
+        thief.get_full_history,
+        thief.pop_item,
+        thief.clear_session,
+        lambda: thief.add_items(items),
+    ):
+        with pytest.raises(AlreadyExistsError, match="does not belong to 'bob'"):
+            asyncio.run(call())
+    assert items_of(old) == items
+    asyncio.run(old.clear_session())
+    with caplog.at_level(logging.WARNING):
+        asyncio.run(SecateurSession("late", owner="ann").add_items(items))
+    assert "without their originals" in caplog.text
