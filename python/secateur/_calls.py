@@ -279,7 +279,7 @@ class Calls:
         try:
             return int((yield from self._edit("rewrite_pruned_rows", session_id, changes=pairs, **how))["rewritten"])
         except PruneRowUnresolvedError as refusal:
-            self._guard.note_refusal(session_id, refusal)
+            self._guard.note_refusal(session_id, refusal, (original for original, _ in pairs))
             raise
 
     def archive_and_compact(
@@ -299,17 +299,22 @@ class Calls:
         is written. Rows above `watermark` stay live. The last `tail_count` messages are verbatim copies.
 
         As the fallback after `rewrite_pruned_rows` has refused, it needs no `held`: it raises `PruneRowStaleError`
-        rather than undo another writer's edit, and keeps the messages that another writer has appended.
+        rather than undo another writer's edit, and keeps what another writer has appended since `messages`.
         """
-        held = list(held)
-        seen = Seen() if any("_row_id" in message for message in held) else self._guard.to_check(session_id)
+        messages = [scrubbed(message) for message in messages]
+        held = [scrubbed(message) for message in held]
+        seen = None if any("_row_id" in message for message in held) else self._guard.to_check(session_id)
+        if seen and seen.digest is None:
+            listing = yield from _call("messages", session_id=session_id)
+            self._guard.compare(session_id, listing["messages"], messages)
+            seen = Seen(listing["digest"])
         result = yield from self._edit(
             "archive_and_compact",
             session_id,
-            held_digest=seen.digest,
-            messages=[scrubbed(message) for message in messages],
-            held=[scrubbed(message) for message in held],
-            watermark=seen.last_id if watermark is None else watermark,
+            held_digest=seen and seen.digest,
+            messages=messages,
+            held=held,
+            watermark=seen.last_id if seen and watermark is None else watermark,
             tail_count=tail_count,
             model_config_patch=model_config_patch,
             lease_holder=lease_holder,

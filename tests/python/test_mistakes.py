@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import pytest
 from package_support import conversation
@@ -77,13 +78,16 @@ def test_falling_back_after_an_unmatched_row_does_not_undo_an_edit_of_another_ro
     assert bodies(other)[4] == "[their edit]"
 
 
-def test_a_list_that_was_never_read_from_the_store_is_guarded_too(writers):
+@pytest.mark.parametrize("edited", [2, 4, None])
+def test_a_list_that_was_never_read_from_the_store_is_guarded_too(writers, edited):
     ours, other = writers
     held = conversation(2)
-    edit(other, 2)
-    with pytest.raises(PruneRowStaleError):
-        shorten(ours, held, held[2])
-    assert bodies(other)[2] == "[their edit]"
+    original = held[2] if edited == 2 else held[2] | {"tool_call_id": "unknown"}
+    if edited:
+        edit(other, edited)
+    with pytest.raises(PruneRowStaleError) if edited else nullcontext():
+        shorten(ours, held, original)
+    assert bodies(other)[edited or 2] == ("[their edit]" if edited else "[our stub]")
 
 
 @pytest.mark.parametrize("appender", [0, 1], ids=["own append", "other's append"])

@@ -1,7 +1,7 @@
 """Keeps a session in step with a message list that a framework owns, and may edit or go back in.
 
 Each stored message has a mark: its own digest, and a digest of the list up to it. So the last live message alone tells
-how much of a list is stored, also after a restart. docs/formats/store.md has the format.
+how much of a list is stored, also after a restart. docs/library.md has the format.
 """
 
 from contextlib import suppress
