@@ -55,7 +55,7 @@ def look_up(chat, query, id="chat"):
 @pytest.mark.recorded
 def test_300_recorded_steps_stay_within_the_budget_and_lose_nothing(kind, tmp_path):
     run = read_recording(TRANSCRIPTS / "chat" / "codex-git-sync-f2725f595f5c-2.jsonl.gz", 300)
-    chat = kind(Script.of(run), tmp_path / "state.db", budget=24_000)
+    chat = kind(Script.of(run), tmp_path / "state.db", budget=16_000)
     play(chat, run)
     assert len(chat.script.requests) > 300 and chat.history() == run[1:]
 
@@ -68,7 +68,7 @@ def test_300_recorded_steps_stay_within_the_budget_and_lose_nothing(kind, tmp_pa
     page = json.loads(chat.script.requests[-1][-1]["content"])
     originals = [it["content"] for it in run if len(it["content"]) == page["total_chars"]]
     assert page["content"] and any(original.startswith(page["content"]) for original in originals)
-    check_requests(chat.script, 24_000)
+    check_requests(chat.script, 16_000)
 
 
 def test_a_long_chat_stays_within_the_budget_and_can_be_searched_and_recalled(kind, address):

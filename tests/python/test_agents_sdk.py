@@ -69,6 +69,14 @@ def test_the_sdks_automatic_compaction_runs_and_archives(address, way):
     assert session.store.recall("chat", hit["handle"]) == log_of("0_0_a")
 
 
+def test_the_sdks_compaction_and_a_budget_work_together(tmp_path):
+    run, session = turn(0) + turn(1) + turn(2), SecateurSession("chat", tmp_path / "state.db", budget=3000)
+    script, (wrapper, inputs) = Script.of(run), compacting(session)
+    talk(script, run, wrapper, filtered=session)
+    assert inputs and history_of(session) == run
+    check_requests(script, 3000)
+
+
 class Logged(SecateurSession):
     added = 0
 
@@ -136,6 +144,18 @@ def test_a_reasoning_summary_is_found_by_search(address):
     asyncio.run(session.add_items(items))
     assert items_of(session) == items
     assert [len(session.store.search(words)) for words in ("plan1x", "then check", "opaque")] == [1, 1, 0]
+
+
+def test_items_as_the_first_release_stored_them_come_back(store):
+    reasoning, call, output = reasoned_round(1, 1)
+    function = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    rows = [
+        ({"role": "assistant", "content": None}, [], reasoning),
+        ({"role": "assistant", "content": None, "tool_calls": [function]}, ["arguments"], call | {"arguments": None}),
+        ({"role": "tool", "tool_call_id": "c1", "content": "ok"}, ["output"], output | {"output": None}),
+    ]
+    store.append_batch("s", [row | {"openai_agents_item": json.dumps([1, path, rest])} for row, path, rest in rows])
+    assert items_of(SecateurSession("s", store.path)) == [reasoning, call, output]
 
 
 def test_a_compaction_never_parts_a_reasoning_item_from_its_call():

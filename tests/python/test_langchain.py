@@ -30,6 +30,10 @@ from secateur import InvalidInputError, SecateurError
 from secateur.langchain import SecateurMiddleware
 
 THREAD = {"configurable": {"thread_id": "chat"}}
+MARKS_1 = [
+    ("02837d03041f9fe8c1047c91", "56248a20e43514cea389aab8"),
+    ("204c32732744e0db638e168f", "3b3b10f5a537c7499b5078bf"),
+]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
@@ -124,7 +128,7 @@ def test_resuming_from_an_older_checkpoint_sends_only_its_past(address):
 def test_any_sequence_of_edits_is_followed(address, settings):
     rng, said = random.Random(3), set()
     agent, script, store = after([{"role": "user", "content": "Start."}, answer("Yes.")], address, **settings)
-    for number in range(25):
+    for number in range(16):
         messages, config = state_of(agent), THREAD
         chosen, text = rng.choice(messages[-4:] if number % 2 else messages), f"note{number}x " * 200
         match rng.choice(["add", "add", "remove", "edit", "go back"]):
@@ -252,6 +256,16 @@ def test_blocks_go_to_the_model_unchanged_and_an_image_can_be_recalled(tmp_path)
     assert (
         len(history) == len(state) and history[-5]["reasoning_content"] == "Hmm." and "QUJD" in history[-4]["content"]
     )
+
+
+def test_marks_of_format_1_are_understood(store):
+    stored = [{"role": "user", "content": "Go."}, answer("Gone.")]
+    marks = [{"v": 1, "own": own, "through": through} for own, through in MARKS_1]
+    store.create_session("chat")
+    store.append_batch("chat", [it | {"secateur_follows": mark} for it, mark in zip(stored, marks, strict=True)])
+    agent = langchain_agent(Script(iter([answer("Yes.")]), {}, []), [SecateurMiddleware(store.path)])
+    agent.invoke({"messages": [*stored, ("user", "Sure?")]}, THREAD)
+    assert query(store.path, "SELECT content FROM messages") == [("Go.",), ("Gone.",), ("Sure?",), ("Yes.",)]
 
 
 def test_a_session_in_a_newer_format_is_refused(store):

@@ -11,6 +11,7 @@ from .._types import Message
 _SUMMARY_START = "[CONTEXT SUMMARY]:"
 _STUB_END = re.compile(r"\[.{,200}(recall:[0-9a-f]{16})")
 _CUT_START = "[cut from "
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def assistant(content: Any, calls: Iterable[tuple[str | None, str | None, Any]], reasoning: str) -> Message:
@@ -23,7 +24,7 @@ def assistant(content: Any, calls: Iterable[tuple[str | None, str | None, Any]],
 
 
 def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else _ENCODER.encode(value)
 
 
 def text_part(value: object) -> dict[str, Any]:
@@ -37,18 +38,16 @@ def content_of(parts: list[dict[str, Any]]) -> str | list[dict[str, Any]]:
 
 def digest(message: Message) -> str:
     """Equal for messages that say the same. A framework's ids and times are left out, as they may change."""
-    fields = [message.get("role"), message.get("tool_call_id"), message.get("content")]
+    fields = [message["role"], message.get("tool_call_id") or "", message.get("content") or ""]
     for call in message.get("tool_calls") or ():
-        fields += [call.get("id"), *(call.get("function", {}).get(key) for key in ("name", "arguments"))]
+        function = call.get("function", {})
+        fields += [call.get("id"), function.get("name"), function.get("arguments")]
     return hash_of(*map(as_text, fields))
 
 
 def hash_of(*texts: str) -> str:
-    hasher = hashlib.sha256()
-    for text in texts:
-        hasher.update(b"%d:" % len(text))
-        hasher.update(text.encode(errors="surrogatepass"))
-    return hasher.hexdigest()[:24]
+    joined = "".join([f"{len(text)}:{text}" for text in texts])
+    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def call_ids(message: Message) -> tuple[str, ...]:

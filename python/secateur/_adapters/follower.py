@@ -5,7 +5,8 @@ how much of a list is stored, also after a restart. docs/library.md has the form
 """
 
 from contextlib import suppress
-from itertools import accumulate
+from itertools import starmap, takewhile
+from operator import eq
 from typing import Any
 
 from .._calls import Call
@@ -35,14 +36,27 @@ def _name(row: Message | None) -> str:
     return "" if row is None else _checked(row.get(_KEY)).get("through") or chat.digest(row)
 
 
-class Follower:
-    """One attempt, with its retries, to store `history` in a conversation."""
+class History:
+    """Messages with their digests. Those of an `earlier` list are reused as far as it is the same."""
 
-    def __init__(self, conversation: Conversation, history: list[Message]) -> None:
+    def __init__(self, messages: list[Message], earlier: "History | None" = None) -> None:
+        self.messages = messages
+        pairs = zip(messages, earlier.messages if earlier else (), strict=False)
+        same = sum(takewhile(bool, starmap(eq, pairs)))
+        self.digests: list[str] = earlier.digests[:same] if earlier else []
+        self.chain: list[str] = earlier.chain[: same + 1] if earlier else [""]
+        """A digest of the first N messages, for each N from 0."""
+        for message in messages[same:]:
+            self.digests.append(chat.digest(message))
+            self.chain.append(chat.hash_of(self.chain[-1], self.digests[-1]))
+
+
+class Follower:
+    """The steps that store one history in a conversation."""
+
+    def __init__(self, conversation: Conversation, history: History) -> None:
         self._conversation, self._calls, self._id = conversation, conversation.calls, conversation.id
-        self._history = history
-        self._digests = [chat.digest(message) for message in history]
-        self._chain = list(accumulate(self._digests, chat.hash_of, initial=""))
+        self._history, self._digests, self._chain = history.messages, history.digests, history.chain
         self._lengths = {through: length for length, through in enumerate(self._chain)}
 
     def save(self) -> Call[str]:

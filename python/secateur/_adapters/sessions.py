@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 from .._async_store import shared_async_store
 from .._calls import Call
 from .._store import Store, shared_store
-from .._types import Policy, Summarize
+from .._types import Message, Policy, Summarize
+from .follower import Follower, History
 from .settings import Conversation, Settings, owner_in
 
+_MOST_RECENT = 32
 _T = TypeVar("_T")
 
 
@@ -35,7 +37,9 @@ class Sessions:
         self._owner = owner
         self._async_store = shared_async_store(path_or_url)
         self._locks: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-        self._locks_guard = threading.Lock()
+        # They only save hashing a whole history at each step.
+        self._recent: dict[str, History] = {}
+        self._guard = threading.Lock()
 
     @cached_property
     def store(self) -> Store:
@@ -53,6 +57,15 @@ class Sessions:
         async with self._lock((asyncio.get_running_loop(), session_id), asyncio.Lock):
             return await store._run(step(conversation))
 
+    def follower(self, conversation: Conversation, messages: list[Message]) -> Follower:
+        history = History(messages, self._recent.get(conversation.id))
+        with self._guard:
+            self._recent.pop(conversation.id, None)
+            self._recent[conversation.id] = history
+            if len(self._recent) > _MOST_RECENT:
+                del self._recent[next(iter(self._recent))]
+        return Follower(conversation, history)
+
     def _lock(self, key: object, kind: Callable[[], Any]) -> Any:
-        with self._locks_guard:
+        with self._guard:
             return self._locks.setdefault(key, kind())

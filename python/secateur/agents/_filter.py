@@ -7,25 +7,41 @@ from .._adapters.request import changes_for
 from .._adapters.settings import Conversation
 from .._calls import Call
 from .._types import Message
-from ._items import Item, items_of, outputs_of, to_message, with_outputs
+from ._items import Item, items_of, outputs_of, to_chat, with_outputs
 
 
-def _key(message: Message) -> Hashable:
+def _key(item: Item) -> Hashable:
     """An output is known by its call, since its body may be a stub in one place and not in another."""
-    return chat.call_ids(message) or chat.digest(message)
+    message = to_chat(item)
+    if calls := chat.call_ids(message):
+        return calls
+    # The runner may drop an item's id.
+    return (
+        chat.digest(message) if message["content"] else chat.hash_of(chat.as_text(sorted((item | {"id": ""}).items())))
+    )
+
+
+def _end_of_history(items: list[Item]) -> int:
+    """A streamed run stores its input only after the filter, and that input may repeat a folded message."""
+    end = len(items)
+    while end and items[end - 1].get("role") in ("user", "system", "developer") and not chat.is_summary(items[end - 1]):
+        end -= 1
+    return end
 
 
 class InputFilter:
     def __init__(self) -> None:
-        # The keys of all that is stored. They are read again only after a compaction.
-        self._summaries: list[Item] | None = None
+        # The keys of the items that were seen in the store, and the summary at the last reading of the whole history.
         self._stored: set[Hashable] = set()
+        self._summaries: list[Item] | None = None
+        self.was_used = False
 
     def shorten(self, conversation: Conversation, items: list[Item], instructions: str | None) -> Call[list[Item]]:
+        self.was_used = True
         live = items_of((yield from conversation.calls.messages(conversation.id)))
         if conversation.settings.budget is not None:
-            messages = [to_message(item) for item in items]
-            shortened, others = yield from self._folded(conversation, items, messages, live)
+            keys = [_key(item) for item in items]
+            shortened, others = yield from self._folded(conversation, items, keys, live)
             # An agent that runs as a tool inherits this filter, but not the conversation.
             if len(others) == len(items):
                 return items
@@ -33,31 +49,23 @@ class InputFilter:
             report = yield from conversation.fit(system + others)
             if report and (report["edits"] or report["compacted"]):
                 live = items_of((yield from conversation.calls.messages(conversation.id)))
-                shortened, _ = yield from self._folded(conversation, items, messages, live)
+                shortened, _ = yield from self._folded(conversation, items, keys, live)
             items = shortened
         return with_outputs(items, {call: body for call, body in outputs_of(live).items() if chat.stub_handle(body)})
 
     def _folded(
-        self, conversation: Conversation, items: list[Item], messages: list[Message], live: list[Item]
+        self, conversation: Conversation, items: list[Item], keys: list[Hashable], live: list[Item]
     ) -> Call[tuple[list[Item], list[Message]]]:
         """The items with the summary in place of the folded ones, and those of them that are not stored."""
         summaries = [item for item in live if chat.is_summary(item)]
-        live_keys = [None if chat.is_summary(item) else _key(to_message(item)) for item in live]
-        keys = [_key(message) for message in messages]
-        # A streamed run stores its input only after this filter, and that input may repeat an earlier message.
-        end = len(items)
-        while (
-            end and messages[end - 1]["role"] in ("user", "system", "developer") and not chat.is_summary(items[end - 1])
-        ):
-            end -= 1
-        known = set(live_keys)
-        may_have_folded = any(
-            key not in known and not chat.is_summary(it) for key, it in zip(keys[:end], items, strict=False)
-        )
-        if summaries and summaries != self._summaries and may_have_folded:
+        live_keys = [None if chat.is_summary(item) else _key(item) for item in live]
+        end, known = _end_of_history(items), self._stored
+        known.update(live_keys)
+        unknown = [at for at in range(end) if keys[at] not in known and not chat.is_summary(items[at])]
+        if unknown and summaries and summaries != self._summaries:
             history = yield from conversation.calls.full_history(conversation.id)
-            self._summaries, self._stored = summaries, {_key(to_message(item)) for item in items_of(history)}
-        known |= self._stored
+            self._summaries = summaries
+            known.update(map(_key, items_of(history)))
         may_be_folded = [at < end and (key in known or chat.is_summary(items[at])) for at, key in enumerate(keys)]
         changes = changes_for(keys, may_be_folded, live, live_keys)
         shortened = []
@@ -65,5 +73,5 @@ class InputFilter:
             shortened += changes.summaries.get(at, [])
             if at not in changes.folded:
                 shortened.append(item)
-        others = [it for at, it in enumerate(messages) if at not in changes.stored and at not in changes.folded]
+        others = [to_chat(it) for at, it in enumerate(items) if at not in changes.stored and at not in changes.folded]
         return shortened + changes.summaries.get(len(items), []), others

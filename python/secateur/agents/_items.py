@@ -24,20 +24,30 @@ _Path = list[str | int]
 
 
 def to_message(item: Item) -> Message:
+    message, path, text = _split(item)
+    exact = _is_plain(text)
+    if exact and list(item) == ["content", "role"] and from_message(message) == [item]:
+        return message
+    rest = _put(item, path, None) if path and exact else item
+    return message | {NOTE_KEY: json.dumps([_NOTE_VERSION, path, rest], separators=(",", ":"))}
+
+
+def to_chat(item: Item) -> Message:
+    """The message without its note, which is enough to compare items."""
+    return _split(item)[0]
+
+
+def _split(item: Item) -> tuple[Message, _Path, Any]:
     message, path = _shape(item)
     text = _at(item, path) if path else None
-    exact = _is_plain(text)
     if path == ["arguments"]:
         message["tool_calls"][0]["function"]["arguments"] = text
     elif item.get("type") == "reasoning" and (summary := _summary_of(item)):
         # The note has the whole item. The flag keeps a compaction from parting it from the item that follows.
         message |= {"content": summary, "is_reasoning": True}
     else:
-        message["content"] = text if exact or isinstance(text, str) else None
-    if exact and list(item) == ["content", "role"] and from_message(message) == [item]:
-        return message
-    rest = _put(item, path, None) if path and exact else item
-    return message | {NOTE_KEY: json.dumps([_NOTE_VERSION, path, rest], separators=(",", ":"))}
+        message["content"] = text if isinstance(text, str) or _is_plain(text) else None
+    return message, path, text
 
 
 def _summary_of(reasoning: Item) -> str:

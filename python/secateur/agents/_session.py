@@ -116,7 +116,9 @@ class SecateurSession(SessionABC):
             if any(message["role"] == "user" for message in messages):
                 self._outputs_sent = self._outputs_read
             self._outputs_sent = self._outputs_sent | outputs_of(cast(list[Item], items))
-        await _settled(client._run(_add(conversation, messages)))
+        # Before a request, the filter fits the transcript, and knows what else that request has.
+        fits = not self._filter.was_used or messages[-1]["role"] == "assistant"
+        await _settled(client._run(_add(conversation, messages, fits)))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Withdraws the last item. Its row stays in the store, hidden from search."""
@@ -227,7 +229,7 @@ def _session_settings(given: SessionSettings | dict[str, Any] | None) -> Session
     return SessionSettings().resolve(given)
 
 
-def _add(conversation: Conversation, messages: list[Message]) -> Call[None]:
+def _add(conversation: Conversation, messages: list[Message], fits: bool) -> Call[None]:
     source = _copies.source_of(messages, conversation.owner)
     versions = (yield lambda: _copies.versions_in(source, messages)) if source else [[it] for it in messages]
     originals = [its[0] for its in versions]
@@ -242,7 +244,8 @@ def _add(conversation: Conversation, messages: list[Message]) -> Call[None]:
         yield from _copies.shorten_again(conversation, ids, versions)
         if any(message["role"] == "tool" for message in messages):
             yield from conversation.prune()
-        yield from conversation.fit([])
+        if fits:
+            yield from conversation.fit([])
     except SecateurError as error:
         logger.warning("the items were stored, but session %r was not shortened: %s", conversation.id, error)
 

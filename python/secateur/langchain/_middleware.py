@@ -12,7 +12,6 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.runtime import ExecutionInfo, Runtime
 
 from .._adapters import chat
-from .._adapters.follower import Follower
 from .._adapters.request import Changes
 from .._adapters.sessions import Sessions
 from .._adapters.settings import Conversation, tool_definitions
@@ -54,26 +53,36 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
         where = _where(request.state, request.runtime)
-        changes = self._sessions.run(*where, partial(_shorten, request))
+        changes = self._sessions.run(*where, partial(self._shorten, request))
         response = handler(request.override(messages=with_changes(request.messages, changes)))
-        self._sessions.run(*where, partial(_save, [*request.state["messages"], *response.result]))
+        self._sessions.run(*where, partial(self._save, [*request.state["messages"], *response.result]))
         return response
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
         where = _where(request.state, request.runtime)
-        changes = await self._sessions.run_async(*where, partial(_shorten, request))
+        changes = await self._sessions.run_async(*where, partial(self._shorten, request))
         response = await handler(request.override(messages=with_changes(request.messages, changes)))
-        await self._sessions.run_async(*where, partial(_save, [*request.state["messages"], *response.result]))
+        await self._sessions.run_async(*where, partial(self._save, [*request.state["messages"], *response.result]))
         return response
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         """Stores what no model call has seen, such as the result of a tool that ends the run."""
-        self._sessions.run(*_where(state, runtime), partial(_save, state["messages"]))
+        self._sessions.run(*_where(state, runtime), partial(self._save, state["messages"]))
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        await self._sessions.run_async(*_where(state, runtime), partial(_save, state["messages"]))
+        await self._sessions.run_async(*_where(state, runtime), partial(self._save, state["messages"]))
+
+    def _save(self, messages: Sequence[BaseMessage], conversation: Conversation) -> Call[str]:
+        return self._sessions.follower(conversation, [to_chat(message) for message in messages]).save()
+
+    def _shorten(self, request: _Request, conversation: Conversation) -> Call[Changes]:
+        state = request.state["messages"]
+        history = [to_chat(message) for message in state]
+        converted = {id(message): stored for message, stored in zip(state, history, strict=True)}
+        sent = [converted.get(id(message)) or to_chat(message) for message in request.messages]
+        return self._sessions.follower(conversation, history).shorten(sent, request.system_prompt)
 
     def _tool(self, name: str, description: str, schema: dict[str, Any]) -> BaseTool:
         def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
@@ -100,15 +109,3 @@ def _session_id(execution: ExecutionInfo | None, messages: Sequence[BaseMessage]
     # An agent that a tool runs inherits the thread's id, but has a conversation of its own.
     callers = [task for task in execution.checkpoint_ns.split("|")[:-1] if task.startswith("tools:") or task.isdigit()]
     return "/".join([str(execution.thread_id), *callers])
-
-
-def _save(messages: Sequence[BaseMessage], conversation: Conversation) -> Call[str]:
-    return Follower(conversation, [to_chat(message) for message in messages]).save()
-
-
-def _shorten(request: _Request, conversation: Conversation) -> Call[Changes]:
-    state = request.state["messages"]
-    history = [to_chat(message) for message in state]
-    converted = {id(message): stored for message, stored in zip(state, history, strict=True)}
-    sent = [converted.get(id(message)) or to_chat(message) for message in request.messages]
-    return Follower(conversation, history).shorten(sent, request.system_prompt)

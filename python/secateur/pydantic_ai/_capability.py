@@ -10,7 +10,6 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
-from .._adapters.follower import Follower
 from .._adapters.sessions import Sessions
 from .._adapters.settings import Conversation, tool_definitions
 from .._calls import Call
@@ -67,7 +66,7 @@ class SecateurCapability(AbstractCapability[Any]):
         sent = history if messages == ctx.messages else to_chat(messages)
         parts = request_context.model_request_parameters.instruction_parts or ()
         instructions = "\n\n".join(part.content for part in parts)
-        changes = await self._run(ctx, lambda it: Follower(it, history).shorten(sent, instructions))
+        changes = await self._run(ctx, lambda it: self._sessions.follower(it, history).shorten(sent, instructions))
         return replace(request_context, messages=with_changes(messages, changes))
 
     async def after_model_request(
@@ -82,7 +81,7 @@ class SecateurCapability(AbstractCapability[Any]):
         return result
 
     async def _save(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
-        await self._run(ctx, lambda it: Follower(it, to_chat(messages)).save())
+        await self._run(ctx, lambda it: self._sessions.follower(it, to_chat(messages)).save())
 
     async def _run(self, ctx: RunContext[Any], step: Callable[[Conversation], Call[_T]]) -> _T:
         if ctx.conversation_id is None:

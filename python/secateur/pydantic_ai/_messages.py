@@ -19,9 +19,6 @@ from pydantic_ai.messages import (
     RetryFeedbackPart,
     SystemPromptPart,
     TextContent,
-    TextPart,
-    ThinkingPart,
-    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -46,17 +43,23 @@ def to_chat(messages: Iterable[ModelMessage]) -> list[Message]:
 
 
 def _from_response(response: ModelResponse) -> Message:
-    calls = [(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in response.tool_calls]
-    reasoning = "\n".join(part.content for part in response.parts if isinstance(part, ThinkingPart))
-    said = [part for part in response.parts if not isinstance(part, ThinkingPart | ToolCallPart)]
-    return chat.assistant(_content(getattr(part, "content", part) for part in said), calls, reasoning)
+    said, calls, thoughts = [], [], []
+    for part in response.parts:
+        if part.part_kind == "tool-call":
+            calls.append((part.tool_call_id, part.tool_name, part.args_as_json_str()))
+        elif part.part_kind == "thinking":
+            thoughts.append(part.content)
+        else:
+            said.append(getattr(part, "content", part))
+    return chat.assistant(_content(said), calls, "\n".join(thoughts))
 
 
 def _from_part(part: SystemPromptPart | UserPromptPart | ToolReturnPart | RetryFeedbackPart) -> Message:
     if isinstance(part, ToolReturnPart):
-        text = part.model_response_str(wrap_if_error=False)
-        content = _content([text, *part.files] if text else part.files)
-        return {"role": "tool", "tool_call_id": part.tool_call_id, "name": part.tool_name, "content": content}
+        body = part.content
+        if not isinstance(body, str):
+            body = _content(filter(None, [part.model_response_str(wrap_if_error=False), *part.files]))
+        return {"role": "tool", "tool_call_id": part.tool_call_id, "name": part.tool_name, "content": body}
     if isinstance(part, RetryFeedbackPart):
         return {"role": "user", "content": part.model_response()}
     content = _content([part.content] if isinstance(part.content, str) else part.content)
@@ -68,15 +71,15 @@ def _content(items: Iterable[object]) -> str | list[dict[str, Any]]:
 
 
 def _chat_part(item: object) -> dict[str, Any]:
+    if isinstance(item, str):
+        return chat.text_part(item)
     if isinstance(item, ImageUrl):
         return image_part("openai-chat", item.url)
     if isinstance(item, BinaryContent) and item.is_image:
         return image_part("openai-chat", item.data_uri)
-    if isinstance(item, TextContent | TextPart):
+    if isinstance(item, TextContent):
         return chat.text_part(item.content)
-    return chat.text_part(
-        item if isinstance(item, str) else to_jsonable_python(item, bytes_mode="base64", fallback=str)
-    )
+    return chat.text_part(to_jsonable_python(item, bytes_mode="base64", fallback=str))
 
 
 def image_at(url: str) -> BinaryContent | ImageUrl:
