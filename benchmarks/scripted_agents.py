@@ -132,10 +132,10 @@ class LangChainModel(BaseChatModel):
     def _stream(self, messages: list[lc.BaseMessage], *_: Any, **__: Any) -> Iterator[ChatGenerationChunk]:
         reply = self.script.reply(chat_of_langchain(messages))
         for text in (reply["content"][:5], reply["content"][5:]):
-            yield ChatGenerationChunk(message=lc.AIMessageChunk(text))
+            yield ChatGenerationChunk(message=lc.AIMessageChunk(content=text))
         for index, (id, name, given) in enumerate(calls_in(reply)):
-            call = {"id": id, "name": name, "args": json.dumps(given), "index": index}
-            yield ChatGenerationChunk(message=lc.AIMessageChunk("", tool_call_chunks=[call]))
+            call = lc.ToolCallChunk(id=id, name=name, args=json.dumps(given), index=index)
+            yield ChatGenerationChunk(message=lc.AIMessageChunk(content="", tool_call_chunks=[call]))
 
 
 def langchain_agent(script: Script, middleware: Sequence[Any], tools: Sequence[Any] = (), **options: Any) -> Any:

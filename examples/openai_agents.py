@@ -1,12 +1,11 @@
-"""An OpenAI Agents conversation that prunes itself. It needs `secateur[agents]` and OPENAI_API_KEY."""
+"""An OpenAI Agents conversation whose requests stay within a budget. It needs `secateur[agents]` and OPENAI_API_KEY."""
 
 import asyncio
 import tempfile
 
 from agents import Agent, Model, RunConfig, Runner, function_tool
 
-from secateur import Policy
-from secateur.agents import SecateurSession
+from secateur.agents import SecateurSession, recall_tool, search_tool
 
 
 @function_tool
@@ -17,10 +16,10 @@ def build(part: int) -> str:
 
 async def main(model: Model | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        session = SecateurSession("builds", f"{folder}/state.db", prune=Policy(prune_tokens=12_000, protect_last_n=4))
-        agent = Agent(name="builder", model=model, tools=[build, session.recall_tool()])
+        session = SecateurSession("builds", f"{folder}/state.db", budget=12_000)
+        agent = Agent(name="builder", model=model, tools=[build, recall_tool(), search_tool()])
         config = RunConfig(call_model_input_filter=session.input_filter)
-        for prompt in ["Build parts 0 to 7, one at a time.", "What was the last line of the log of part 2?"]:
+        for prompt in ["Build parts 0 to 7, one at a time.", "What was the first line of the log of part 2?"]:
             result = await Runner.run(agent, prompt, session=session, run_config=config, max_turns=20)
             print(result.final_output)
         session.close()

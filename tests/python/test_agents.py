@@ -146,7 +146,8 @@ def test_the_example_runs(capsys):
     def script(model):
         yield from ([call(f"c{part}", "build", part=part)] for part in range(8))
         yield [say("built")]
-        yield [call("r", "recall", handle=HANDLE.search(model.outputs()[2])[0])]
+        yield [call("s", "search_history", query="compiling unit2")]
+        yield [call("r", "recall", handle=json.loads(model.outputs()[-1])["hits"][0]["handle"])]
         yield [say(json.loads(model.outputs()[-1])["content"].splitlines()[0])]
 
     asyncio.run(runpy.run_path(str(ROOT / "examples" / "openai_agents.py"))["main"](ScriptedModel(script).model))

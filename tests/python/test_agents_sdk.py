@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from adapter_support import EAGER, HANDLE, check_requests, log_of, size_of, turn
-from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings, UserError
+from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings, ToolOutputImage, UserError
 from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
 from strict_provider import check_responses
 
@@ -182,6 +182,18 @@ def test_one_recall_tool_reads_the_session_of_each_run(tmp_path, found_by):
         talk(Script(iter([recall]), {}, []), turn("a"), sessions["a"], [tool])
 
 
+def test_an_image_is_recalled_as_an_image():
+    def recall(request):
+        return answer("", [("r", "recall", {"handle": HANDLE.search(str(request[2]["content"]))[0]})])
+
+    run, session, url = turn(0), SecateurSession("chat", prune=EAGER), "data:image/png;base64,AAAA"
+    script = Script.of(run)
+    script.results["0_0_a"] = ToolOutputImage(image_url=url)
+    script.replies = chain(script.replies, [recall, answer("Seen.")])
+    talk(script, [*run, {"role": "user", "content": "Show it."}], session, [recall_tool()], filtered=session)
+    assert script.requests[-1][-1]["content"][1] == {"type": "input_image", "image_url": url}
+
+
 def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input():
     inner, run = Script(iter([answer("Inner.")]), {}, []), turn(0) + turn(1)
     script, session = Script.of(run), SecateurSession("chat", budget=3000)
@@ -211,7 +223,8 @@ def test_a_stub_does_not_bring_another_owners_text_and_a_lost_original_is_logged
     old = after(turn("own"), SecateurSession("old", tmp_path / "state.db", prune=EAGER, owner="ann"))
     items, other = items_of(old), SecateurSession("other", tmp_path / "state.db", owner="bob")
     asyncio.run(other.add_items(items))
-    assert history_of(other) == chat_of_items(items) != turn("own")
+    assert history_of(other) == chat_of_items(items) != turn("own") and "another owner" in caplog.text
+    caplog.clear()
     thief = SecateurSession("old", tmp_path / "state.db", owner="bob")
     for call in (
         thief.get_items,

@@ -23,10 +23,9 @@ _MOST_REMEMBERED = 50_000
 class Source(NamedTuple):
     address: str
     session_id: str
-    owner: str | None
 
 
-_sources: OrderedDict[tuple[str | None, str], Source] = OrderedDict()
+_sources: OrderedDict[str, Source] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -36,7 +35,7 @@ def _key(message: Message) -> str | None:
 
 
 def remember(messages: list[Message], source: Source) -> None:
-    keys = [(source.owner, key) for key in map(_key, messages) if key]
+    keys = list(filter(None, map(_key, messages)))
     with _lock:
         for key in keys:
             _sources[key] = source
@@ -45,18 +44,16 @@ def remember(messages: list[Message], source: Source) -> None:
             _sources.popitem(last=False)
 
 
-def source_of(messages: list[Message], owner: str | None) -> Source | None:
-    """Never a session of another owner."""
-    found = (_sources.get((its, key)) for key in map(_key, messages) if key for its in (owner, None))
-    return next(filter(None, found), None)
+def source_of(messages: list[Message]) -> Source | None:
+    return next(filter(None, (_sources.get(key) for key in map(_key, messages) if key)), None)
 
 
-async def versions_in(source: Source, messages: list[Message]) -> list[list[Message]]:
+async def versions_in(source: Source, messages: list[Message], owner: str | None) -> list[list[Message]]:
     """The versions of each message, from its original on. A whole transcript with a summary gives the whole history."""
     try:
         async with AsyncStore(source.address, create=False) as store:
-            if source.owner not in (None, (await store.session_info(source.session_id))["owner"]):
-                raise NotFoundError("it has another owner now")
+            if owner is not None and (await store.session_info(source.session_id))["owner"] not in (None, owner):
+                raise NotFoundError("it has another owner")
             if any(map(chat.is_summary, messages)):
                 live = [to_message(item) for item in items_of(await store.messages(source.session_id))]
                 if messages[: len(live)] == live:

@@ -26,7 +26,11 @@ _Path = list[str | int]
 def to_message(item: Item) -> Message:
     message, path, text = _split(item)
     exact = _is_plain(text)
-    if exact and list(item) == ["content", "role"] and from_message(message) == [item]:
+    # The commonest items need no note, which makes their append quicker.
+    is_plain_output = (
+        list(item) == ["call_id", "output", "type"] and isinstance(text, str) and _is_plain(item["call_id"])
+    )
+    if exact and (is_plain_output or list(item) == ["content", "role"]) and from_message(message) == [item]:
         return message
     rest = _put(item, path, None) if path and exact else item
     return message | {NOTE_KEY: json.dumps([_NOTE_VERSION, path, rest], separators=(",", ":"))}
@@ -123,7 +127,7 @@ def _from_chat(message: Message) -> list[Item]:
     elif isinstance(content, list):
         content = [_as_input(part) for part in content]
     if role == "tool":
-        return [{"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": content or ""}]
+        return [{"call_id": message.get("tool_call_id"), "output": content or "", "type": "function_call_output"}]
     calls = [
         {"type": "function_call", "call_id": call.get("id")}
         | {key: call.get("function", {}).get(key, "") for key in ("name", "arguments")}
@@ -146,7 +150,7 @@ def _is_plain(value: Any) -> bool:
     """Whether the value can be stored in a column and read back unchanged."""
     match value:
         case str():
-            return bool(scrub(value) == value)
+            return value.isascii() or bool(scrub(value) == value)
         case list():
             return all(map(_is_plain, value))
         case dict():

@@ -93,7 +93,7 @@ class SecateurSession(SessionABC):
             window.limit = limit
         last = None if limit is None or limit < 0 else limit
         messages = await self._read(last)
-        _copies.remember(messages, _copies.Source(self._address.name, self.session_id, self._owner))
+        _copies.remember(messages, _copies.Source(self._address.name, self.session_id))
         items = items_of(messages)
         if self._settings.shortens:
             self._outputs_read = outputs_of(items)
@@ -230,8 +230,10 @@ def _session_settings(given: SessionSettings | dict[str, Any] | None) -> Session
 
 
 def _add(conversation: Conversation, messages: list[Message], fits: bool) -> Call[None]:
-    source = _copies.source_of(messages, conversation.owner)
-    versions = (yield lambda: _copies.versions_in(source, messages)) if source else [[it] for it in messages]
+    source = _copies.source_of(messages)
+    versions = [[message] for message in messages]
+    if source:
+        versions = yield lambda: _copies.versions_in(source, messages, conversation.owner)
     originals = [its[0] for its in versions]
     if conversation.owner is not None:
         yield from conversation.open()
@@ -261,7 +263,7 @@ def _pop(conversation: Conversation) -> Call[Item | None]:
 
 async def _settled(write: Coroutine[Any, Any, _T]) -> _T:
     """If cancelled, it waits for the write to finish before it raises."""
-    task = asyncio.ensure_future(write)
+    task = asyncio.create_task(write)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
