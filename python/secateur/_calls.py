@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ._errors import ChildDiedError, PruneRowUnresolvedError, SecateurError, UnavailableError
-from ._fallback import FallbackGuard
+from ._errors import ChildDiedError, InvalidInputError, PruneRowUnresolvedError, SecateurError, UnavailableError
+from ._fallback import FallbackGuard, Seen
 from ._types import (
     FitReport,
     Hit,
@@ -156,6 +156,8 @@ class Calls:
         A `Store` needs no key to repeat a call that got no answer, as after Ctrl-C or `ChildDiedError`, if that is its
         next append to the session. An `AsyncStore` does.
         """
+        if isinstance(messages, Mapping):
+            raise InvalidInputError("`messages` is one message, not a list", "put it in a list, or use `append`")
         listed = [scrubbed(message) for message in messages]
         arguments = {"session_id": session_id, "messages": listed, "key": key, "after": after}
         params = encode_params(arguments)
@@ -171,6 +173,7 @@ class Calls:
             if (is_retry or is_unanswered) and self._recognises_retries and key is None:
                 self._in_doubt[session_id] = (hash(params), sent_at)
             raise
+        self._guard.note_later(session_id, reply["ids"])
         return cast(list[int], reply["ids"])
 
     def messages(self, session_id: str, *, last: int | None = None, row_ids: bool = False) -> Call[list[Message]]:
@@ -180,7 +183,9 @@ class Calls:
         """
         listing = yield from _call("messages", session_id=session_id, last=last)
         if last is None:
-            self._guard.note_read(session_id, listing["digest"])
+            self._guard.note_read(session_id, listing["digest"], listing["ids"])
+        else:
+            self._guard.note_later(session_id, listing["ids"])
         return _messages_in(listing, row_ids)
 
     def full_history(self, session_id: str, *, row_ids: bool = False) -> Call[list[Message]]:
@@ -232,6 +237,10 @@ class Calls:
         that is logged and the summary has no new prose. `system_prompt` replaces the prompt only if this call compacts.
         """
         how = {"budget": budget, "policy": policy, "system_prompt": system_prompt}
+        if summarize is not None and not callable(summarize):
+            raise InvalidInputError(
+                f"`summarize` is {type(summarize).__name__}, not a function", "pass your model's call"
+            )
         prose = None
         if summarize and (request := (yield from _call("summary_request", session_id=session_id, **how))["request"]):
             try:
@@ -273,7 +282,7 @@ class Calls:
         try:
             return int((yield from self._edit("rewrite_pruned_rows", session_id, changes=pairs, **how))["rewritten"])
         except PruneRowUnresolvedError as refusal:
-            self._guard.note_refusal(session_id, refusal)
+            self._guard.note_refusal(session_id, refusal, (original for original, _ in pairs))
             raise
 
     def archive_and_compact(
@@ -293,16 +302,22 @@ class Calls:
         is written. Rows above `watermark` stay live. The last `tail_count` messages are verbatim copies.
 
         As the fallback after `rewrite_pruned_rows` has refused, it needs no `held`: it raises `PruneRowStaleError`
-        rather than undo another writer's edit.
+        rather than undo another writer's edit, and keeps what another writer has appended since `messages`.
         """
-        held = list(held)
+        messages = [scrubbed(message) for message in messages]
+        held = [scrubbed(message) for message in held]
+        seen = None if any("_row_id" in message for message in held) else self._guard.to_check(session_id)
+        if seen and seen.digest is None:
+            listing = yield from _call("messages", session_id=session_id)
+            self._guard.compare(session_id, listing["messages"], messages)
+            seen = Seen(listing["digest"])
         result = yield from self._edit(
             "archive_and_compact",
             session_id,
-            held_digest=None if held else self._guard.digest_to_check(session_id),
-            messages=[scrubbed(message) for message in messages],
-            held=[scrubbed(message) for message in held],
-            watermark=watermark,
+            held_digest=seen and seen.digest,
+            messages=messages,
+            held=held,
+            watermark=seen.last_id if seen and watermark is None else watermark,
             tail_count=tail_count,
             model_config_patch=model_config_patch,
             lease_holder=lease_holder,
