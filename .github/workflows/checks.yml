@@ -1,4 +1,4 @@
-# Runs .ci/run, checks the Rust API, and tests on a Mac. The release workflow calls this one before it publishes.
+# Runs .ci/run, and the Rust tests on a Mac. The release workflow calls this one before it publishes.
 name: checks
 
 on:
@@ -21,7 +21,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          # The check of the last release's programs needs its commit.
+          # The checks against the last release need its commit.
           fetch-depth: 0
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
@@ -30,18 +30,6 @@ jobs:
           init-shell: none
       - run: apt-get update -qq && apt-get install -y -qq python3-venv && rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$PWD" && .ci/run
-
-  # Building the checker takes too long for .ci/run.
-  rust-api:
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
-          persist-credentials: false
-      - run: rustup update stable && rustup default stable && cargo install --locked cargo-semver-checks
-      # Without a release type, 0.x versions would be allowed to break anything.
-      - run: cargo semver-checks -p secateur --release-type minor --baseline-rev "$(sed -n 's/^last_release=//p' .ci/run)"
 
   macos:
     runs-on: macos-15
