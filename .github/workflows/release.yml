@@ -1,5 +1,5 @@
-# Builds the wheels and the source archive, tries each wheel on its own platform, and for a tag publishes them
-# once the checks have passed.
+# Builds the wheels, plain binaries and source archive, tries each wheel on its own platform, and for a tag publishes
+# them once the checks have passed.
 name: release
 
 on:
@@ -51,6 +51,14 @@ jobs:
         with:
           name: dist-${{ matrix.target }}
           path: dist
+      - name: Pack the wheel's program by itself
+        run: |
+          cp "$(command -v secateur)" .
+          tar -czf secateur-${{ matrix.target }}.tar.gz secateur LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary-${{ matrix.target }}
+          path: secateur-*.tar.gz
 
   source:
     runs-on: ubuntu-24.04
@@ -84,3 +92,18 @@ jobs:
           path: dist
           merge-multiple: true
       - uses: pypa/gh-action-pypi-publish@release/v1
+
+  publish-binaries:
+    needs: publish
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: binary-*
+          merge-multiple: true
+      - run: sha256sum secateur-*.tar.gz > SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --notes "See CHANGELOG.md." secateur-*.tar.gz SHA256SUMS
+        env:
+          GH_TOKEN: ${{ github.token }}
