@@ -13,7 +13,6 @@ from contextlib import closing
 
 import pytest
 from package_support import conversation
-from servers import Server
 from support import BINARY, query
 
 from secateur import AsyncStore, ChildDiedError, ConflictError, NotFoundError, SecateurError, Store
@@ -21,19 +20,6 @@ from secateur import AsyncStore, ChildDiedError, ConflictError, NotFoundError, S
 
 def said(text):
     return {"role": "user", "content": str(text)}
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Server(fsync="off") as server:
-        yield server
-
-
-@pytest.fixture(params=["file", "server"])
-def address(request, tmp_path):
-    if request.param == "file":
-        return tmp_path / "state.db"
-    return request.getfixturevalue("server").url(schema=tmp_path.name)
 
 
 def talk(address, conversation):
