@@ -17,7 +17,7 @@ from langchain.agents.middleware import (
     SummarizationMiddleware,
     wrap_model_call,
 )
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -97,6 +97,16 @@ def test_without_a_thread_each_conversation_has_its_own_session(tmp_path):
     page = json.loads(messages[-2].content)
     assert page["content"] and log_of("0_0_a").startswith(page["content"])
     assert [session["message_count"] for session in middleware.store.list_sessions()] == [2, len(messages)]
+
+
+@pytest.mark.parametrize("opening", [SystemMessage("Be kind."), HumanMessage("An example.")], ids=["system", "user"])
+def test_without_a_thread_chats_that_share_their_first_message_stay_apart(tmp_path, opening):
+    script = Script(iter([answer("Noted."), answer("", [("s", "search_history", {"query": "pin"})]), answer("No.")]), {}, [])
+    agent = langchain_agent(script, [SecateurMiddleware(tmp_path / "state.db")])
+    for prompt in ("My pin is 4711.", "What do you know?"):
+        agent.invoke({"messages": [opening, ("user", prompt)]})
+    found = script.requests[-1][-1]["content"]
+    assert "hits" in found and "4711" not in found
 
 
 @pytest.mark.parametrize("removed", [0, 1, 2], ids=["folded turn", "middle turn", "latest turn"])

@@ -1,7 +1,9 @@
 """`SecateurMiddleware`, which stores an agent's messages and shortens its requests."""
 
 import os
+import uuid
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +13,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.runtime import ExecutionInfo, Runtime
 
-from .._adapters import chat
 from .._adapters.request import Changes
 from .._adapters.sessions import Sessions
 from .._adapters.settings import Conversation, tool_definitions
@@ -23,13 +24,14 @@ from ._messages import to_chat, with_changes
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
+_NAME_KEY = "secateur_session"
 
 
 class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     """Stores each thread as a session, and gives the model the tools `recall` and `search_history`.
 
     With a `prune` policy, old and bulky results go to the model as stubs. With a `budget`, a request's messages and
-    system prompt stay within that many tokens; `summarize` is as in `Store.fit`. The graph's state is never changed.
+    system prompt stay within that many tokens; `summarize` is as in `Store.fit`. The state keeps every message whole.
     `owner` is the user whom the threads belong to, or a function that finds that user in the run's `context`.
     """
 
@@ -52,20 +54,22 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return self._sessions.store
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
-        where = _where(request.state, request.runtime)
+        name = _name_without_thread(request.state, request.runtime.execution_info)
+        where = _where(request.state, request.runtime, name)
         changes = self._sessions.run(*where, partial(self._shorten, request))
         response = handler(request.override(messages=with_changes(request.messages, changes)))
         self._sessions.run(*where, partial(self._save, [*request.state["messages"], *response.result]))
-        return response
+        return _named(response, name)
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
-        where = _where(request.state, request.runtime)
+        name = _name_without_thread(request.state, request.runtime.execution_info)
+        where = _where(request.state, request.runtime, name)
         changes = await self._sessions.run_async(*where, partial(self._shorten, request))
         response = await handler(request.override(messages=with_changes(request.messages, changes)))
         await self._sessions.run_async(*where, partial(self._save, [*request.state["messages"], *response.result]))
-        return response
+        return _named(response, name)
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         """Stores what no model call has seen, such as the result of a tool that ends the run."""
@@ -97,15 +101,32 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return StructuredTool(name=name, description=description, args_schema=schema, func=call, coroutine=call_async)
 
 
-def _where(state: AgentState[Any], runtime: Runtime[Any] | ToolRuntime[Any, Any]) -> tuple[str, object]:
-    """The session's id, and the context that names its owner."""
-    return _session_id(runtime.execution_info, state["messages"]), runtime.context
-
-
-def _session_id(execution: ExecutionInfo | None, messages: Sequence[BaseMessage]) -> str:
-    if execution is None or execution.thread_id is None:
-        first = [text for message in messages[:1] for text in (str(message.id), chat.digest(to_chat(message)))]
-        return f"langchain-{chat.hash_of(*first)}"
+def _where(
+    state: AgentState[Any], runtime: Runtime[Any] | ToolRuntime[Any, Any], name: str | None = None
+) -> tuple[str, object]:
+    """The session's id, and the context that names its owner. `name` is from `_name_without_thread`."""
+    execution = runtime.execution_info
+    name = name or _name_without_thread(state, execution)
+    thread = f"langchain-{name}" if name else str(execution and execution.thread_id)
     # An agent that a tool runs inherits the thread's id, but has a conversation of its own.
-    callers = [task for task in execution.checkpoint_ns.split("|")[:-1] if task.startswith("tools:") or task.isdigit()]
-    return "/".join([str(execution.thread_id), *callers])
+    tasks = execution.checkpoint_ns.split("|")[:-1] if execution else []
+    callers = [task for task in tasks if task.startswith("tools:") or task.isdigit()]
+    return "/".join([thread, *callers]), runtime.context
+
+
+def _name_without_thread(state: AgentState[Any], execution: ExecutionInfo | None) -> str | None:
+    """The name on the latest answer, or a new one. Messages cannot serve as a name: chats may share their first."""
+    if execution and execution.thread_id is not None:
+        return None
+    names = (message.response_metadata.get(_NAME_KEY) for message in reversed(state["messages"]))
+    return next(filter(None, names), None) or uuid.uuid4().hex
+
+
+def _named(response: _Response, name: str | None) -> _Response:
+    if name is None:
+        return response
+    result = [
+        message.model_copy(update={"response_metadata": message.response_metadata | {_NAME_KEY: name}})
+        for message in response.result
+    ]
+    return replace(response, result=result)
