@@ -171,6 +171,24 @@ def test_what_langchains_summarizer_removes_can_still_be_found(tmp_path):
     assert [message for message in history_in(store) if "so good" not in message["content"]] == run
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_summarys_prose_is_not_streamed_to_the_user(tmp_path, is_async):
+    writer = LangChainModel(script=Script(iter([answer("PROSE")] * 9), {}, []))
+
+    async def write(prompt):
+        return (await writer.ainvoke(prompt)).text
+
+    async def stream():
+        return [chunk async for chunk in agent.astream(given, stream_mode="messages")]
+
+    script, given = Script.of(turn(0)), {"messages": turn(0)[:1]}
+    summarize = write if is_async else lambda prompt: writer.invoke(prompt).text
+    agent = langchain_agent(script, [SecateurMiddleware(tmp_path / "state.db", budget=3000, summarize=summarize)])
+    chunks = asyncio.run(stream()) if is_async else agent.stream(given, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in chunks if chunk.type != "tool") == "Step 1.Finished task0."
+    assert "PROSE" in json.dumps(script.requests[-1])
+
+
 def test_changes_that_other_middleware_makes_to_a_request_are_kept_and_not_stored(tmp_path):
     @wrap_model_call
     def remind(request, handler):

@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.tools import ToolRuntime
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import ExecutionInfo, Runtime
 
 from .._adapters.request import Changes
@@ -56,7 +59,8 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
         name = _name_without_thread(request.state, request.runtime.execution_info)
         where = _where(request.state, request.runtime, name)
-        changes = self._sessions.run(*where, partial(self._shorten, request))
+        with _unstreamed():
+            changes = self._sessions.run(*where, partial(self._shorten, request))
         response = handler(request.override(messages=with_changes(request.messages, changes)))
         self._sessions.run(*where, partial(self._save, [*request.state["messages"], *response.result]))
         return _named(response, name)
@@ -66,7 +70,8 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     ) -> _Response:
         name = _name_without_thread(request.state, request.runtime.execution_info)
         where = _where(request.state, request.runtime, name)
-        changes = await self._sessions.run_async(*where, partial(self._shorten, request))
+        with _unstreamed():
+            changes = await self._sessions.run_async(*where, partial(self._shorten, request))
         response = await handler(request.override(messages=with_changes(request.messages, changes)))
         await self._sessions.run_async(*where, partial(self._save, [*request.state["messages"], *response.result]))
         return _named(response, name)
@@ -99,6 +104,18 @@ class SecateurMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             return content_for("openai-chat", *answer)
 
         return StructuredTool(name=name, description=description, args_schema=schema, func=call, coroutine=call_async)
+
+
+@contextmanager
+def _unstreamed() -> Iterator[None]:
+    """Keeps the tokens of a model that `summarize` calls out of the stream that the user reads."""
+    config = ensure_config()
+    config["tags"] = [*config["tags"], TAG_NOSTREAM]
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def _where(
