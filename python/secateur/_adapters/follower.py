@@ -36,6 +36,16 @@ def _name(row: Message | None) -> str:
     return "" if row is None else _checked(row.get(_KEY)).get("through") or chat.digest(row)
 
 
+def _length(message: Message) -> int:
+    return len(chat.as_text([message.get("content"), message.get("tool_calls")]))
+
+
+def _replaces(row: Message, sent: Message, is_edited: bool) -> bool:
+    """Whether the row is a stub to send instead. An edit that is shorter still, such as `[cleared]`, stays."""
+    is_stub = row["role"] == "tool" and chat.stub_handle(row["content"]) is not None
+    return is_stub and (not is_edited or _length(row) < _length(sent))
+
+
 class History:
     """Messages with their digests. Those of an `earlier` list are reused as far as it is the same."""
 
@@ -81,20 +91,35 @@ class Follower:
         others = [message for message in others if chat.call_ids(message) not in by_calls]
         if instructions:
             others.append({"role": "system", "content": instructions})
-        live = yield from self._shortened(others)
-        changes = changes_for(keys, [key in known for key in keys], live, [_own_digest(row) for row in live])
-        stubs = {
-            at: row
-            for at, row in changes.stored.items()
-            if row["role"] == "tool" and keys[at] == own[at] and chat.stub_handle(row["content"])
-        }
+        changes = yield from self._changes(keys, others, 0)
+        if growth := (yield from self._growth(request, keys, own, changes)):
+            changes = yield from self._changes(keys, others, growth)
+        stubs = {at: row for at, row in changes.stored.items() if _replaces(row, request[at], keys[at] != own[at])}
         return changes._replace(stored=stubs)
 
-    def _shortened(self, others: list[Message]) -> Call[list[Message]]:
+    def _changes(self, keys: list[str], others: list[Message], extra: int) -> Call[Changes]:
+        live = yield from self._shortened(others, extra)
+        known = set(self._digests)
+        return changes_for(keys, [key in known for key in keys], live, [_own_digest(row) for row in live])
+
+    def _growth(self, request: list[Message], keys: list[str], own: list[str], changes: Changes) -> Call[int]:
+        """The tokens that edits have added to the calls and results that will be sent."""
+        edited = [
+            at for at, row in changes.stored.items() if keys[at] != own[at] and not _replaces(row, request[at], True)
+        ]
+        # One that has shrunk makes no room, since a further fit may fold it.
+        grown = [at for at in edited if _length(request[at]) > _length(changes.stored[at])]
+        if not grown:
+            return 0
+        sent = yield from self._calls.plan(request[at] for at in grown)
+        stored = yield from self._calls.plan(changes.stored[at] for at in grown)
+        return max(sent["tokens_before"] - stored["tokens_before"], 0)
+
+    def _shortened(self, others: list[Message], extra: int) -> Call[list[Message]]:
         for _ in range(_ATTEMPTS):
             last = yield from self.save()
             yield from self._conversation.prune()
-            report = yield from self._conversation.fit(others)
+            report = yield from self._conversation.fit(others, extra)
             compacted = report and report["compacted"]
             live = yield from self._calls.messages(self._id)
             if compacted:

@@ -75,12 +75,12 @@ class Conversation:
         if self.settings.prune is not None:
             yield from self.calls.prune(self.id, self.settings.prune)
 
-    def fit(self, others: list[Message]) -> Call[FitReport | None]:
-        """Leaves room for `others`, which the request has besides the transcript."""
+    def fit(self, others: list[Message], extra: int = 0) -> Call[FitReport | None]:
+        """Leaves room for `others` and `extra` tokens, which the request has besides the transcript."""
         budget, policy, summarize = self.settings.budget, self.settings.prune, self.settings.summarize
         if budget is None:
             return None
-        taken = (yield from self.calls.plan(others))["tokens_before"] if others else 0
+        taken = extra + ((yield from self.calls.plan(others))["tokens_before"] if others else 0)
         if taken >= budget:
             message = f"the instructions and the input that is not stored have {taken} tokens; the budget is {budget}"
             raise OverBudgetError(message, "raise `budget`")
