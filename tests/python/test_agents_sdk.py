@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from adapter_support import EAGER, HANDLE, check_requests, log_of, size_of, turn
 from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings, ToolOutputImage, UserError
+from agents.run import CallModelData, ModelInputData
 from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
 from strict_provider import check_responses
 
@@ -137,6 +138,43 @@ def reasoned_round(number, words):
         {"type": "function_call", "id": f"fc_{number}_", "call_id": f"c{number}", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": f"c{number}", "output": "ok"},
     ]
+
+
+def printed(text):
+    return {"stdout": text, "stderr": "warning", "outcome": {"type": "exit", "exit_code": 1}}
+
+
+def local_round(kind, id, text):
+    call, output = {
+        "custom_tool": ({"name": "patch", "input": text}, "ok"),
+        "apply_patch": ({"operation": {"type": "create_file", "path": "a", "diff": text}}, "ok"),
+        "shell": ({"action": {"commands": ["make", "ls"]}}, [printed(text), printed("a")]),
+    }[kind]
+    return [
+        {"type": f"{kind}_call", "call_id": id, **call},
+        {"type": f"{kind}_call_output", "call_id": id, "output": output},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["custom_tool", "apply_patch", "shell"])
+def test_the_text_of_other_local_tools_is_counted_and_searched(kind):
+    session, items = SecateurSession("chat", budget=3000), [{"role": "user", "content": "Go."}]
+    asyncio.run(session.add_items(items))
+    for number in range(6):
+        items += local_round(kind, f"c{number}", f"word{number}x " * 500)
+        asyncio.run(session.add_items(items[-2:]))
+        assert len(json.dumps(items_of(session))) < 4 * 3000
+    assert session.store.search("word0x") and asyncio.run(session.get_full_history()) == items
+
+
+def test_a_shell_output_becomes_a_stub_in_the_shape_of_a_shell_output():
+    session = SecateurSession("chat", prune=EAGER)
+    items = [{"role": "user", "content": "Go."}, *chain(*(local_round("shell", id, log_of(id)) for id in "abcdef"))]
+    asyncio.run(session.add_items(items))
+    sent = asyncio.run(session.input_filter(CallModelData(ModelInputData(items, None), None, None))).input
+    first, second = sent[2]["output"]
+    assert sent == items_of(session) and second == printed("") | {"stderr": ""}
+    assert session.store.recall("chat", HANDLE.search(first["stdout"])[0]) == log_of("a") + "\nwarning\na\nwarning"
 
 
 def test_a_reasoning_summary_is_found_by_search(address):

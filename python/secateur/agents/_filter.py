@@ -7,7 +7,7 @@ from .._adapters.request import changes_for
 from .._adapters.settings import Conversation
 from .._calls import Call
 from .._types import Message
-from ._items import Item, items_of, outputs_of, to_chat, with_outputs
+from ._items import Item, items_of, outputs_of, shell_text, to_chat, with_outputs
 
 
 def _key(item: Item) -> Hashable:
@@ -51,7 +51,8 @@ class InputFilter:
                 live = items_of((yield from conversation.calls.messages(conversation.id)))
                 shortened, _ = yield from self._folded(conversation, items, keys, live)
             items = shortened
-        return with_outputs(items, {call: body for call, body in outputs_of(live).items() if chat.stub_handle(body)})
+        stubs = {call: body for call, body in outputs_of(live).items() if chat.stub_handle(shell_text(body) or body)}
+        return with_outputs(items, stubs)
 
     def _folded(
         self, conversation: Conversation, items: list[Item], keys: list[Hashable], live: list[Item]

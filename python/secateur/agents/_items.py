@@ -11,7 +11,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from .._adapters.chat import stub_handle
+from .._adapters.chat import as_text, stub_handle
 from .._errors import SecateurError
 from .._types import Message
 from .._wire import scrub
@@ -49,6 +49,8 @@ def _split(item: Item) -> tuple[Message, _Path, Any]:
     elif item.get("type") == "reasoning" and (summary := _summary_of(item)):
         # The note has the whole item. The flag keeps a compaction from parting it from the item that follows.
         message |= {"content": summary, "is_reasoning": True}
+    elif not path and message["role"] == "tool":
+        message["content"] = shell_text(item.get("output"))
     else:
         message["content"] = text if isinstance(text, str) or _is_plain(text) else None
     return message, path, text
@@ -58,6 +60,22 @@ def _summary_of(reasoning: Item) -> str:
     lists = [parts for parts in (reasoning.get("summary"), reasoning.get("content")) if isinstance(parts, list)]
     texts = [part.get("text") for parts in lists for part in parts if isinstance(part, dict)]
     return "\n\n".join(text for text in texts if isinstance(text, str))
+
+
+def shell_text(output: Any) -> str | None:
+    """What the commands of a shell call printed. None for any other output."""
+    results = output if isinstance(output, list) and all(isinstance(it, dict) for it in output) else []
+    streams = [result.get(name) for result in results for name in ("stdout", "stderr")]
+    return "\n".join(text for text in streams if text and isinstance(text, str)) or None
+
+
+def _with_shell_text(item: Item, text: Any) -> Item:
+    """The item, with its stub if it is a pruned shell output. Each command keeps its outcome."""
+    printed = shell_text(item.get("output"))
+    if printed is None or not isinstance(text, str) or text in (printed, scrub(printed)):
+        return item
+    first, *others = (result | {"stdout": "", "stderr": ""} for result in item["output"])
+    return item | {"output": [first | {"stdout": text}, *others]}
 
 
 def _shape(item: Item) -> tuple[Message, _Path]:
@@ -77,7 +95,9 @@ def _shape(item: Item) -> tuple[Message, _Path]:
             item.get("output"), takes_stub
         ) else []
     if isinstance(call_id, str) and kind.endswith("_call"):
-        call = {"id": call_id, "type": "function", "function": {"name": item.get("name", kind), "arguments": "{}"}}
+        # A custom, shell or patch call has no `arguments`. Its input is repeated as such, to be counted and searched.
+        given = as_text({key: item[key] for key in ("input", "action", "operation") if key in item})
+        call = {"id": call_id, "type": "function", "function": {"name": item.get("name", kind), "arguments": given}}
         path: _Path = ["arguments"] if isinstance(item.get("arguments"), str) else []
         return {"role": "assistant", "content": None, "tool_calls": [call]}, path
     return {"role": "assistant"}, []
@@ -92,7 +112,7 @@ def from_message(message: Message) -> list[Item]:
         raise SecateurError(f"an item was stored in format {version}, which this release cannot read", "upgrade it")
     path, item = note
     if not path:
-        return [item]
+        return [_with_shell_text(item, message.get("content"))]
     kept = _at(item, path)
     text = message["tool_calls"][0]["function"]["arguments"] if path == ["arguments"] else message["content"]
     if kept is not None and text in (None, kept, scrub(kept)):
