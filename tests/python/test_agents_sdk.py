@@ -13,7 +13,7 @@ from agents.run import CallModelData, ModelInputData
 from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
 from strict_provider import check_responses
 
-from secateur import AlreadyExistsError
+from secateur import AlreadyExistsError, OverBudgetError
 from secateur.agents import SecateurSession, recall_tool
 
 COMPACTED = {"type": "compaction", "id": "cmp", "encrypted_content": "opaque"}
@@ -232,13 +232,24 @@ def test_an_image_is_recalled_as_an_image():
     assert script.requests[-1][-1]["content"][1] == {"type": "input_image", "image_url": url}
 
 
-def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input():
-    inner, run = Script(iter([answer("Inner.")]), {}, []), turn(0) + turn(1)
-    script, session = Script.of(run), SecateurSession("chat", budget=3000)
-    script.replies = chain(script.replies, [answer("", [("t", "ask", {"input": "Help."})]), answer("Done.")])
+@pytest.mark.parametrize("given", ["Help.", "Ask.", "Do task0."], ids=["new", "latest prompt", "folded prompt"])
+def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input(given):
+    own, run = [{"role": "user", "content": given}, *turn("inner")[1:]], turn(0) + turn(1)
+    inner, script, session = Script.of(own), Script.of(run), SecateurSession("chat", budget=3000)
+    script.replies = chain(script.replies, [answer("", [("t", "ask", {"input": given})]), answer("Done.")])
     tool = openai_agent(inner).as_tool("ask", "Asks another agent.")
     talk(script, [*run, {"role": "user", "content": "Ask."}], session, [tool], filtered=session)
-    assert inner.requests == [[{"role": "user", "content": "Help."}]] and script.requests[-1][-1]["content"] == "Inner."
+    assert inner.requests == [own[:at] for at in (1, 4, 7, 10)]
+    assert script.requests[-1][-1]["content"] == "Finished taskinner."
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("owner", [None, "ann"])
+def test_a_first_prompt_over_the_budget_is_not_sent(streamed, owner):
+    script, session = Script.of(turn(0)), SecateurSession("chat", budget=1000, owner=owner)
+    with pytest.raises(OverBudgetError):
+        talk(script, [{"role": "user", "content": "Long. " * 2000}], session, filtered=session, streamed=streamed)
+    assert script.requests == []
 
 
 def test_a_copy_of_a_pruned_session_has_the_originals(tmp_path, address):

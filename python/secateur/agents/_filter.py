@@ -1,13 +1,17 @@
 """Shortens a request during a run. The runner reads its session only at the start, and then keeps a list of its own."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 
 from .._adapters import chat
 from .._adapters.request import changes_for
 from .._adapters.settings import Conversation
 from .._calls import Call
+from .._errors import NotFoundError
 from .._types import Message
 from ._items import Item, items_of, outputs_of, shell_text, to_chat, with_outputs
+
+_PROMPT_ROLES = ("user", "system", "developer")
 
 
 def _key(item: Item) -> Hashable:
@@ -24,7 +28,7 @@ def _key(item: Item) -> Hashable:
 def _end_of_history(items: list[Item]) -> int:
     """A streamed run stores its input only after the filter, and that input may repeat a folded message."""
     end = len(items)
-    while end and items[end - 1].get("role") in ("user", "system", "developer") and not chat.is_summary(items[end - 1]):
+    while end and items[end - 1].get("role") in _PROMPT_ROLES and not chat.is_summary(items[end - 1]):
         end -= 1
     return end
 
@@ -38,12 +42,14 @@ class InputFilter:
 
     def shorten(self, conversation: Conversation, items: list[Item], instructions: str | None) -> Call[list[Item]]:
         self.was_used = True
-        live = items_of((yield from conversation.calls.messages(conversation.id)))
+        live: list[Item] = []
+        # A streamed run has not yet created its session, and its first input must fit too.
+        with suppress(NotFoundError):
+            live = items_of((yield from conversation.calls.messages(conversation.id)))
         if conversation.settings.budget is not None:
             keys = [_key(item) for item in items]
             shortened, others = yield from self._folded(conversation, items, keys, live)
-            # An agent that runs as a tool inherits this filter, but not the conversation.
-            if len(others) == len(items):
+            if not self._continues(items, keys, live):
                 return items
             system = [{"role": "system", "content": instructions}] if instructions else []
             report = yield from conversation.fit(system + others)
@@ -53,6 +59,19 @@ class InputFilter:
             items = shortened
         stubs = {call: body for call, body in outputs_of(live).items() if chat.stub_handle(shell_text(body) or body)}
         return with_outputs(items, stubs)
+
+    def _continues(self, items: list[Item], keys: list[Hashable], live: list[Item]) -> bool:
+        """Whether the request is this session's. An agent that runs as a tool inherits the filter, but not the session.
+
+        Its input may repeat the user's words, and its remarks the assistant's, so calls are the best evidence.
+        """
+        if any(map(chat.is_summary, items)):
+            return True
+        calls = [key for key in keys if isinstance(key, tuple)]
+        answers = [key for key, item in zip(keys, items, strict=True) if item.get("role") not in _PROMPT_ROLES]
+        if answers:
+            return not live or not self._stored.isdisjoint(calls or answers)
+        return _end_of_history(live) == 0
 
     def _folded(
         self, conversation: Conversation, items: list[Item], keys: list[Hashable], live: list[Item]
