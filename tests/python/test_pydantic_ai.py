@@ -87,10 +87,10 @@ def test_run_stream_stores_a_structured_output_with_its_retry(tmp_path):
 def test_a_failed_run_keeps_what_it_said(tmp_path):
     run, capability = turn(0, 2), SecateurCapability(tmp_path / "state.db")
     script = Script.of(run)
-    del script.results["0_1_a"], script.results["0_1_b"]
+    del script.results["0_1_b"]
     with pytest.raises(KeyError):
         talk(pydantic_agent(script, [capability]), run, conversation_id="chat")
-    assert history_in(capability.store)[:5] == run[:5]
+    assert history_in(capability.store) == run[:6]
 
 
 def test_results_that_are_data_or_images_become_stubs_and_can_be_recalled(tmp_path):

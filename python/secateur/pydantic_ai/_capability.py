@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from pydantic_ai.models import ModelRequestContext
 from .._adapters.sessions import Sessions
 from .._adapters.settings import Conversation, tool_definitions
 from .._calls import Call
-from .._errors import InvalidInputError
+from .._errors import InvalidInputError, SecateurError
 from .._store import Store
 from .._types import Policy, Summarize
 from ._messages import image_at, to_chat, with_changes
@@ -79,6 +80,13 @@ class SecateurCapability(AbstractCapability[Any]):
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         await self._save(ctx, result.all_messages())
         return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
+        """Stores the results of the tools that had finished. A cancelled run is not kept waiting for that."""
+        if isinstance(error, Exception) and ctx.messages:
+            with suppress(SecateurError):
+                await self._save(ctx, ctx.messages)
+        raise error
 
     async def _save(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
         await self._run(ctx, lambda it: self._sessions.follower(it, to_chat(messages)).save())
