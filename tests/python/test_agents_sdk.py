@@ -163,7 +163,7 @@ def test_the_text_of_other_local_tools_is_counted_and_searched(kind):
     for number in range(6):
         items += local_round(kind, f"c{number}", f"word{number}x " * 500)
         asyncio.run(session.add_items(items[-2:]))
-        assert len(json.dumps(items_of(session))) < 4 * 3000
+        assert json.dumps(items_of(session)).count("x ") <= 2000
     assert session.store.search("word0x") and asyncio.run(session.get_full_history()) == items
 
 

@@ -45,6 +45,8 @@ class InputFilter:
         live: list[Item] = []
         # A streamed run has not yet created its session, and its first input must fit too.
         with suppress(NotFoundError):
+            if conversation.owner is not None:
+                yield from conversation.info()
             live = items_of((yield from conversation.calls.messages(conversation.id)))
         if conversation.settings.budget is not None:
             keys = [_key(item) for item in items]

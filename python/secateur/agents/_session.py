@@ -146,7 +146,8 @@ class SecateurSession(SessionABC):
         Without it they take effect in the next run, as the runner reads the session only when it starts.
         """
         items, instructions = cast(list[Item], data.model_data.input), data.model_data.instructions
-        items = await self._if_stored(self._filter.shorten(self._conversation, items, instructions)) or items
+        with suppress(NotFoundError):
+            items = await self._run(self._filter.shorten(self._conversation, items, instructions))
         self._outputs_read = self._outputs_sent = outputs_of(items)
         return ModelInputData(cast(list[TResponseInputItem], items), instructions)
 
