@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool
+from pydantic_ai import AgentRunResult, CallToolsNode, FunctionToolset, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestContext
@@ -81,9 +81,9 @@ class SecateurCapability(AbstractCapability[Any]):
         await self._save(ctx, result.all_messages())
         return result
 
-    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
-        """Stores the results of the tools that had finished. A cancelled run is not kept waiting for that."""
-        if isinstance(error, Exception) and ctx.messages:
+    async def on_node_run_error(self, ctx: RunContext[Any], *, node: object, error: Exception) -> NoReturn:
+        """Stores the results of the tools that had finished when another one raised."""
+        if isinstance(node, CallToolsNode):
             with suppress(SecateurError):
                 await self._save(ctx, ctx.messages)
         raise error
