@@ -107,6 +107,14 @@ def test_a_prompt_that_repeats_a_folded_one_is_sent(kind, tmp_path):
     check_requests(chat.script, 3000)
 
 
+def test_a_prompt_that_looks_like_a_summary_is_sent(kind, tmp_path):
+    pasted = {"role": "user", "content": "[CONTEXT SUMMARY]: from another chat."}
+    run = [*turn(0, 2), pasted, answer("Read.")]
+    chat = kind(Script.of(run), tmp_path / "state.db", budget=3000)
+    play(chat, run)
+    assert chat.script.requests[-1][-1] == pasted and chat.history() == run
+
+
 def test_one_agent_keeps_chats_and_owners_apart(kind, address):
     chat = kind(Script.of(turn("secret")), address, prune=EAGER, owner="ann")
     chat.say(["Do it."], id="anns")

@@ -81,7 +81,9 @@ class InputFilter:
         """The items with the summary in place of the folded ones, and those of them that are not stored."""
         summaries = [item for item in live if chat.is_summary(item)]
         live_keys = [None if chat.is_summary(item) else _key(item) for item in live]
-        end, known = _end_of_history(items), self._stored
+        # The user may paste a summary as the new prompt.
+        is_pasted = items and chat.is_summary(items[-1]) and items[-1] not in summaries
+        end, known = _end_of_history(items[:-1] if is_pasted else items), self._stored
         known.update(live_keys)
         unknown = [at for at in range(end) if keys[at] not in known and not chat.is_summary(items[at])]
         if unknown and summaries and summaries != self._summaries:
