@@ -9,6 +9,7 @@ import pytest
 from adapter_support import EAGER, HANDLE, check_requests, example_script, history_in, log_of, turn
 from pydantic_ai import Agent, BinaryContent, ModelRetry
 from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.messages import CompactionPart, ModelRequest
 from scripted_agents import Script, answer, chat_of_pydantic, prompts_in, pydantic_agent, pydantic_model, pydantic_turn
 from support import ROOT
 
@@ -82,6 +83,13 @@ def test_run_stream_stores_a_structured_output_with_its_retry(tmp_path):
     # `run_stream` shows no hook its acknowledgement of the output, so that is stored by the next run.
     assert history_in(capability.store) == history[:-1] and "Anything but one." in history[2]["content"]
     assert capability.store.session_info("chat")["owner"] == "ann"
+
+
+def test_a_summary_that_another_capability_wrote_is_stored(tmp_path):
+    run, capability = turn(0, 1), SecateurCapability(tmp_path / "state.db", budget=3000)
+    history = [ModelRequest([CompactionPart("We chose zebra.")])]
+    talk(pydantic_agent(Script.of(run), [capability]), run, history, conversation_id="chat")
+    assert history_in(capability.store) == [{"role": "user", "content": "We chose zebra."}, *run]
 
 
 def test_a_failed_run_keeps_what_it_said(tmp_path):

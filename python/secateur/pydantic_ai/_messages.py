@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_ai.messages import (
     BinaryContent,
+    CompactionPart,
     ImageUrl,
     ModelMessage,
     ModelRequest,
@@ -29,7 +30,7 @@ from .._adapters.request import Changes
 from .._types import Message
 from ..tools import image_part
 
-_WITH_WORDS = (SystemPromptPart, UserPromptPart, ToolReturnPart, RetryFeedbackPart)
+_WITH_WORDS = (SystemPromptPart, UserPromptPart, ToolReturnPart, RetryFeedbackPart, CompactionPart)
 
 
 def to_chat(messages: Iterable[ModelMessage]) -> list[Message]:
@@ -54,7 +55,9 @@ def _from_response(response: ModelResponse) -> Message:
     return chat.assistant(_content(said), calls, "\n".join(thoughts))
 
 
-def _from_part(part: SystemPromptPart | UserPromptPart | ToolReturnPart | RetryFeedbackPart) -> Message:
+def _from_part(
+    part: SystemPromptPart | UserPromptPart | ToolReturnPart | RetryFeedbackPart | CompactionPart,
+) -> Message:
     if isinstance(part, ToolReturnPart):
         body = part.content
         if not isinstance(body, str):
@@ -62,6 +65,8 @@ def _from_part(part: SystemPromptPart | UserPromptPart | ToolReturnPart | RetryF
         return {"role": "tool", "tool_call_id": part.tool_call_id, "name": part.tool_name, "content": body}
     if isinstance(part, RetryFeedbackPart):
         return {"role": "user", "content": part.model_response()}
+    if isinstance(part, CompactionPart):
+        return {"role": "user", "content": part.content or ""}
     content = _content([part.content] if isinstance(part.content, str) else part.content)
     return {"role": "system" if isinstance(part, SystemPromptPart) else "user", "content": content}
 
