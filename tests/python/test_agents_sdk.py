@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import pytest
 from adapter_support import EAGER, HANDLE, check_requests, log_of, size_of, turn
 from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings, ToolOutputImage, UserError
+from agents.run import CallModelData, ModelInputData
 from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
 from strict_provider import check_responses
 
-from secateur import AlreadyExistsError
+from secateur import AlreadyExistsError, OverBudgetError
 from secateur.agents import SecateurSession, recall_tool
 
 COMPACTED = {"type": "compaction", "id": "cmp", "encrypted_content": "opaque"}
@@ -139,6 +140,43 @@ def reasoned_round(number, words):
     ]
 
 
+def printed(text):
+    return {"stdout": text, "stderr": "warning", "outcome": {"type": "exit", "exit_code": 1}}
+
+
+def local_round(kind, id, text):
+    call, output = {
+        "custom_tool": ({"name": "patch", "input": text}, "ok"),
+        "apply_patch": ({"operation": {"type": "create_file", "path": "a", "diff": text}}, "ok"),
+        "shell": ({"action": {"commands": ["make", "ls"]}}, [printed(text), printed("a")]),
+    }[kind]
+    return [
+        {"type": f"{kind}_call", "call_id": id, **call},
+        {"type": f"{kind}_call_output", "call_id": id, "output": output},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["custom_tool", "apply_patch", "shell"])
+def test_the_text_of_other_local_tools_is_counted_and_searched(kind):
+    session, items = SecateurSession("chat", budget=3000), [{"role": "user", "content": "Go."}]
+    asyncio.run(session.add_items(items))
+    for number in range(6):
+        items += local_round(kind, f"c{number}", f"word{number}x " * 500)
+        asyncio.run(session.add_items(items[-2:]))
+        assert json.dumps(items_of(session)).count("x ") <= 2000
+    assert session.store.search("word0x") and asyncio.run(session.get_full_history()) == items
+
+
+def test_a_shell_output_becomes_a_stub_in_the_shape_of_a_shell_output():
+    session = SecateurSession("chat", prune=EAGER)
+    items = [{"role": "user", "content": "Go."}, *chain(*(local_round("shell", id, log_of(id)) for id in "abcdef"))]
+    asyncio.run(session.add_items(items))
+    sent = asyncio.run(session.input_filter(CallModelData(ModelInputData(items, None), None, None))).input
+    first, second = sent[2]["output"]
+    assert sent == items_of(session) and second == printed("") | {"stderr": ""}
+    assert session.store.recall("chat", HANDLE.search(first["stdout"])[0]) == log_of("a") + "\nwarning\na\nwarning"
+
+
 def test_a_reasoning_summary_is_found_by_search(address):
     session, items = SecateurSession("chat", address), reasoned_round(1, 1)
     asyncio.run(session.add_items(items))
@@ -194,13 +232,24 @@ def test_an_image_is_recalled_as_an_image():
     assert script.requests[-1][-1]["content"][1] == {"type": "input_image", "image_url": url}
 
 
-def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input():
-    inner, run = Script(iter([answer("Inner.")]), {}, []), turn(0) + turn(1)
-    script, session = Script.of(run), SecateurSession("chat", budget=3000)
-    script.replies = chain(script.replies, [answer("", [("t", "ask", {"input": "Help."})]), answer("Done.")])
+@pytest.mark.parametrize("given", ["Help.", "Ask.", "Do task0."], ids=["new", "latest prompt", "folded prompt"])
+def test_an_agent_that_runs_as_a_tool_gets_only_its_own_input(given):
+    own, run = [{"role": "user", "content": given}, *turn("inner")[1:]], turn(0) + turn(1)
+    inner, script, session = Script.of(own), Script.of(run), SecateurSession("chat", budget=3000)
+    script.replies = chain(script.replies, [answer("", [("t", "ask", {"input": given})]), answer("Done.")])
     tool = openai_agent(inner).as_tool("ask", "Asks another agent.")
     talk(script, [*run, {"role": "user", "content": "Ask."}], session, [tool], filtered=session)
-    assert inner.requests == [[{"role": "user", "content": "Help."}]] and script.requests[-1][-1]["content"] == "Inner."
+    assert inner.requests == [own[:at] for at in (1, 4, 7, 10)]
+    assert script.requests[-1][-1]["content"] == "Finished taskinner."
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("owner", [None, "ann"])
+def test_a_first_prompt_over_the_budget_is_not_sent(streamed, owner):
+    script, session = Script.of(turn(0)), SecateurSession("chat", budget=1000, owner=owner)
+    with pytest.raises(OverBudgetError):
+        talk(script, [{"role": "user", "content": "Long. " * 2000}], session, filtered=session, streamed=streamed)
+    assert script.requests == []
 
 
 def test_a_copy_of_a_pruned_session_has_the_originals(tmp_path, address):

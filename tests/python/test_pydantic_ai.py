@@ -9,6 +9,7 @@ import pytest
 from adapter_support import EAGER, HANDLE, check_requests, example_script, history_in, log_of, turn
 from pydantic_ai import Agent, BinaryContent, ModelRetry
 from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.messages import CompactionPart, ModelRequest
 from scripted_agents import Script, answer, chat_of_pydantic, prompts_in, pydantic_agent, pydantic_model, pydantic_turn
 from support import ROOT
 
@@ -84,13 +85,20 @@ def test_run_stream_stores_a_structured_output_with_its_retry(tmp_path):
     assert capability.store.session_info("chat")["owner"] == "ann"
 
 
+def test_a_summary_that_another_capability_wrote_is_stored(tmp_path):
+    run, capability = turn(0, 1), SecateurCapability(tmp_path / "state.db", budget=3000)
+    history = [ModelRequest([CompactionPart("We chose zebra.")])]
+    talk(pydantic_agent(Script.of(run), [capability]), run, history, conversation_id="chat")
+    assert history_in(capability.store) == [{"role": "user", "content": "We chose zebra."}, *run]
+
+
 def test_a_failed_run_keeps_what_it_said(tmp_path):
     run, capability = turn(0, 2), SecateurCapability(tmp_path / "state.db")
     script = Script.of(run)
-    del script.results["0_1_a"], script.results["0_1_b"]
+    del script.results["0_1_b"]
     with pytest.raises(KeyError):
         talk(pydantic_agent(script, [capability]), run, conversation_id="chat")
-    assert history_in(capability.store)[:5] == run[:5]
+    assert history_in(capability.store) == run[:6]
 
 
 def test_results_that_are_data_or_images_become_stubs_and_can_be_recalled(tmp_path):
