@@ -185,8 +185,9 @@ impl<Access> Reader for View<'_, Access> {
 
     fn belongings(&self, family: &Family, sessions: &Members) -> Result<Belongings> {
         let stored_ids: Vec<_> = sessions.iter().map(|&at| family.sessions[at].stored_id().to_owned()).collect();
+        let ids = sessions.iter().map(|&at| family.sessions[at].id.as_str()).collect();
         Ok(Belongings {
-            files: session_files::of_sessions(self.store.path(), family, sessions),
+            files: session_files::of_sessions(self.store.path(), self, &ids)?,
             undo_files: undo_file::erase::files_holding(self.store.path(), &stored_ids)?,
             stored_ids,
         })

@@ -1,30 +1,37 @@
 //! The files that Hermes keeps for a session in the `sessions` folder of its home.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::disk::folder_of;
+use crate::engine::Reader;
 use crate::engine::leftovers::SessionFile;
-use crate::hermes::lineage::{Family, Members};
+use crate::engine::lookups::Lookups;
+use crate::error::Result;
 
 /// The files of the sessions in `going`. A file is left out if its name also matches a session that is being kept.
 ///
 /// Paths come from listing the folder, never from ids, so an id such as `../config` cannot reach outside it.
-pub(crate) fn of_sessions(store: &Path, family: &Family, going: &Members) -> Vec<SessionFile> {
+pub(crate) fn of_sessions(store: &Path, reader: &dyn Reader, going: &HashSet<&str>) -> Result<Vec<SessionFile>> {
+    let mut files = Vec::new();
     // The files belong to `state.db`. A store with another name in the same folder is a copy.
     if store.file_name().is_none_or(|name| name != "state.db") {
-        return Vec::new();
+        return Ok(files);
     }
-    let owned = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        let owners: Members = possible_owners(&name).into_iter().filter_map(|id| family.position(id)).collect();
-        let owner = owners.first().filter(|_| owners.is_subset(going))?;
-        Some(SessionFile { session_id: family.sessions[*owner].id.clone(), path: entry.path() })
-    };
-    let entries = fs::read_dir(folder_of(store).join("sessions")).into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries.filter_map(owned).collect();
+    'files: for entry in fs::read_dir(folder_of(store).join("sessions")).into_iter().flatten().flatten() {
+        let name = entry.file_name().into_string().unwrap_or_default();
+        let (owners, others): (Vec<_>, Vec<_>) = possible_owners(&name).into_iter().partition(|id| going.contains(id));
+        let Some(&owner) = owners.first() else { continue };
+        for other in others {
+            if reader.has_session(other)? {
+                continue 'files;
+            }
+        }
+        files.push(SessionFile { session_id: owner.to_owned(), path: entry.path() });
+    }
     files.sort_by(|one, other| one.path.cmp(&other.path));
-    files
+    Ok(files)
 }
 
 fn possible_owners(file_name: &str) -> Vec<&str> {
