@@ -38,6 +38,30 @@ fn the_space_is_returned_and_the_file_stays_the_same_file() {
 }
 
 #[test]
+fn a_search_index_is_built_from_the_text_only_if_the_old_one_is_wrong() {
+    let faults = [
+        ("SELECT 1", false),
+        // The copy leaves out the postings of a row that does not exist.
+        ("INSERT INTO messages_fts (rowid, content) VALUES (999, 'unsaid')", false),
+        ("INSERT INTO messages_fts (rowid, content) VALUES (1, 'unsaid')", true),
+        ("INSERT INTO messages_fts (messages_fts) VALUES ('delete-all')", true),
+        ("UPDATE sessions SET source = 'cron'", true),
+        // An index that cannot be read is built from the text at once.
+        ("UPDATE messages_fts_data SET block = x'ffffffffff' WHERE id = 10", false),
+        ("DELETE FROM messages_fts_trigram_data WHERE id > 10", false),
+    ];
+    for (fault, fails_its_check) in faults {
+        let home = bloated();
+        home.sql().execute_batch(fault).unwrap();
+        let log = home.run(&["sessions", "dedupe", "--yes", "-v"]).stderr;
+        assert_eq!(log.contains("Indexing the text again"), fails_its_check, "{fault}: {log}");
+        assert_sound(&home);
+        assert_eq!(home.scalar::<u32>("SELECT count(*) FROM messages_fts('output3')"), 2);
+        assert!(!std::fs::read(home.db()).unwrap().windows(5).any(|bytes| bytes == b"nsaid"), "{fault}");
+    }
+}
+
+#[test]
 fn compaction_copies_go_whether_archived_or_superseded() {
     for (mode, tail_count) in MODES.into_iter().flat_map(|mode| [(mode, 0), (mode, 2)]) {
         let home = Home::new();

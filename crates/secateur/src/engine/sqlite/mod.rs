@@ -9,6 +9,7 @@ mod display_trigger;
 mod driver;
 mod ffi;
 mod file_engine;
+mod fts;
 pub(crate) mod holders;
 mod index_state;
 mod indexes;
@@ -35,6 +36,7 @@ mod spilled;
 mod tables;
 mod trigram;
 pub(crate) mod undo_file;
+mod varint;
 pub(crate) mod work;
 mod writer;
 

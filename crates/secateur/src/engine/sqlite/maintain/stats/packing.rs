@@ -5,6 +5,7 @@ use rusqlite::types::ValueRef;
 use super::scenarios::{PerScenario, RemovedIn};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::schema::{columns_of, quoted, quoted_list};
+use crate::engine::sqlite::varint::varint_bytes;
 use crate::error::Result;
 use crate::progress::{Progress, step};
 
@@ -12,10 +13,6 @@ const LEAF_HEADER: u64 = 8;
 /// The approximate size of an interior page's cell: a child page number, a key and a cell pointer.
 const INTERIOR_CELL: u64 = 9;
 const ROWS_PER_STEP: u64 = 1024;
-
-pub(super) fn varint_bytes(number: u64) -> u64 {
-    u64::from((number | 1).ilog2() / 7 + 1).min(9)
-}
 
 /// The size of a value in the body of an SQLite record.
 pub(super) fn value_bytes(value: ValueRef<'_>) -> u64 {

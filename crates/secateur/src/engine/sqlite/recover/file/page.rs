@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::record::{self, number_at, varint};
+use super::record::{self, number_at};
+use crate::engine::sqlite::varint::varint;
 use crate::hermes::cell::CellRef;
 
 /// SQLite's own limit on the size of a row.

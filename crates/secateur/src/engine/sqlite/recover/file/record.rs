@@ -1,24 +1,10 @@
 //! Decoding the record that holds one row's values.
 
+use crate::engine::sqlite::varint::varint;
 use crate::hermes::cell::CellRef;
 
 /// SQLite's own limit on the columns of a table.
 const MOST_FIELDS: usize = 2000;
-
-/// A variable-length integer, and the number of bytes that it takes.
-pub(super) fn varint(bytes: &[u8]) -> Option<(u64, usize)> {
-    let mut number = 0u64;
-    for (at, &byte) in bytes.iter().take(9).enumerate() {
-        if at == 8 {
-            return Some((number << 8 | u64::from(byte), 9));
-        }
-        number = number << 7 | u64::from(byte & 0x7f);
-        if byte < 0x80 {
-            return Some((number, at + 1));
-        }
-    }
-    None
-}
 
 /// A big-endian number of `N` bytes.
 pub(crate) fn number_at<const N: usize>(bytes: &[u8], at: usize) -> Option<u32> {

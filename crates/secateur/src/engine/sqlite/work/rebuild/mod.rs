@@ -175,13 +175,16 @@ impl<'a> Rebuild<'a> {
         // With a new layout, the search indexes are defined only in the draft, so it must be built before them.
         let from_draft = treatment == Treatment::Replace;
         let source = &if from_draft { work_dir.draft_path() } else { work_dir.store_path().to_owned() };
-        let indexing = blueprint
-            .indexes
-            .iter()
-            .map(|index| Box::new(|| index.build(work_dir, source, omit, blueprint.at_nul)) as Job<'_>);
+        let indexing = blueprint.indexes.iter().map(|index| match treatment {
+            Treatment::Refill => Box::new(|| index.filter(work_dir, omit, blueprint.at_nul)) as Job<'_>,
+            _ => Box::new(|| index.build(work_dir, source, omit, blueprint.at_nul)),
+        });
         if from_draft {
             work_dir.run(progress, copying.into())?;
             work_dir.run(progress, indexing.collect())?;
+        } else if treatment == Treatment::Refill {
+            // The longest jobs start first.
+            work_dir.run(progress, copying.into_iter().chain(indexing).collect())?;
         } else {
             work_dir.run(progress, indexing.chain(copying).collect())?;
         }
@@ -197,9 +200,17 @@ impl<'a> Rebuild<'a> {
         copy::finish(work_dir, blueprint, adjust)?;
 
         progress.stage("Checking the copy", None);
-        let mut checks: Vec<Job<'_>> = vec![Box::new(|| verify::rows(work_dir, &["messages"], omit))];
-        checks.extend(refilled.map(|index| Box::new(|| index.check(work_dir, blueprint.at_nul)) as Job<'_>));
+        let mut are_sound = Vec::from_iter(refilled.map(|index| (index, false)));
+        let mut checks = Vec::<Job<'_>>::new();
+        for (index, is_sound) in &mut are_sound {
+            checks.push(Box::new(|| index.matches_its_text(work_dir, blueprint.at_nul).map(|it| *is_sound = it)));
+        }
+        checks.push(Box::new(|| verify::rows(work_dir, &["messages"], omit)));
         work_dir.run(progress, checks)?;
+        for (index, _) in are_sound.into_iter().filter(|(_, is_sound)| !is_sound) {
+            progress.stage("Indexing the text again, as the old index did not match it", None);
+            work_dir.run(progress, vec![Box::new(|| index.mend(work_dir, blueprint.at_nul))])?;
+        }
         Ok(CompactCopy(self))
     }
 }

@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use super::omit::{KEPT_MESSAGE, Omit, define_filters};
 use super::work_dir::{WorkDir, attach_source, copy_differs};
 use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::fts;
 use crate::engine::sqlite::index_state::{CUT_FROM_KEY, backfill_marks, content_table, has_meta, strict_check};
 use crate::engine::sqlite::indexes::{BUFFER_BYTES, TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::schema::{columns_of, quoted, quoted_list};
@@ -22,7 +23,7 @@ const BUILT_TABLES: [&str; 3] = ["data", "idx", "docsize"];
 pub(super) enum Treatment {
     /// The rows are the same, so the index is only merged into one segment.
     Merge,
-    /// Some rows are left out, so the index is rebuilt from the remaining ones. Its layout stays the same.
+    /// Some rows are left out, so the index must hold only the remaining ones. Its layout stays the same.
     Refill,
     /// The index is rebuilt in the current layout.
     Replace,
@@ -71,19 +72,44 @@ impl SearchIndex {
         work_dir.folder().join(self.name)
     }
 
+    /// Builds the index in its own file by leaving the omitted rows out of the store's index, or from the text if that
+    /// cannot be read. A fault of the store's index may carry over.
+    pub(super) fn filter(&self, work_dir: &WorkDir, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
+        let (name, side) = (self.name, self.create_file(work_dir, &work_dir.read_store()?)?);
+        attach_source(&side.conn, work_dir.store_path())?;
+        define_filters(&side.conn, omit, Some(work_dir))?;
+        side.conn.execute_batch(&format!(
+            "CREATE VIRTUAL TABLE main.{name} USING fts5(text, content='');
+             BEGIN;
+             INSERT INTO main.{name}_docsize SELECT id, sz FROM source.{name}_docsize
+             WHERE +id IN (SELECT id FROM source.messages WHERE {KEPT_MESSAGE})"
+        ))?;
+        match fts::copy_rows(&side.conn, &format!("source.{name}"), &format!("main.{name}"), work_dir.pool()) {
+            Ok(()) => Ok(side.conn.execute_batch("COMMIT")?),
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                drop(side);
+                std::fs::remove_file(self.file(work_dir))?;
+                self.build(work_dir, work_dir.store_path(), omit, at_nul)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn create_file(&self, work_dir: &WorkDir, original: &Db) -> Result<Db> {
+        let side = work_dir.write(&self.file(work_dir))?;
+        let encoding: String = original.conn.pragma_query_value(None, "encoding", |row| row.get(0))?;
+        side.conn.pragma_update(None, "encoding", encoding)?;
+        Ok(side)
+    }
+
     /// Builds the index in its own file, as one segment, from the definition and the kept rows in `source`.
     pub(super) fn build(&self, work_dir: &WorkDir, source: &Path, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
         let (name, original) = (self.name, work_dir.read(source)?);
         let definition = original.schema()?.tables.get(name).cloned().unwrap_or_default();
         let columns = columns_of(&original.conn, name)?;
-        let side = work_dir.write(&self.file(work_dir))?;
+        let side = self.create_file(work_dir, &original)?;
         side.use_trigram(at_nul);
         let conn = &side.conn;
-        conn.pragma_update(
-            None,
-            "encoding",
-            original.conn.pragma_query_value(None, "encoding", |row| row.get::<_, String>(0))?,
-        )?;
         let (texts, values) = match definition.split(['(', ',', ')']).find_map(content_table) {
             Some(table) => {
                 conn.execute_batch(&definition)?;
@@ -120,6 +146,8 @@ impl SearchIndex {
     /// Moves the built index into the draft.
     pub(super) fn install(&self, work_dir: &WorkDir) -> Result<()> {
         let draft = work_dir.write(&work_dir.draft_path())?;
+        // An index that failed its check is replaced, and must leave none of its words behind.
+        draft.conn.pragma_update(None, "secure_delete", true)?;
         attach_source(&draft.conn, &self.file(work_dir))?;
         self.copy_built_tables(&draft.conn)?;
         Ok(std::fs::remove_file(self.file(work_dir))?)
@@ -134,11 +162,18 @@ impl SearchIndex {
         Ok(())
     }
 
-    pub(super) fn check(&self, work_dir: &WorkDir, at_nul: AtNul) -> Result<()> {
+    pub(super) fn matches_its_text(&self, work_dir: &WorkDir, at_nul: AtNul) -> Result<bool> {
         let draft = work_dir.probe_draft()?;
         draft.use_trigram(at_nul);
         draft.conn.execute_batch("PRAGMA journal_mode = MEMORY; BEGIN")?;
-        match strict_check(&draft.conn, self.name)? {
+        strict_check(&draft.conn, self.name)
+    }
+
+    /// Replaces the draft's index with one that is built from the text, and checks that.
+    pub(super) fn mend(&self, work_dir: &WorkDir, at_nul: AtNul) -> Result<()> {
+        self.build(work_dir, &work_dir.draft_path(), &Arc::default(), at_nul)?;
+        self.install(work_dir)?;
+        match self.matches_its_text(work_dir, at_nul)? {
             true => Ok(()),
             false => Err(copy_differs(&format!("the index {} does not match its text", self.name))),
         }
