@@ -51,7 +51,11 @@ impl FromSql for Cell {
 
 /// The first `count` values of a result row.
 pub(crate) fn cells_of<'a>(row: &'a rusqlite::Row<'_>, count: usize) -> Result<Vec<CellRef<'a>>> {
-    (0..count).map(|at| Ok(row.get_ref(at)?.into())).collect()
+    let mut cells = Vec::with_capacity(count);
+    for at in 0..count {
+        cells.push(row.get_ref(at)?.into());
+    }
+    Ok(cells)
 }
 
 impl From<rusqlite::Error> for Error {

@@ -6,13 +6,12 @@ use super::throttle::Throttle;
 use crate::engine::sqlite::db::{DbWriter, Tx};
 use crate::engine::sqlite::holders::holders;
 use crate::error::Result;
-use crate::progress::{Progress, step};
+use crate::progress::Progress;
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Uses a [`Throttle`] only while another process has the store open.
 pub(crate) struct Steps<'a> {
-    progress: &'a dyn Progress,
     throttle: Throttle<'a>,
     /// When we last checked whether another process has the store open, and the answer.
     shared: Option<(Instant, bool)>,
@@ -20,16 +19,21 @@ pub(crate) struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     pub(crate) fn new(progress: &'a dyn Progress) -> Self {
-        Self { progress, throttle: Throttle::new(progress), shared: None }
+        Self { throttle: Throttle::new(progress), shared: None }
     }
 
-    pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+    /// Whether another process had the store open a moment ago.
+    pub(crate) fn is_shared(&mut self, store: &DbWriter) -> Result<bool> {
         if self.shared.is_none_or(|(looked, _)| looked.elapsed() > LOOK_AGAIN) {
             self.shared = Some((Instant::now(), !holders(store.path())?.is_empty()));
         }
-        match self.shared {
-            Some((_, true)) => self.throttle.write(store, work),
-            _ => step(self.progress, 0).and_then(|()| store.write(work)),
+        Ok(matches!(self.shared, Some((_, true))))
+    }
+
+    pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+        match self.is_shared(store)? {
+            true => self.throttle.write(store, work),
+            false => self.throttle.write_at_once(store, work),
         }
     }
 }

@@ -45,6 +45,10 @@ impl<'a> Throttle<'a> {
     /// Runs one transaction, pausing first if [`BURST`] has passed since the last pause.
     pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
         self.pause_if_due();
+        self.write_at_once(store, work)
+    }
+
+    pub(crate) fn write_at_once<T>(&self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
         if self.progress.cancelled() {
             return Err(Error::new(ErrorKind::Interrupted, "interrupted between two steps; the store is sound")
                 .with_hint("run it again to finish"));

@@ -16,6 +16,7 @@ pub(crate) mod routine;
 mod rule;
 mod scan;
 mod session;
+mod session_rows;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -29,6 +30,7 @@ pub use plan::{DedupePlan, SessionCopies};
 use serde::Serialize;
 use session::SessionPlan;
 pub use session::{Copies, Tally};
+use session_rows::SessionRows;
 
 use crate::engine::edits::Edits;
 use crate::engine::sqlite::db::Db;
@@ -98,8 +100,8 @@ pub fn dedupe(path: impl AsRef<Path>, options: &DedupeOptions, progress: &dyn Pr
 pub fn apply_dedupe(path: impl AsRef<Path>, plan: &DedupePlan, progress: &dyn Progress) -> Result<DedupeReport> {
     let confirmed: HashMap<_, _> = plan.sessions.iter().map(|it| (it.session_id.as_str(), &it.removed_ids)).collect();
     let changed = Mutex::new(Vec::new());
-    let only_confirmed = |store: &Db, session: &Cell, options: &DedupeOptions, progress: &dyn Progress| {
-        let mut fresh = SessionPlan::read(store, session, options, progress)?;
+    let only_confirmed = |rows: &SessionRows<'_>, options: &DedupeOptions, progress: &dyn Progress| {
+        let mut fresh = SessionPlan::read(rows, options, progress)?;
         let planned_ids = confirmed.get(fresh.name().as_str()).copied().into_iter().flatten();
         if !fresh.removals.iter().map(|removal| &removal.id).eq(planned_ids) {
             changed.lock().unwrap_or_else(PoisonError::into_inner).push(fresh.name());
@@ -115,7 +117,7 @@ pub fn apply_dedupe(path: impl AsRef<Path>, plan: &DedupePlan, progress: &dyn Pr
 }
 
 /// Decides which rows of one session go.
-type Planner<'a> = dyn Fn(&Db, &Cell, &DedupeOptions, &dyn Progress) -> Result<SessionPlan> + Sync + 'a;
+type Planner<'a> = dyn Fn(&SessionRows<'_>, &DedupeOptions, &dyn Progress) -> Result<SessionPlan> + Sync + 'a;
 
 /// What one dedupe removes, and how its undo file is named.
 #[derive(Clone, Copy)]
@@ -135,13 +137,14 @@ impl Preparation<'_> {
     /// Reports two steps of progress for each row: one for the plan and one for the proof.
     fn prepare(&self, store: &Db, session: &Cell, progress: &dyn Progress) -> Result<SessionPlan> {
         store.read(|| {
-            let plan = (self.run.planner)(store, session, self.run.options, progress)?;
+            let rows = SessionRows::held_in_memory(store, session, progress)?;
+            let plan = (self.run.planner)(&rows, self.run.options, progress)?;
             if plan.removals.is_empty() {
                 return step(progress, plan.copies.all.rows).map(|()| plan);
             }
             let removed = plan.removals.iter().map(|removal| removal.id).collect();
-            proof::prove(store, session, &removed, self.run.options, progress)?;
-            self.undo.record(store, session, &plan.removals)?;
+            proof::prove(&rows, &removed, self.run.options, progress)?;
+            self.undo.record(&rows, &plan.removals)?;
             Ok(plan)
         })
     }
@@ -194,17 +197,11 @@ fn prepare_all(
 ) -> Result<Vec<(SessionCopies, Option<String>)>> {
     let (work_dir, (sessions, rows)) = (rebuild.work_dir(), plan::sessions_by_size(rebuild.store())?);
     progress.stage("Finding and proving the copies", Some(2 * rows));
-    let open = || {
-        let store = work_dir.read_store()?;
-        // The plan, the proof and the undo file each read the session, and most sessions fit in this cache.
-        store.conn.pragma_update(None, "cache_size", -32_000)?;
-        Ok(store)
-    };
     let prepare = |store: &Db, session: &Cell| {
         let plan = preparation.prepare(store, session, work_dir.pool())?;
         Ok((plan.summary(), plan.removes_live_rows().then(|| plan.name())))
     };
-    work_dir.pool().map(progress, &sessions, open, prepare).in_file(rebuild.store().path())
+    work_dir.pool().map(progress, &sessions, || work_dir.read_store(), prepare).in_file(rebuild.store().path())
 }
 
 impl DedupeReport {

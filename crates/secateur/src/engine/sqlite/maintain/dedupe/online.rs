@@ -13,12 +13,13 @@ use crate::disk::folder_of;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
 use crate::engine::sqlite::cold::pairing::open_paired;
-use crate::engine::sqlite::db::Tx;
+use crate::engine::sqlite::db::{Db, DbWriter, Tx};
 use crate::engine::sqlite::maintain::dedupe::recorder::Recorder;
-use crate::engine::sqlite::schema::quoted;
-use crate::engine::sqlite::work::pool::unchanged_if_interrupted;
+use crate::engine::sqlite::schema::{Schema, quoted};
+use crate::engine::sqlite::work::pool::{Pool, unchanged_if_interrupted};
 use crate::engine::sqlite::work::soundness::require_sound_pages;
 use crate::engine::sqlite::work::space;
+use crate::engine::sqlite::work::steps::Steps;
 use crate::engine::sqlite::work::throttle::{Throttle, reads_block_writers};
 use crate::engine::sqlite::writer::SqliteWriter;
 use crate::error::{ErrorKind, InFile, Result};
@@ -29,6 +30,8 @@ use crate::progress::Progress;
 /// A transaction removes about this many bytes and at most this many rows, which takes a few hundredths of a second.
 const BATCH_BYTES: u64 = 400_000;
 const BATCH_ROWS: u64 = 250;
+/// How many such batches share a transaction while no other process has the store open.
+const BATCHES_WHEN_ALONE: usize = 10;
 /// Checking a table's pages is one long read, which blocks Hermes's writes if the store has no WAL. Above this size
 /// such a store is not checked, and only the damage that planning runs into is noticed.
 const BLOCKING_CHECK_BYTES: u64 = 256 << 20;
@@ -48,7 +51,7 @@ pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Pro
     let mut store = open_paired(path)?;
     store.schema()?.require_no_message_referrers()?;
     let preparation = Preparation { run, undo: Recorder::begin(&store)? };
-    let (mut plans, mut throttle) = (Vec::new(), Throttle::new(progress));
+    let mut throttle = Throttle::new(progress);
     let is_whole_store = scope.sessions.is_none();
     if is_whole_store && (!reads_block_writers(&store)? || store.size_bytes()? <= BLOCKING_CHECK_BYTES) {
         progress.stage("Checking the pages", None);
@@ -57,10 +60,7 @@ pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Pro
     let (sessions, rows) =
         scope.sessions.map_or_else(|| sessions_by_size(&store), |some| Ok((some, 0))).in_file(path)?;
     progress.stage("Finding and proving the copies", is_whole_store.then_some(2 * rows));
-    for session in &sessions {
-        throttle.let_writers_commit(&store)?;
-        plans.push(preparation.prepare(&store, session, progress).map_err(unchanged_if_interrupted)?);
-    }
+    let mut plans = prepare_all(&store, &preparation, &sessions, progress)?;
     let mut plan = DedupePlan::without_estimates(plans.iter().map(SessionPlan::summary).collect(), run.options);
     if is_whole_store {
         plan.estimate(&store)?;
@@ -77,16 +77,18 @@ pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Pro
 
     progress.stage("Removing the copies", Some(report.plan.copies.removed.rows));
     let mut waiting: Vec<_> = plans.iter().map(|plan| (plan, VecDeque::from(batches(plan)))).collect();
-    let mut last_removal = Instant::now();
+    let (mut steps, mut last_removal) = (Steps::new(progress), Instant::now());
     loop {
         for (plan, batches) in &mut waiting {
-            while let Some(batch) = batches.front() {
-                match throttle.write(&mut store, |tx| remove(tx, plan, batch)) {
+            while !batches.is_empty() {
+                let count = if steps.is_shared(&store)? { 1 } else { batches.len().min(BATCHES_WHEN_ALONE) };
+                let batch = &Vec::from_iter(batches.range(..count).flatten().copied());
+                match steps.write(&mut store, |tx| remove(tx, plan, batch)) {
                     Ok(true) => {
                         report.rows_removed += batch.len() as u64;
                         progress.advance(batch.len() as u64);
                         last_removal = Instant::now();
-                        batches.pop_front();
+                        batches.drain(..count);
                     }
                     Ok(false) => {
                         report.skipped_sessions.push(plan.name());
@@ -111,6 +113,28 @@ pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Pro
         std::fs::remove_file(&undo_file).in_file(&undo_file)?;
     }
     Ok(DedupeReport { undo_file: (report.rows_removed > 0).then_some(undo_file), ..report })
+}
+
+/// With a WAL the sessions are prepared in parallel. Without one, the reads must leave gaps for other writers.
+fn prepare_all(
+    store: &DbWriter,
+    preparation: &Preparation<'_>,
+    sessions: &[Cell],
+    progress: &dyn Progress,
+) -> Result<Vec<SessionPlan>> {
+    if reads_block_writers(store)? {
+        let mut throttle = Throttle::new(progress);
+        let prepare = |session| {
+            throttle.let_writers_commit(store)?;
+            preparation.prepare(store, session, progress).map_err(unchanged_if_interrupted)
+        };
+        return sessions.iter().map(prepare).collect();
+    }
+    let (pool, path, numbered) = (Pool::default(), store.path(), Vec::from_iter(sessions.iter().enumerate()));
+    let prepare = |store: &Db, &(at, session): &(usize, &Cell)| Ok((at, preparation.prepare(store, session, &pool)?));
+    let mut plans = pool.map(progress, &numbered, || Db::open(path), prepare)?;
+    plans.sort_by_key(|(at, _)| *at);
+    Ok(plans.into_iter().map(|(_, plan)| plan).collect())
 }
 
 /// Splits the removals into transactions. The oldest rows go first, so that the displayed row goes last. Rows with the
@@ -146,8 +170,10 @@ fn batches(plan: &SessionPlan) -> Vec<Vec<Removal>> {
 fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     let writer = SqliteWriter::on(tx);
     writer.require_unleased(&plan.name(), &[])?;
+    let schema = tx.schema()?;
+    let comparisons = [Claim::None, Claim::Restamped, Claim::LiveCopy].map(|claim| comparison_for(&schema, claim));
     for removal in batch {
-        if !is_still_redundant(tx, removal)? {
+        if !is_still_redundant(tx, &comparisons[removal.claim as usize], removal)? {
             return Ok(false);
         }
     }
@@ -155,7 +181,7 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     let chosen = "WHERE id IN (SELECT value FROM json_each(?1))";
     // Clear the identity first. Otherwise Hermes's delete trigger scans the session for each row, only to give the
     // remaining copies the display position that they already have.
-    if tx.schema()?.has_message_column("display_identity") {
+    if schema.has_message_column("display_identity") {
         tx.conn.execute(&format!("UPDATE messages SET display_identity = NULL {chosen}"), [&ids])?;
     }
     tx.conn.execute(&format!("DELETE FROM messages {chosen}"), [&ids])?;
@@ -166,9 +192,9 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     Ok(true)
 }
 
-fn is_still_redundant(tx: &Tx<'_>, removal: &Removal) -> Result<bool> {
-    let schema = tx.schema()?;
-    let (may_differ, condition) = match removal.claim {
+/// The query that finds a copy and its survivor, if they are as equal as the claim needs.
+fn comparison_for(schema: &Schema, claim: Claim) -> String {
+    let (may_differ, condition) = match claim {
         Claim::None if schema.has_message_column("message_uid") => {
             ("timestamp", " AND (copy.timestamp IS survivor.timestamp OR copy.message_uid = survivor.message_uid)")
         }
@@ -178,10 +204,14 @@ fn is_still_redundant(tx: &Tx<'_>, removal: &Removal) -> Result<bool> {
     };
     let compared = schema.messages.iter().filter(|name| !PLACEMENT.contains(&name.as_str()) && *name != may_differ);
     let equal: String = compared.map(|name| format!(" AND copy.{0} IS survivor.{0}", quoted(name))).collect();
-    let mut pair = tx.conn.prepare_cached(&format!(
+    format!(
         "SELECT copy.active, copy.compacted, survivor.active, survivor.compacted, copy.content, survivor.content
          FROM messages AS copy, messages AS survivor WHERE copy.id = ?1 AND survivor.id = ?2{equal}{condition}"
-    ))?;
+    )
+}
+
+fn is_still_redundant(tx: &Tx<'_>, comparison: &str, removal: &Removal) -> Result<bool> {
+    let mut pair = tx.conn.prepare_cached(comparison)?;
     let mut found = pair.query([removal.id, removal.survivor])?;
     let Some(row) = found.next()? else { return Ok(false) };
     let (copy, survivor) = (RowState::of(&row.get(0)?, &row.get(1)?), RowState::of(&row.get(2)?, &row.get(3)?));

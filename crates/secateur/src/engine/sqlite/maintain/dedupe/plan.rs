@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::DedupeOptions;
 use super::session::{Copies, SessionPlan, Tally};
+use super::session_rows::SessionRows;
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::work::pool::Pool;
@@ -15,8 +16,8 @@ use crate::progress::Progress;
 /// The approximate size of a row's uids, display columns and b-tree index entries, which [`Tally::bytes`] leaves out.
 const ROW_OVERHEAD_BYTES: u64 = 400;
 /// How fast two cores scan the store (`READ_RATE`) and write the compact copy (`REWRITE_RATE`), in bytes per second.
-const READ_RATE: f64 = 150e6;
-const REWRITE_RATE: f64 = 35e6;
+const READ_RATE: f64 = 200e6;
+const REWRITE_RATE: f64 = 50e6;
 /// How many rows per second an online dedupe deletes.
 const ONLINE_RATE: f64 = 3000.0;
 
@@ -62,8 +63,9 @@ pub(crate) fn plan_dedupe(store: &Db, options: &DedupeOptions, progress: &dyn Pr
     progress.stage("Looking for copies", Some(rows));
     let (pool, path) = (Pool::default(), store.path());
     // One snapshot for each session, as a long read would hold up the writers of a store that has no WAL.
-    let copies =
-        |store: &Db, session: &Cell| Ok(store.read(|| SessionPlan::read(store, session, options, &pool))?.summary());
+    let copies = |store: &Db, session: &Cell| {
+        Ok(store.read(|| SessionPlan::read(&SessionRows::of(store, session)?, options, &pool))?.summary())
+    };
     let sessions = pool.map(progress, &sessions, || Db::open(path), copies).in_file(path)?;
     DedupePlan::of(store, sessions, options)
 }

@@ -13,10 +13,9 @@ use rusqlite::Connection;
 
 use crate::disk::{Draft, beside, unused_name};
 use crate::engine::sqlite::db::Db;
-use crate::engine::sqlite::driver::cells_of;
 use crate::engine::sqlite::maintain::dedupe::session::Removal;
+use crate::engine::sqlite::maintain::dedupe::session_rows::SessionRows;
 use crate::engine::sqlite::meta::{meta, set_meta};
-use crate::engine::sqlite::schema::quoted_list;
 use crate::engine::sqlite::undo_file::format::{self, Batch, Group, Header, Line};
 use crate::engine::sqlite::undo_file::{NAME_START, STORE_ID_KEY, start_of};
 use crate::error::{Error, InFile, Result};
@@ -67,50 +66,23 @@ impl Recorder {
         set_meta(conn, STORE_ID_KEY, &self.store_id)
     }
 
-    pub(crate) fn record(&self, store: &Db, session: &Cell, removals: &[Removal]) -> Result<()> {
-        let started_at = start_of(store, session)?;
+    pub(super) fn record(&self, stored: &SessionRows<'_>, removals: &[Removal]) -> Result<()> {
+        let session = stored.session;
+        let started_at = start_of(stored.store, session)?;
+        let column = |name: &String| {
+            let position = stored.position(name).ok_or_else(|| rusqlite::Error::InvalidColumnName(name.clone()))?;
+            Ok(Column { position, may_borrow: !NEVER_BORROWED.contains(&name.as_str()) })
+        };
+        let columns = self.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
         let mut removals = removals.to_vec();
         removals.sort_by_key(|removal| removal.survivor);
         for removals in removals.chunks(BATCH_ROWS) {
             let mut groups = Vec::new();
             for copies in removals.chunk_by(|one, other| one.survivor == other.survivor) {
-                self.add_groups(store, copies, &mut groups)?;
+                groups.extend(groups_of(stored, &columns, copies)?);
             }
             let batch = Batch { session: session.into(), started_at: started_at.as_ref().map(Into::into), groups };
             self.append(&Line::Batch(batch), removals.len() as u64)?;
-        }
-        Ok(())
-    }
-
-    /// Records `copies`, which share a survivor. A value is borrowed only if it equals the survivor's byte for byte, so
-    /// the undo is exact even if the plan is wrong.
-    fn add_groups(&self, store: &Db, copies: &[Removal], groups: &mut Vec<Group>) -> Result<()> {
-        let select = format!("SELECT {} FROM messages WHERE id = ?1", quoted_list(&self.columns));
-        let (mut select, width, survivor_id) =
-            (store.conn.prepare_cached(&select)?, self.columns.len(), copies[0].survivor);
-        let survivor: Vec<Cell> = select.query_row([survivor_id], |row| (0..width).map(|at| row.get(at)).collect())?;
-        let may_borrow: Vec<bool> = self.columns.iter().map(|name| !NEVER_BORROWED.contains(&name.as_str())).collect();
-        let (first_group, mut previous) = (groups.len(), Vec::new());
-        for copy in copies {
-            let mut found = select.query([copy.id])?;
-            let row = found.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-            let values = cells_of(row, width)?;
-            let is_borrowed =
-                |at: &usize| may_borrow[*at] && values[*at] != CellRef::Null && values[*at] == survivor[*at].as_ref();
-            let borrowed: Vec<usize> = (0..width).filter(is_borrowed).collect();
-            if groups[first_group..].last().is_none_or(|group| group.borrowed != borrowed) {
-                let digest = format::digest(borrowed.iter().map(|&at| values[at]));
-                groups.push(Group { survivor: survivor_id, borrowed: borrowed.clone(), digest, rows: Vec::new() });
-                previous = vec![Cell::Null; width];
-            }
-            let mut changed = BTreeMap::new();
-            for at in (0..width).filter(|at| !borrowed.contains(at)) {
-                if previous[at].as_ref() != values[at] {
-                    previous[at] = values[at].into();
-                    changed.insert(at, (&previous[at]).into());
-                }
-            }
-            groups.last_mut().into_iter().for_each(|group| group.rows.push((copy.id, std::mem::take(&mut changed))));
         }
         Ok(())
     }
@@ -129,4 +101,42 @@ impl Recorder {
         let path = unused_name(&self.store, NAME_START, name_end);
         self.draft.publish(DRAFT, &path, false).map(|()| path)
     }
+}
+
+/// One of the undo file's columns, and its position in a stored row.
+struct Column {
+    position: usize,
+    may_borrow: bool,
+}
+
+/// Records `copies`, which share a survivor. A value is borrowed only if it equals the survivor's byte for byte, so the
+/// undo is exact even if the plan is wrong.
+fn groups_of(stored: &SessionRows<'_>, columns: &[Column], copies: &[Removal]) -> Result<Vec<Group>> {
+    let (width, survivor_id) = (columns.len(), copies[0].survivor);
+    let survivor: Vec<Cell> =
+        stored.one(survivor_id, |row| columns.iter().map(|it| row[it.position].into()).collect())?;
+    let (mut groups, mut previous) = (Vec::<Group>::new(), Vec::new());
+    for copy in copies {
+        stored.one(copy.id, |row| {
+            let value = |at: usize| row[columns[at].position];
+            let is_borrowed = |&at: &usize| {
+                columns[at].may_borrow && value(at) != CellRef::Null && value(at) == survivor[at].as_ref()
+            };
+            let borrowed: Vec<usize> = (0..width).filter(is_borrowed).collect();
+            if groups.last().is_none_or(|group| group.borrowed != borrowed) {
+                let digest = format::digest(borrowed.iter().map(|&at| value(at)));
+                groups.push(Group { survivor: survivor_id, borrowed: borrowed.clone(), digest, rows: Vec::new() });
+                previous = vec![Cell::Null; width];
+            }
+            let mut changed = BTreeMap::new();
+            for at in (0..width).filter(|at| !borrowed.contains(at)) {
+                if previous[at].as_ref() != value(at) {
+                    previous[at] = value(at).into();
+                    changed.insert(at, (&previous[at]).into());
+                }
+            }
+            groups.last_mut().into_iter().for_each(|group| group.rows.push((copy.id, std::mem::take(&mut changed))));
+        })?;
+    }
+    Ok(groups)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::online::{self, Scope};
 use super::session::SessionPlan;
+use super::session_rows::SessionRows;
 use super::{DedupeOptions, Run, rewrite};
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::maintain::dedupe::plan::sessions_by_size;
@@ -42,6 +43,8 @@ pub(crate) fn by_rewrite(path: &Path, progress: &dyn Progress) -> Result<Removed
 pub(crate) fn count(path: &Path, sessions: Option<Vec<Cell>>, progress: &dyn Progress) -> Result<u64> {
     let store = Db::open(path)?;
     let sessions = sessions.map_or_else(|| sessions_by_size(&store).map(|(all, _)| all), Ok).in_file(path)?;
-    let plan = |session| store.read(|| SessionPlan::read(&store, session, &DedupeOptions::default(), progress));
+    let plan = |session| {
+        store.read(|| SessionPlan::read(&SessionRows::of(&store, session)?, &DedupeOptions::default(), progress))
+    };
     sessions.iter().map(|session| Ok(plan(session).in_file(path)?.removals.len() as u64)).sum()
 }

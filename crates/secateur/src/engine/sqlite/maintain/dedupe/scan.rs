@@ -4,13 +4,11 @@ use std::hash::BuildHasher;
 use std::ops::Deref;
 
 use foldhash::HashMap;
-use rusqlite::types::ValueRef;
 
-use super::text::{CONTENT, LEADING, PLACEMENT, Text, spell, spell_from};
-use crate::engine::sqlite::db::Db;
-use crate::engine::sqlite::schema::quoted_list;
+use super::session_rows::SessionRows;
+use super::text::{PLACEMENT, Text, spell, spell_columns};
 use crate::error::Result;
-use crate::hermes::cell::Cell;
+use crate::hermes::cell::CellRef;
 use crate::hermes::row::RowState;
 use crate::hermes::version::{Key, Version, strings_in};
 use crate::progress::{Progress, step};
@@ -63,55 +61,50 @@ impl History {
         self.rows.partition_point(|other| other.id < row.id)
     }
 
-    pub(super) fn read(store: &Db, session: &Cell, progress: &dyn Progress) -> Result<Self> {
-        let schema = store.schema()?;
-        let others = schema.messages.iter().filter(|name| !PLACEMENT.iter().chain(&LEADING).any(|known| known == name));
-        let compared: Vec<&str> = LEADING.into_iter().chain(others.map(String::as_str)).collect();
-        let positions: HashMap<&str, usize> = PLACEMENT.iter().chain(&compared).copied().zip(0..).collect();
-        let placement = PLACEMENT.map(|name| schema.message_column_or_null(name)).join(", ");
-        let select = format!("SELECT {placement}, {} FROM messages", quoted_list(&compared));
-        let mut in_order = store.conn.prepare_cached(&format!(
-            "{select} WHERE id IN (SELECT id FROM messages WHERE session_id = ?1) ORDER BY id"
-        ))?;
-        let mut by_id = store.conn.prepare_cached(&format!("{select} WHERE id = ?1"))?;
+    pub(super) fn read(stored: &SessionRows<'_>, progress: &dyn Progress) -> Result<Self> {
+        let positions: HashMap<&str, usize> = stored.columns().iter().map(String::as_str).zip(0..).collect();
+        // A row's *wording* is everything but its placement and timestamp.
+        let is_rest = |(_, name): &(usize, &String)| {
+            !PLACEMENT.iter().chain(&["timestamp", "content"]).any(|apart| apart == name)
+        };
+        let rest = Vec::from_iter(stored.columns().iter().enumerate().filter(is_rest).map(|(at, _)| at));
+        let worded = Vec::from_iter(stored.position("content").into_iter().chain(rest.iter().copied()));
 
         let mut parent =
-            store.conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1 AND parent_session_id NOTNULL")?;
-        let mut history = Self { has_parent: parent.exists([session])?, ..Self::default() };
+            stored.store.conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1 AND parent_session_id NOTNULL")?;
+        let mut history = Self { has_parent: parent.exists([stored.session])?, ..Self::default() };
         let mut wordings = KnownWordings::default();
         let mut texts = HashMap::default();
         let mut said = Vec::new();
-        let mut rows = in_order.query([session])?;
-        while let Some(row) = rows.next()? {
-            let column =
-                |name: &str| positions.get(name).and_then(|&at| row.get_ref(at).ok()).unwrap_or(ValueRef::Null);
-            let id = row.get(0)?;
-            spell_from(row, CONTENT, &mut said)?;
-            let reread = |id: i64, bytes: &mut Vec<u8>| by_id.query_row([id], |row| spell_from(row, CONTENT, bytes));
+        stored.each(|id, row| {
+            let column = |name: &str| positions.get(name).map_or(CellRef::Null, |&at| row[at]);
+            spell_columns(row, &worded, &mut said);
+            let reread = |id: i64, bytes: &mut Vec<u8>| stored.one(id, |row| spell_columns(row, &worded, bytes));
             let wording = wordings.find_or_add(id, &said, reread)?;
             let mut time = Vec::new();
             spell(column("timestamp"), &mut time);
             let bytes = said.len() + time.len();
             let text = *texts.entry((wording, time)).or_insert(history.texts.len());
             if text == history.texts.len() {
-                history.texts.push(Text::read(row, &column, wording, bytes)?);
+                spell_columns(row, &rest, &mut said);
+                history.texts.push(Text::read(&column, &said, wording, bytes));
             }
             let version = Version {
                 id,
-                state: RowState::of(&row.get(1)?, &row.get(2)?),
+                state: RowState::of(&column("active").into(), &column("compacted").into()),
                 uid: Version::uid_in(column("message_uid")),
-                slot: column("display_order").as_i64().ok(),
+                slot: column("display_order").integer(),
                 ..history.texts[text].version.clone()
             };
             history.rows.push(Entry {
-                is_placed: version.slot.is_some() && column("display_identity") != ValueRef::Null,
+                is_placed: version.slot.is_some() && !column("display_identity").is_null(),
                 version,
                 text,
                 answers: Version::uid_in(column("tool_call_uid")),
                 calls: strings_in(column("tool_call_uids")),
             });
-            step(progress, 1)?;
-        }
+            step(progress, 1)
+        })?;
         Ok(history)
     }
 }
@@ -130,7 +123,7 @@ impl KnownWordings {
         &mut self,
         id: i64,
         said: &[u8],
-        mut reread: impl FnMut(i64, &mut Vec<u8>) -> rusqlite::Result<()>,
+        mut reread: impl FnMut(i64, &mut Vec<u8>) -> Result<()>,
     ) -> Result<usize> {
         let hash = self.by_hash.hasher().hash_one(said);
         let (candidates, mut again) = (self.by_hash.entry(hash).or_default(), Vec::new());

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::rule::{self, Claim};
 use super::scan::History;
+use super::session_rows::SessionRows;
 use super::text::Role;
 use super::{DedupeOptions, live_copies, restamped};
-use crate::engine::sqlite::db::Db;
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::row::RowState;
@@ -88,8 +88,8 @@ pub(super) struct SessionPlan {
 }
 
 impl SessionPlan {
-    pub(super) fn read(store: &Db, session: &Cell, options: &DedupeOptions, progress: &dyn Progress) -> Result<Self> {
-        let history = History::read(store, session, progress)?;
+    pub(super) fn read(stored: &SessionRows<'_>, options: &DedupeOptions, progress: &dyn Progress) -> Result<Self> {
+        let history = History::read(stored, progress)?;
         let (restamped, live_copies) = (restamped::find(&history), live_copies::find(&history));
         let plain = Verdict::reach(&history, &[], &[]);
         let gain = |verdict: &Verdict, claim| tally(&history, |at| plain.kept[at] && verdict.claims[at] == claim);
@@ -115,7 +115,7 @@ impl SessionPlan {
         let standings = Standings::of(history.rows.iter().map(|row| &row.version));
         let originals = history.rows.iter().filter(|row| standings.is_withdrawn_original(row));
         Ok(Self {
-            session: session.clone(),
+            session: stored.session.clone(),
             copies,
             removals,
             withdrawn_originals: originals.map(|row| row.id).collect(),

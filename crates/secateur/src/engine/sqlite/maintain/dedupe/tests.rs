@@ -30,8 +30,8 @@ fn assert_stopped(rows: &[(&str, u32, &str, &str)], extra: &str, wrongly_removed
     drop(store);
     let before = std::fs::read(&path).unwrap();
 
-    let broken = move |store: &Db, session: &Cell, options: &DedupeOptions, progress: &dyn Progress| {
-        let mut plan = SessionPlan::read(store, session, options, progress)?;
+    let broken = move |rows: &SessionRows<'_>, options: &DedupeOptions, progress: &dyn Progress| {
+        let mut plan = SessionPlan::read(rows, options, progress)?;
         assert!(plan.removals.iter().all(|removal| removal.id != wrongly_removed));
         let (state, claim) = (RowState::Archived, Claim::None);
         plan.removals.push(Removal { id: wrongly_removed, survivor: 1, state, claim, unit: 0 });

@@ -1,10 +1,8 @@
 //! The facts about a row's contents that the keep rules need. They are computed once for each set of exact copies.
 
-use rusqlite::types::ValueRef;
 use serde_json::Value;
 
-use crate::error::Result;
-use crate::hermes::cell::{Cell, bytes_of};
+use crate::hermes::cell::{CellRef, bytes_of};
 use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::version::{Key, Version, key_of};
 use crate::json;
@@ -20,10 +18,6 @@ pub(super) const PLACEMENT: [&str; 8] = [
     "tool_call_uid",
     "tool_call_uids",
 ];
-/// The columns that are selected right after [`PLACEMENT`], in this order. A row's *wording* is `content` and every
-/// column after it, that is, everything but its placement and timestamp.
-pub(super) const LEADING: [&str; 3] = ["timestamp", "content", "session_id"];
-pub(super) const CONTENT: usize = PLACEMENT.len() + 1;
 
 const MAX_TODO_BYTES: usize = 512_000;
 const SUMMARY_MARKS: [&[u8]; 3] = [b"[CONTEXT COMPACTION", b"[CONTEXT SUMMARY]:", b"[END OF PRIOR CONTEXT"];
@@ -70,22 +64,19 @@ pub(super) enum Todo {
     },
 }
 
-/// Serializes the row's values from column `first` on into `out`. Two outputs are equal only if the values are.
-pub(super) fn spell_from(row: &rusqlite::Row<'_>, first: usize, out: &mut Vec<u8>) -> rusqlite::Result<()> {
+/// Serializes these columns of the row into `out`. Two outputs are equal only if the values are.
+pub(super) fn spell_columns(row: &[CellRef<'_>], columns: &[usize], out: &mut Vec<u8>) {
     out.clear();
-    for at in first..row.as_ref().column_count() {
-        spell(row.get_ref(at)?, out);
-    }
-    Ok(())
+    columns.iter().for_each(|&at| spell(row[at], out));
 }
 
-pub(super) fn spell(value: ValueRef<'_>, out: &mut Vec<u8>) {
-    out.push(value.data_type() as u8);
+pub(super) fn spell(value: CellRef<'_>, out: &mut Vec<u8>) {
     match value {
-        ValueRef::Null => {}
-        ValueRef::Integer(number) => out.extend(number.to_le_bytes()),
-        ValueRef::Real(number) => out.extend(number.to_le_bytes()),
-        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+        CellRef::Null => out.push(0),
+        CellRef::Integer(number) => out.extend([1].into_iter().chain(number.to_le_bytes())),
+        CellRef::Real(number) => out.extend([2].into_iter().chain(number.to_le_bytes())),
+        CellRef::Text(bytes) | CellRef::Blob(bytes) => {
+            out.push(if matches!(value, CellRef::Text(_)) { 3 } else { 4 });
             out.extend((bytes.len() as u32).to_le_bytes());
             out.extend_from_slice(bytes);
         }
@@ -93,12 +84,8 @@ pub(super) fn spell(value: ValueRef<'_>, out: &mut Vec<u8>) {
 }
 
 impl Text {
-    pub(super) fn read<'a>(
-        row: &rusqlite::Row<'_>,
-        column: &dyn Fn(&str) -> ValueRef<'a>,
-        wording: usize,
-        bytes: usize,
-    ) -> Result<Self> {
+    /// `rest` is the spelling of the row's wording without its content.
+    pub(super) fn read<'a>(column: &dyn Fn(&str) -> CellRef<'a>, rest: &[u8], wording: usize, bytes: usize) -> Self {
         let text = |name: &str| bytes_of(column(name));
         let content = text("content").unwrap_or_default();
         let role = match text("role").unwrap_or_default() {
@@ -111,17 +98,15 @@ impl Text {
         let calls = text("tool_calls").and_then(|calls| json::parse(str::from_utf8(calls).ok()?).ok());
         let calls = calls.as_ref().filter(|_| role == Role::Assistant).and_then(Value::as_array);
 
-        let mut rest = Vec::new();
-        spell_from(row, CONTENT + 1, &mut rest)?;
         let trimmed = str::from_utf8(content).ok().filter(|_| matches!(role, Role::User | Role::Assistant));
         let word_limit = if role == Role::Tool { INDEXED_RESULT_CHARS } else { usize::MAX };
-        Ok(Self {
+        Self {
             role,
-            timestamp: Cell::from(column("timestamp")).number(),
+            timestamp: column("timestamp").number(),
             bytes: bytes as u64,
             body_bytes: content.len() as u64,
             indexed_bytes: (content.len().min(word_limit) + text("tool_calls").unwrap_or_default().len()) as u64,
-            version: Version::read(|name| column(name).into()),
+            version: Version::read(column),
             wording,
             likeness: trimmed.map_or(key_of(wording), |text| key_of((rest, text.trim()))),
             is_summary: role != Role::Tool
@@ -130,7 +115,7 @@ impl Text {
                 true => todo_result(text("tool_call_id").unwrap_or_default(), content),
                 false => todo_calls(calls.map_or(&[], Vec::as_slice)),
             },
-        })
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The proof: an independent check that a dedupe plan loses nothing from a session.
 //!
-//! It rereads the rows and compares what Hermes would replay, display and find with and without the removed ones. It
+//! It goes through the stored rows and compares what Hermes would replay, display and find with and without the removed ones. It
 //! shares no logic with the planner, so that one mistake cannot fool both.
 
 mod pages;
@@ -11,19 +11,17 @@ use pages::{Counts, Page};
 use reading::{Digest, Row, read};
 
 use super::DedupeOptions;
-use crate::engine::sqlite::db::Db;
+use super::session_rows::SessionRows;
 use crate::error::{Error, ErrorKind, Result};
-use crate::hermes::cell::Cell;
 use crate::progress::Progress;
 
 pub(super) fn prove(
-    store: &Db,
-    session: &Cell,
+    stored: &SessionRows<'_>,
     removed: &HashSet<i64>,
     options: &DedupeOptions,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let rows = read(store, session, progress)?;
+    let rows = read(stored, progress)?;
     let after: Vec<&Row> = rows.iter().filter(|row| !removed.contains(&row.id)).collect();
     // Removing live copies is meant to change the live transcript, so leave them out of the baseline too.
     let is_live_copy = |row: &Row| options.live_copies && row.live && removed.contains(&row.id);
@@ -49,7 +47,7 @@ pub(super) fn prove(
         ),
     ];
     let Some((_, fault)) = claims.iter().find(|(holds, _)| !holds) else { return Ok(()) };
-    let session = session.text().unwrap_or_default();
+    let session = stored.session.text().unwrap_or_default();
     Err(Error::new(
         ErrorKind::ProofFailed,
         format!("the plan for session {session:?} failed its proof: {fault}; nothing was written"),

@@ -3,13 +3,11 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use rusqlite::types::ValueRef;
 use serde_json::Value;
 
-use crate::engine::sqlite::db::Db;
-use crate::engine::sqlite::schema::quoted_list;
+use crate::engine::sqlite::maintain::dedupe::session_rows::SessionRows;
 use crate::error::Result;
-use crate::hermes::cell::{Cell, bytes_of};
+use crate::hermes::cell::{CellRef, bytes_of};
 use crate::progress::{Progress, step};
 
 pub(super) type Digest = blake3::Hash;
@@ -49,8 +47,7 @@ pub(super) struct Said {
     pub(super) is_todo_list: bool,
 }
 
-pub(super) fn read(store: &Db, session: &Cell, progress: &dyn Progress) -> Result<Vec<Row>> {
-    let schema = store.schema()?;
+pub(super) fn read(stored: &SessionRows<'_>, progress: &dyn Progress) -> Result<Vec<Row>> {
     let apart = [
         "id",
         "active",
@@ -63,50 +60,47 @@ pub(super) fn read(store: &Db, session: &Cell, progress: &dyn Progress) -> Resul
         "tool_call_uids",
         "content",
     ];
-    let rest: Vec<_> = schema.messages.iter().filter(|name| !apart.contains(&name.as_str())).collect();
-    let mut select = store.conn.prepare_cached(&format!(
-        "SELECT {}, {} FROM messages WHERE id IN (SELECT id FROM messages WHERE session_id = ?1) ORDER BY id",
-        apart.map(|name| format!("{} AS {name}", schema.message_column_or_null(name))).join(", "),
-        quoted_list(&rest),
-    ))?;
-    let absorbed = select.column_index("absorbed_message_uids").ok();
-    let (width, mut rows, mut sayings) = (select.column_count(), Vec::new(), HashMap::<_, Rc<Said>>::default());
-    let mut results = select.query([session])?;
-    while let Some(result) = results.next()? {
-        let value = |at: usize| result.get_ref(at).unwrap_or(ValueRef::Null);
-        let uid = |at: usize, of_call: bool| {
-            bytes_of(value(at)).map(|uid| (of_call, String::from_utf8_lossy(uid).into_owned()))
-        };
-        let whole = digest((apart.len() - 1..width).map(value));
-        let loosely = || digest([trimmed(value(apart.len() - 1))].into_iter().chain((apart.len()..width).map(value)));
-        let live = value(1) != ValueRef::Integer(0);
+    let names = stored.columns();
+    let positions: HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
+    let others = Vec::from_iter((0..names.len()).filter(|&at| !apart.contains(&names[at].as_str())));
+    let (mut rows, mut sayings) = (Vec::new(), HashMap::<_, Rc<Said>>::default());
+    stored.each(|id, row| {
+        let value = |name: &str| positions.get(name).map_or(CellRef::Null, |&at| row[at]);
+        let uid = |name: &str, of_call: bool| value(name).text().map(|uid| (of_call, uid.into_owned()));
+        let with_body = |body| digest([body].into_iter().chain(others.iter().map(|&at| row[at])));
+        let whole = with_body(value("content"));
+        let loosely = || Some(trimmed(value("content"))).filter(|it| *it != value("content")).map_or(whole, with_body);
+        let live = value("active") != CellRef::Integer(0);
+        let slot = value("display_order").integer();
         rows.push(Row {
-            id: result.get(0)?,
+            id,
             live,
-            visible: live || value(2) == ValueRef::Integer(1),
-            slot: value(3).as_i64().ok(),
-            uid: bytes_of(value(6)).filter(|uid| !uid.is_empty()).map(blake3::hash),
-            page_slot: value(3).as_i64().ok().filter(|_| value(4) != ValueRef::Null),
-            when: value(5).as_f64().map(f64::to_bits).map_err(|_| digest([value(5)])),
-            said: sayings.entry(whole).or_insert_with(|| Said::read(result, whole, loosely()).into()).clone(),
-            offers: uid(6, false).into_iter().chain(listed_uids(value(8), true)).collect(),
-            wants: uid(7, true)
+            visible: live || value("compacted") == CellRef::Integer(1),
+            slot,
+            uid: value("message_uid").bytes().filter(|uid| !uid.is_empty()).map(blake3::hash),
+            page_slot: slot.filter(|_| !value("display_identity").is_null()),
+            when: match value("timestamp") {
+                CellRef::Real(time) => Ok(time.to_bits()),
+                other => Err(digest([other])),
+            },
+            said: sayings.entry(whole).or_insert_with(|| Said::read(value, whole, loosely()).into()).clone(),
+            offers: uid("message_uid", false).into_iter().chain(listed_uids(value("tool_call_uids"), true)).collect(),
+            wants: uid("tool_call_uid", true)
                 .into_iter()
-                .chain(absorbed.into_iter().flat_map(|at| listed_uids(value(at), false)))
+                .chain(listed_uids(value("absorbed_message_uids"), false))
                 .collect(),
         });
-        step(progress, 1)?;
-    }
+        step(progress, 1)
+    })?;
     Ok(rows)
 }
 
 impl Said {
-    fn read(row: &rusqlite::Row<'_>, whole: Digest, loosely: Digest) -> Self {
-        let value = |name: &str| row.get_ref(name).unwrap_or(ValueRef::Null);
+    fn read<'a>(value: impl Fn(&str) -> CellRef<'a>, whole: Digest, loosely: Digest) -> Self {
         let text = |name: &str| bytes_of(value(name)).unwrap_or_default();
         let ids = call_ids(value("tool_calls")).filter(|_| text("role") == b"assistant");
         let (content, calls) = match &ids {
-            Some(ids) => (ValueRef::Null, ValueRef::Blob(ids.as_bytes())),
+            Some(ids) => (CellRef::Null, CellRef::Blob(ids.as_bytes())),
             None => (value("content"), value("tool_calls")),
         };
         let hidden_flag =
@@ -120,7 +114,7 @@ impl Said {
             identity: digest([value("role"), content, value("tool_call_id"), calls, value("tool_name")]),
             is_for_people: is_shown,
             is_result: text("role") == b"tool",
-            is_summary: !matches!(value("_compressed_summary"), ValueRef::Null | ValueRef::Integer(0)),
+            is_summary: !matches!(value("_compressed_summary"), CellRef::Null | CellRef::Integer(0)),
             absorbed: absorbed.iter().map(|(_, uid)| blake3::hash(uid.as_bytes())).collect(),
             is_turn: [&b"assistant"[..], b"user", b"system"].contains(&text("role")),
             makes_calls: text("role") == b"assistant" && !text("tool_calls").is_empty(),
@@ -132,7 +126,7 @@ impl Said {
 }
 
 /// The ids of a turn's calls as one string, if each call has one.
-fn call_ids(calls: ValueRef<'_>) -> Option<String> {
+fn call_ids(calls: CellRef<'_>) -> Option<String> {
     let mut ids = String::new();
     for call in parsed(calls)?.as_array().filter(|calls| !calls.is_empty())? {
         let given = |key: &str| call.get(key)?.as_str().map(str::trim).filter(|id| !id.is_empty());
@@ -143,7 +137,7 @@ fn call_ids(calls: ValueRef<'_>) -> Option<String> {
     Some(ids)
 }
 
-fn listed_uids(json: ValueRef<'_>, of_calls: bool) -> Vec<(bool, String)> {
+fn listed_uids(json: CellRef<'_>, of_calls: bool) -> Vec<(bool, String)> {
     let (mut pending, mut uids) = (Vec::from_iter(parsed(json)), Vec::new());
     while let Some(value) = pending.pop() {
         match value {
@@ -156,24 +150,24 @@ fn listed_uids(json: ValueRef<'_>, of_calls: bool) -> Vec<(bool, String)> {
     uids
 }
 
-fn parsed(value: ValueRef<'_>) -> Option<Value> {
+fn parsed(value: CellRef<'_>) -> Option<Value> {
     crate::json::parse(str::from_utf8(bytes_of(value)?).ok()?).ok()
 }
 
-fn trimmed(value: ValueRef<'_>) -> ValueRef<'_> {
-    value.as_str().map_or(value, |text| ValueRef::Text(text.trim().as_bytes()))
+fn trimmed(value: CellRef<'_>) -> CellRef<'_> {
+    value.valid_text().map_or(value, |text| CellRef::Text(text.trim().as_bytes()))
 }
 
-fn digest<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> Digest {
+fn digest<'a>(values: impl IntoIterator<Item = CellRef<'a>>) -> Digest {
     // Hashed in one piece, which BLAKE3 does several times faster than value by value.
     let mut bytes = Vec::with_capacity(4096);
     for value in values {
         match value {
-            ValueRef::Null => bytes.push(b'-'),
-            ValueRef::Integer(number) => bytes.extend([b'i'].into_iter().chain(number.to_be_bytes())),
-            ValueRef::Real(number) => bytes.extend([b'r'].into_iter().chain(number.to_be_bytes())),
-            ValueRef::Text(data) | ValueRef::Blob(data) => {
-                bytes.push(if matches!(value, ValueRef::Text(_)) { b't' } else { b'b' });
+            CellRef::Null => bytes.push(b'-'),
+            CellRef::Integer(number) => bytes.extend([b'i'].into_iter().chain(number.to_be_bytes())),
+            CellRef::Real(number) => bytes.extend([b'r'].into_iter().chain(number.to_be_bytes())),
+            CellRef::Text(data) | CellRef::Blob(data) => {
+                bytes.push(if matches!(value, CellRef::Text(_)) { b't' } else { b'b' });
                 bytes.extend_from_slice(&data.len().to_be_bytes());
                 bytes.extend_from_slice(data);
             }
