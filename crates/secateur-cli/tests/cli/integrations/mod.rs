@@ -3,6 +3,7 @@
 mod mcp;
 mod plugin;
 mod rpc;
+mod rpc_v1;
 
 use std::io::Write;
 use std::process::Stdio;
