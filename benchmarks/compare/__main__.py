@@ -1,4 +1,4 @@
-"""Runs Secateur beside real Hermes 0.22.2 on WAL and OpenAI Agents' SQLiteSession, and prints the ratios.
+"""Runs Secateur beside real Hermes 0.22.2, OpenAI Agents' SQLiteSession, an earlier release and the bare disk.
 
     cargo build --release && tests/tools/install_peers.sh target/peers
     python -m benchmarks.compare [--scale 1 --scale 10] [--only dedupe] [--chart docs/performance.svg]
@@ -12,9 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .baselines import BASELINES
 from .chart import draw
 from .lab import ROOT, Lab, Sample
 from .workloads import WORKLOADS, Comparison
+
+ALL = WORKLOADS | BASELINES
 
 
 def spread(comparison: Comparison) -> str:
@@ -39,7 +42,7 @@ def table_row(cells: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scale", type=int, action="append", help="times the usual size [default: 1 and 10]")
-    parser.add_argument("--only", action="append", choices=WORKLOADS)
+    parser.add_argument("--only", action="append", choices=ALL)
     parser.add_argument("--rounds", type=int, default=3, help="at scale 1; larger scales get one round")
     parser.add_argument("--patience", type=float, default=600, help="seconds after which Hermes is stopped")
     parser.add_argument("--transcripts", type=Path, default=ROOT.parent / "shared" / "transcripts" / "chat")
@@ -56,7 +59,7 @@ def main() -> None:
         for scale in scales:
             rounds = args.rounds if scale == 1 else 1
             lab = Lab((args.work_dir or Path(scratch)).resolve(), args.transcripts, scale, rounds, args.patience)
-            for result in (result for name in args.only or WORKLOADS for result in WORKLOADS[name](lab)):
+            for result in (result for name in args.only or ALL for result in ALL[name](lab)):
                 cells = [result.name, str(scale), spread(result), *side(result.ours), *side(result.theirs), result.note]
                 print(table_row(cells), flush=True)
                 charted += [result] if scale == scales[0] else []
