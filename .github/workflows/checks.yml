@@ -39,4 +39,4 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup update stable && rustup default stable
-      - run: cargo test --no-fail-fast
+      - run: cargo test --no-fail-fast -- --include-ignored

@@ -113,6 +113,7 @@ fn assert_goes_through_every_command(cap: Cap, messages: &[Message], original: &
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn a_tool_result_of_50_mb_goes_through_every_command() {
     let body = "a \"line\" of the build's log, which goes on and on and on, and then ends\n".repeat(700_000) + "needle";
     let first = [Message::tool_call("big", "terminal", "{}"), Message::tool_result("big", body.as_str())];
@@ -121,6 +122,7 @@ fn a_tool_result_of_50_mb_goes_through_every_command() {
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn a_session_of_100_000_messages_goes_through_every_command() {
     let body = "needle ".repeat(100);
     let round = |number: usize| {
