@@ -3,14 +3,14 @@
 use rusqlite::Connection;
 
 use super::malformed;
-use super::read::{Detail, Terms, number};
+use super::read::{Terms, Wanted, number};
 use super::write::SegmentWriter;
 use crate::error::Result;
 use crate::hermes::cell::bytes_of;
 use crate::progress::{Progress, step};
 
-/// The largest row id that is looked up in a table of bits, which then takes 64 MB.
-const MAX_ROW: i64 = 1 << 29;
+/// Row ids are looked up in a table of bits, which takes 64 MB at this bound. An index with other ids is not copied.
+const ROW_BOUND: i64 = 1 << 29;
 
 /// Fills the index `to` with what the index `from` has for the rows that `to`'s `_docsize` table lists.
 ///
@@ -18,12 +18,12 @@ const MAX_ROW: i64 = 1 << 29;
 /// gives [`Damaged`](crate::ErrorKind::Damaged).
 pub(crate) fn copy_rows(conn: &Connection, from: &str, to: &str, progress: &dyn Progress) -> Result<()> {
     let (bits, totals) = listed_rows(conn, to)?;
-    let detail_of = |row: i64| match bits.get(row as usize / 64).is_some_and(|word| word >> (row & 63) & 1 == 1) {
-        true => Detail::Positions,
-        false => Detail::Nothing,
+    let wanted_of = |row: i64| match bits.get(row as usize / 64).is_some_and(|word| word >> (row & 63) & 1 == 1) {
+        true => Wanted::Positions,
+        false => Wanted::Nothing,
     };
     let (mut terms, mut writer) = (Terms::of(conn, from)?, SegmentWriter::new(conn, to)?);
-    while terms.advance(detail_of)? {
+    while terms.advance(wanted_of)? {
         writer.add_term(&terms.term)?;
         for posting in &terms.postings {
             let start = posting.start as usize;
@@ -41,7 +41,7 @@ fn listed_rows(conn: &Connection, index: &str) -> Result<(Vec<u64>, Vec<u64>)> {
     let mut listing = conn.prepare(&format!("SELECT id, sz FROM {index}_docsize ORDER BY id"))?;
     let mut rows = listing.query([])?;
     while let Some(row) = rows.next()? {
-        let id = Some(row.get(0)?).filter(|id| (0..MAX_ROW).contains(id)).ok_or_else(malformed)? as usize;
+        let id = Some(row.get(0)?).filter(|id| (0..ROW_BOUND).contains(id)).ok_or_else(malformed)? as usize;
         bits.resize(id / 64 + 1, 0);
         bits[id / 64] |= 1 << (id % 64);
         totals[0] += 1;

@@ -10,11 +10,11 @@ mod tests;
 mod write;
 
 pub(crate) use filter::copy_rows;
-pub(crate) use read::{Detail, Posting, Terms};
+pub(crate) use read::{Posting, Terms, Wanted};
 
 use crate::error::{Error, ErrorKind};
 
-/// The ids in the `_data` table of the two records that belong to no segment.
+/// The ids in the `_data` table of the two records that belong to no segment. FTS5 calls the first *averages*.
 const TOTALS_ROW: i64 = 1;
 const STRUCTURE_ROW: i64 = 10;
 /// A leaf's id has its segment's number above this bit.

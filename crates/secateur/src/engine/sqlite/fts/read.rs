@@ -20,7 +20,7 @@ pub(crate) struct Posting {
 
 /// How much of a row's postings is read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Detail {
+pub(crate) enum Wanted {
     Nothing,
     Size,
     Positions,
@@ -48,7 +48,7 @@ impl<'a> Terms<'a> {
     }
 
     /// Moves to the next term that has a posting to read. False if there is none.
-    pub(crate) fn advance(&mut self, detail_of: impl Fn(i64) -> Detail) -> Result<bool> {
+    pub(crate) fn advance(&mut self, wanted_of: impl Fn(i64) -> Wanted) -> Result<bool> {
         self.postings.clear();
         while self.postings.is_empty() {
             let Some(term) = self.segments.iter().map(|segment| &segment.term).min() else { return Ok(false) };
@@ -57,7 +57,7 @@ impl<'a> Terms<'a> {
             let mut at = 0;
             while let Some(segment) = self.segments.get_mut(at) {
                 let found = (&mut self.postings, &mut self.positions);
-                match segment.term != self.term || segment.advance(&self.blocks, &detail_of, found)? {
+                match segment.term != self.term || segment.advance(&self.blocks, &wanted_of, found)? {
                     true => at += 1,
                     false => drop(self.segments.remove(at)),
                 }
@@ -132,7 +132,7 @@ impl Segment {
     fn advance(
         &mut self,
         blocks: &Blocks<'_>,
-        detail_of: impl Fn(i64) -> Detail,
+        wanted_of: impl Fn(i64) -> Wanted,
         (postings, positions): (&mut Vec<Posting>, &mut Vec<u8>),
     ) -> Result<bool> {
         // How many bytes of a list of positions are still to be copied. A list may go on in the next leaves.
@@ -146,11 +146,11 @@ impl Segment {
             while self.at < end {
                 row = row.wrapping_add(number(&self.leaf, &mut self.at)?.cast_signed());
                 let size = u32::try_from(number(&self.leaf, &mut self.at)? >> 1).map_err(|_| malformed())?;
-                let detail = detail_of(row);
-                if detail != Detail::Nothing {
+                let wanted = wanted_of(row);
+                if wanted != Wanted::Nothing {
                     postings.push(Posting { row, size, start: positions.len().try_into().map_err(|_| malformed())? });
                 }
-                if detail == Detail::Positions {
+                if wanted == Wanted::Positions {
                     unread = size as usize;
                     self.copy_positions(self.at, &mut unread, positions)?;
                 }

@@ -4,6 +4,7 @@ use rusqlite::Connection;
 use rusqlite::types::Value;
 
 use super::copy_rows;
+use super::write::SegmentWriter;
 use crate::ErrorKind;
 use crate::engine::sqlite::index_state::strict_check;
 
@@ -96,7 +97,10 @@ fn a_damaged_index_is_refused_or_copied_but_never_panics() {
     for _ in 0..400 {
         let (id, sound) = random.choice(&blocks).unwrap();
         let mut block = sound.clone();
-        block[random.usize(..sound.len())] = random.u8(..);
+        match random.bool() {
+            true => block[random.usize(..sound.len())] = random.u8(..),
+            false => block.clone_from(&random.choice(&blocks).unwrap().1),
+        }
         let put = |block: &[u8]| conn.execute("UPDATE old_data SET block = ?2 WHERE id = ?1", (id, block)).unwrap();
         put(&block);
         if let Err(error) = copy_without(&conn, "false") {
@@ -106,4 +110,14 @@ fn a_damaged_index_is_refused_or_copied_but_never_panics() {
         put(sound);
     }
     assert!(refused > 0);
+}
+
+#[test]
+fn terms_that_repeat_or_go_backwards_are_damage() {
+    let conn = grown(1, 0, "unicode61");
+    for second in [b"0b", b"0a"] {
+        let mut writer = SegmentWriter::new(&conn, "copied").unwrap();
+        writer.add_term(b"0b").and_then(|()| writer.add_posting(1, &[2])).unwrap();
+        assert_eq!(writer.add_term(second).unwrap_err().kind(), ErrorKind::Damaged);
+    }
 }

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Statement};
 
-use super::{LEAF_HEADER, SEGMENT_SHIFT, STRUCTURE_ROW, TOTALS_ROW};
+use super::{LEAF_HEADER, SEGMENT_SHIFT, STRUCTURE_ROW, TOTALS_ROW, malformed};
 use crate::engine::sqlite::varint::push_varint;
 use crate::error::Result;
 
@@ -12,6 +12,7 @@ const LEAF_BYTES: usize = 4050;
 /// The room that a row id and the size of its positions may need. Both must be on one leaf.
 const POSTING_HEAD_BYTES: usize = 14;
 /// A term whose postings fill this many further leaves gets a *skip list*: the first row id of each of those leaves.
+/// FTS5 calls it a doclist index, and splits a very long one into a tree, which it does not require.
 const SKIP_LIST_LEAVES: i64 = 4;
 /// Added to the id of the term's leaf, it gives the id of its skip list.
 const SKIP_LIST_BIT: i64 = 1 << 36;
@@ -53,8 +54,11 @@ impl<'a> SegmentWriter<'a> {
         })
     }
 
-    /// Terms must come in order, and each must get at least one posting.
+    /// Each term must get at least one posting. One that is out of order is refused.
     pub(super) fn add_term(&mut self, term: &[u8]) -> Result<()> {
+        if term <= self.term.as_slice() {
+            return Err(malformed());
+        }
         if self.leaf.len() > LEAF_HEADER && self.room() < term.len() + 2 * POSTING_HEAD_BYTES {
             self.end_leaf()?;
         }
@@ -96,7 +100,7 @@ impl<'a> SegmentWriter<'a> {
             let fitting = &positions[..self.room()];
             let length = fitting.iter().rposition(|&byte| byte < 0x80).map_or(0, |last| last + 1);
             if length == 0 && self.leaf.len() == LEAF_HEADER {
-                return Err(super::malformed());
+                return Err(malformed());
             }
             self.leaf.extend_from_slice(&positions[..length]);
             positions = &positions[length..];
@@ -112,6 +116,8 @@ impl<'a> SegmentWriter<'a> {
             self.end_leaf()?;
         }
         let leaves = (self.number - 1).cast_unsigned();
+        // The numbers of levels, of segments and of writes. Each level then has the numbers of its segments that are
+        // being merged and of all its segments, and each segment its id and its first and last leaf.
         let mut structure = vec![0; 3];
         if leaves > 0 {
             self.end_keyed_leaf()?;
@@ -122,6 +128,7 @@ impl<'a> SegmentWriter<'a> {
             structure.extend((0..levels_below).flat_map(|_| [0, 0]));
             structure.extend([0, 1, SEGMENT.cast_unsigned(), 1, leaves]);
         }
+        // The structure starts with four bytes that count the changes to the settings.
         for (id, mut block, numbers) in [(TOTALS_ROW, vec![], totals), (STRUCTURE_ROW, vec![0; 4], &structure)] {
             numbers.iter().for_each(|&number| push_varint(&mut block, number));
             self.add_block.execute((id, block))?;
@@ -134,7 +141,7 @@ impl<'a> SegmentWriter<'a> {
     }
 
     fn end_leaf(&mut self) -> Result<()> {
-        let footer_at = u16::try_from(self.leaf.len()).map_err(|_| super::malformed())?;
+        let footer_at = u16::try_from(self.leaf.len()).map_err(|_| malformed())?;
         self.leaf[2..LEAF_HEADER].copy_from_slice(&footer_at.to_be_bytes());
         self.leaf.append(&mut self.footer);
         self.add_block.execute((SEGMENT << SEGMENT_SHIFT | self.number, &self.leaf))?;
@@ -149,6 +156,7 @@ impl<'a> SegmentWriter<'a> {
         let skips = std::mem::take(&mut self.skips);
         let first = skips.first().filter(|_| self.number - self.keyed_leaf > SKIP_LIST_LEAVES);
         if let Some(&(leaf, row)) = first {
+            // The first byte says that the list has no parent.
             let mut list = vec![0];
             push_varint(&mut list, leaf.cast_unsigned());
             push_varint(&mut list, row.cast_unsigned());
@@ -159,6 +167,7 @@ impl<'a> SegmentWriter<'a> {
             }
             self.add_block.execute((SEGMENT << SEGMENT_SHIFT | SKIP_LIST_BIT | self.keyed_leaf, list))?;
         }
+        // The lowest bit says whether there is a skip list.
         self.add_key.execute((SEGMENT, &self.key, self.keyed_leaf << 1 | i64::from(first.is_some())))?;
         Ok(())
     }

@@ -4,7 +4,7 @@
 use rusqlite::Connection;
 
 use super::scenarios::{PerScenario, Scenarios};
-use crate::engine::sqlite::fts::{Detail, Posting, Terms};
+use crate::engine::sqlite::fts::{Posting, Terms, Wanted};
 use crate::engine::sqlite::varint::varint_bytes;
 use crate::error::Result;
 use crate::progress::{Progress, step};
@@ -20,7 +20,7 @@ pub(super) fn merged_bytes(
     progress: &dyn Progress,
 ) -> Result<PerScenario<u64>> {
     let (mut terms, mut totals, mut previous) = (Terms::of(conn, index)?, PerScenario::default(), Vec::new());
-    while terms.advance(|_| Detail::Size)? {
+    while terms.advance(|_| Wanted::Size)? {
         let shared = terms.term.iter().zip(&previous).take_while(|(one, other)| one == other).count();
         add_term(&mut totals, (terms.term.len() - shared) as u64, &terms.postings, scenarios);
         previous.clone_from(&terms.term);

@@ -176,7 +176,7 @@ impl<'a> Rebuild<'a> {
         let from_draft = treatment == Treatment::Replace;
         let source = &if from_draft { work_dir.draft_path() } else { work_dir.store_path().to_owned() };
         let indexing = blueprint.indexes.iter().map(|index| match treatment {
-            Treatment::Refill => Box::new(|| index.filter(work_dir, omit, blueprint.at_nul)) as Job<'_>,
+            Treatment::Refill => Box::new(|| index.build_by_filtering(work_dir, omit, blueprint.at_nul)) as Job<'_>,
             _ => Box::new(|| index.build(work_dir, source, omit, blueprint.at_nul)),
         });
         if from_draft {

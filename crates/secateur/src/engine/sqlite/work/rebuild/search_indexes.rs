@@ -74,7 +74,7 @@ impl SearchIndex {
 
     /// Builds the index in its own file by leaving the omitted rows out of the store's index, or from the text if that
     /// cannot be read. A fault of the store's index may carry over.
-    pub(super) fn filter(&self, work_dir: &WorkDir, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
+    pub(super) fn build_by_filtering(&self, work_dir: &WorkDir, omit: &Arc<Omit>, at_nul: AtNul) -> Result<()> {
         let (name, side) = (self.name, self.create_file(work_dir, &work_dir.read_store()?)?);
         attach_source(&side.conn, work_dir.store_path())?;
         define_filters(&side.conn, omit, Some(work_dir))?;

@@ -1,7 +1,7 @@
 //! The proof: an independent check that a dedupe plan loses nothing from a session.
 //!
-//! It goes through the stored rows and compares what Hermes would replay, display and find with and without the removed ones. It
-//! shares no logic with the planner, so that one mistake cannot fool both.
+//! It compares what Hermes would replay, display and find with and without the removed rows. It shares only the stored
+//! values with the planner, and no logic, so that one mistake cannot fool both.
 
 mod pages;
 mod reading;
