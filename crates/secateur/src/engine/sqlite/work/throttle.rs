@@ -27,8 +27,8 @@ impl<'a> Throttle<'a> {
         Self { progress, burst_started: Instant::now() }
     }
 
-    fn pause_if_due(&mut self) {
-        if self.burst_started.elapsed() >= BURST {
+    fn pause_after(&mut self, burst: Duration) {
+        if self.burst_started.elapsed() >= burst {
             std::thread::sleep(GAP);
             self.burst_started = Instant::now();
         }
@@ -37,18 +37,23 @@ impl<'a> Throttle<'a> {
     /// Call between long reads. Pauses when due if the store has no WAL, since our reads then block writers.
     pub(crate) fn let_writers_commit(&mut self, store: &DbWriter) -> Result<()> {
         if reads_block_writers(store)? {
-            self.pause_if_due();
+            self.pause_after(BURST);
         }
         Ok(())
     }
 
     /// Runs one transaction, pausing first if [`BURST`] has passed since the last pause.
     pub(crate) fn write<T>(&mut self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.pause_if_due();
-        self.write_at_once(store, work)
+        self.write_in_bursts_of(BURST, store, work)
     }
 
-    pub(crate) fn write_at_once<T>(&self, store: &mut DbWriter, work: impl FnMut(&Tx<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn write_in_bursts_of<T>(
+        &mut self,
+        burst: Duration,
+        store: &mut DbWriter,
+        work: impl FnMut(&Tx<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.pause_after(burst);
         if self.progress.cancelled() {
             return Err(Error::new(ErrorKind::Interrupted, "interrupted between two steps; the store is sound")
                 .with_hint("run it again to finish"));

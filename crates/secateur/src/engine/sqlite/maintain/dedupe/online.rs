@@ -81,7 +81,7 @@ pub(super) fn dedupe(run: Run<'_>, path: &Path, scope: Scope, progress: &dyn Pro
     loop {
         for (plan, batches) in &mut waiting {
             while !batches.is_empty() {
-                let count = if steps.is_shared(&store)? { 1 } else { batches.len().min(BATCHES_WHEN_ALONE) };
+                let count = if steps.is_shared(&store) { 1 } else { batches.len().min(BATCHES_WHEN_ALONE) };
                 let batch = &Vec::from_iter(batches.range(..count).flatten().copied());
                 match steps.write(&mut store, |tx| remove(tx, plan, batch)) {
                     Ok(true) => {
@@ -171,10 +171,12 @@ fn remove(tx: &Tx<'_>, plan: &SessionPlan, batch: &[Removal]) -> Result<bool> {
     let writer = SqliteWriter::on(tx);
     writer.require_unleased(&plan.name(), &[])?;
     let schema = tx.schema()?;
-    let comparisons = [Claim::None, Claim::Restamped, Claim::LiveCopy].map(|claim| comparison_for(&schema, claim));
-    for removal in batch {
-        if !is_still_redundant(tx, &comparisons[removal.claim as usize], removal)? {
-            return Ok(false);
+    for removals in batch.chunk_by(|one, other| one.claim == other.claim) {
+        let comparison = comparison_for(&schema, removals[0].claim);
+        for removal in removals {
+            if !is_still_redundant(tx, &comparison, removal)? {
+                return Ok(false);
+            }
         }
     }
     let ids = serde_json::Value::from_iter(batch.iter().map(|removal| removal.id)).to_string();
