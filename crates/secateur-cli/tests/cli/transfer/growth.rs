@@ -114,6 +114,15 @@ fn in_full(home: &Home) -> Vec<Value> {
 }
 
 #[test]
+fn one_agents_logs_are_imported_though_the_other_has_none() {
+    let home = Home::new();
+    std::fs::create_dir_all(home.path().join(".claude/projects/garden")).unwrap();
+    home.write(".claude/projects/garden/cc.jsonl", lines(&claude_chat(2)));
+    home.refuses(&["sessions", "import", "--from", "codex", "--from", "claude"], "Codex has no logs");
+    assert_eq!(home.scalar::<u32>("SELECT count(*) FROM sessions"), 1);
+}
+
+#[test]
 fn other_files_in_a_folder_are_skipped_and_nobody_without_hermes_hears_of_it() {
     let home = Home::new();
     std::fs::create_dir_all(home.path().join(".claude/projects/garden")).unwrap();

@@ -45,10 +45,15 @@ struct Printed<'a> {
 
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let paths = match self.files.is_empty() {
-            true => self.from.iter().map(|agent| agent.log_folders()).collect::<Result<Vec<_>>>()?.concat(),
-            false => self.files.into_iter().map(|file| if file == *"-" { "/dev/stdin".into() } else { file }).collect(),
-        };
+        let agents = self.from.iter().filter(|_| self.files.is_empty());
+        let (mut paths, mut without_logs) = (Vec::new(), Ok(()));
+        for folders in agents.map(|agent| agent.log_folders()) {
+            without_logs = without_logs.and(folders.map(|folders| paths.extend(folders)));
+        }
+        paths.extend(self.files.into_iter().map(|file| if file == *"-" { "/dev/stdin".into() } else { file }));
+        if paths.is_empty() {
+            return without_logs;
+        }
         let report = match global.is_on_server() {
             true => global.open_to_write()?.import(&paths, &Bar::start())?,
             false => into_file(global, &paths)?,
@@ -79,7 +84,7 @@ impl Args {
                 "name a folder with .jsonl or .json files",
             ));
         }
-        Ok(())
+        without_logs
     }
 }
 
