@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::report::{Step, StepName, StepOutcome};
 use super::{TidyOptions, backups};
 use crate::disk::remove_if_there;
+use crate::engine::sqlite::cold::pairing::open_paired;
 use crate::engine::sqlite::maintain::dedupe::routine;
 use crate::engine::sqlite::maintain::freeze::FreezeOptions;
 use crate::engine::sqlite::maintain::optimize::{OptimizeOptions, optimize};
-use crate::engine::sqlite::maintain::shrink::shrink;
+use crate::engine::sqlite::maintain::shrink::{empty_wal, shrink};
 use crate::engine::sqlite::maintain::upkeep::{Condition, Mark, count_rows};
 use crate::engine::sqlite::undo_file::{self, TIDY_NAME_END};
 use crate::engine::sqlite::work::space;
@@ -119,7 +120,7 @@ impl Run<'_> {
                  optimize once with Hermes stopped. Until then, Hermes reuses the free space"
                     .into(),
             );
-            return Ok(());
+            return if self.options.dry_run { Ok(()) } else { empty_wal(&open_paired(self.path)?) };
         }
         if self.options.dry_run {
             step.bytes = now.free_bytes;

@@ -88,6 +88,8 @@ fn beside_a_holder_the_file_shrinks_once_it_has_had_a_rewrite() {
             (&json!(122), &json!("left_out"))
         );
         assert!(home.run(&["sessions", "stats"]).stdout.contains("rewritten once"));
+        // Only the pages of the last small commit may be left in the WAL.
+        assert!(home.path().join("state.db-wal").metadata().map_or(0, |wal| wal.len()) < 50_000);
         drop(holder);
 
         home.json(&TIDY);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::engine::sqlite::cold::pairing::open_paired;
-use crate::engine::sqlite::db::{Db, Tx};
+use crate::engine::sqlite::db::{Db, DbWriter, Tx};
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::work::steps::Steps;
 use crate::error::{InFile, Result};
@@ -62,9 +62,15 @@ pub(crate) fn shrink(path: &Path, merges_indexes: bool, progress: &dyn Progress)
         Ok((1..before).contains(&free_pages(tx)?))
     })
     .in_file(path)?;
-    // The file is cut at a checkpoint. A passive one does the copying without locking writers out.
-    store.conn.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").in_file(path)?;
-    store.try_to_empty_wal(READER_PATIENCE).map(drop).in_file(path)
+    // The file is cut at a checkpoint.
+    empty_wal(&store)
+}
+
+/// Empties the WAL, unless another process is reading from it.
+pub(crate) fn empty_wal(store: &DbWriter) -> Result<()> {
+    // A passive checkpoint does the copying without locking writers out.
+    store.conn.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").in_file(store.path())?;
+    store.try_to_empty_wal(READER_PATIENCE).map(drop).in_file(store.path())
 }
 
 pub(crate) fn free_pages(store: &Db) -> Result<u64> {
