@@ -104,7 +104,7 @@ impl Args {
         note_staying(&report.staying);
         print_report(global, &report)?;
         if matches!(selection, Selection::Ids(_)) && !report.staying.is_empty() {
-            let hint = "only a session that has ended and is neither pinned nor in use can be frozen";
+            let hint = "the notes above give the reason for each; deal with it, and freeze again";
             return Err(failed(format!("not frozen: {}", naming(&ids_of(&report.staying))), hint));
         }
         Ok(())

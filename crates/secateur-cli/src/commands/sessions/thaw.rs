@@ -74,7 +74,7 @@ fn note_differences(report: &ThawReport, days: u64) {
     let retention = format!("Hermes's retention deletes sessions that have been idle for {days} days");
     if !report.pinned.is_empty() {
         ui::note(format_args!("pinned {}, as {retention}", naming(&report.pinned)));
-        ui::hint("a pinned session is not frozen again until `hermes sessions unpin` has freed it");
+        ui::hint("a pinned session is not frozen again until `secateur sessions unpin` has freed it");
     }
     if !report.unprotected.is_empty() {
         ui::warn(format_args!(

@@ -58,6 +58,17 @@ fn a_missing_store_is_created_and_a_stranded_wal_is_kept_but_not_replayed() {
 }
 
 #[test]
+fn the_cold_file_that_is_set_aside_is_named() {
+    let home = Home::with_conversations(&["old"]);
+    home.end_days_ago("old", 1);
+    home.json(&["sessions", "backup", "backup.db"]);
+    home.json(&["sessions", "freeze", "old"]);
+    let printed = home.run(&["sessions", "restore", "backup.db", "--yes"]).stdout;
+    let kept = printed.split_once("The frozen sessions that it had are kept in ").unwrap().1.trim_end();
+    assert!(kept.ends_with(".cold") && home.path().join(kept).is_file(), "{printed}");
+}
+
+#[test]
 fn the_stores_cold_file_stays_if_the_backup_came_without_its_own() {
     let home = Home::with_conversations(&["one", "old"]);
     home.end_days_ago("old", 1);

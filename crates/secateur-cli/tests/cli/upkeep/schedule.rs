@@ -58,6 +58,16 @@ fn a_launchd_job_is_installed_and_removed() {
 }
 
 #[test]
+fn the_job_names_the_link_on_the_path_which_outlasts_an_upgrade() {
+    let home = Home::with_conversations(&["one"]);
+    let link = home.path().join("secateur");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_secateur"), &link).unwrap();
+    let mut command = home.command(&["sessions", "tidy", "--schedule", "daily", "--json"]);
+    let printed = String::from_utf8(command.env("PATH", home.path()).output().unwrap().stdout).unwrap();
+    assert!(printed.contains(link.to_str().unwrap()), "{printed}");
+}
+
+#[test]
 fn without_a_scheduler_it_prints_a_cron_line_that_works() {
     let home = Home::with_conversations(&["one"]);
     let (_, result) = schedule(&home, "systemctl", "show-environment", "daily");

@@ -1,6 +1,6 @@
 //! The nightly tidy as a command line, written out for systemd, launchd and cron.
 
-use std::path::{Path, absolute};
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::Result;
 
@@ -29,10 +29,19 @@ fn spelled(path: &Path) -> Result<String> {
     })
 }
 
+/// This program, by its name on the PATH if it has one. A package manager keeps that name through an upgrade, but not
+/// the file that it links to.
+fn lasting_program() -> Result<PathBuf> {
+    let program = std::env::current_exe()?.canonicalize()?;
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut names = std::env::split_paths(&folders).map(|folder| folder.join("secateur"));
+    Ok(names.find(|name| name.is_absolute() && name.canonicalize().is_ok_and(|it| it == program)).unwrap_or(program))
+}
+
 impl Job {
     pub(super) fn of(args: &Args, global: &Global) -> Result<Self> {
         let hermes_root = spelled(&home::root()?)?;
-        let mut words = vec![spelled(&std::env::current_exe()?)?, "sessions".into(), "tidy".into(), "--yes".into()];
+        let mut words = vec![spelled(&lasting_program()?)?, "sessions".into(), "tidy".into(), "--yes".into()];
         let target = match args.profiles.all_profiles {
             true => {
                 words.push("--all-profiles".into());
