@@ -1,5 +1,6 @@
 """Every method of a store, once for both clients. Each is a generator that yields requests and gets their results."""
 
+import inspect
 import logging
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -47,6 +48,11 @@ def _messages_in(listing: Mapping[str, Any], row_ids: bool) -> list[Message]:
     if row_ids:
         return [message | {"_row_id": id} for message, id in zip(messages, listing["ids"], strict=True)]
     return messages
+
+
+def require_summarizer(summarize: object) -> None:
+    if summarize is not None and not callable(summarize):
+        raise InvalidInputError(f"`summarize` is {type(summarize).__name__}, not a function", "pass your model's call")
 
 
 class Calls:
@@ -237,15 +243,15 @@ class Calls:
         that is logged and the summary has no new prose. `system_prompt` replaces the prompt only if this call compacts.
         """
         how = {"budget": budget, "policy": policy, "system_prompt": system_prompt}
-        if summarize is not None and not callable(summarize):
-            raise InvalidInputError(
-                f"`summarize` is {type(summarize).__name__}, not a function", "pass your model's call"
-            )
+        require_summarizer(summarize)
         prose = None
         if summarize and (request := (yield from _call("summary_request", session_id=session_id, **how))["request"]):
             try:
                 answer = yield lambda: summarize(request["prompt"])
-                # Unlike `str`, this fails on a None or a coroutine, whose name must not become the prose.
+                if inspect.iscoroutine(answer):
+                    answer.close()
+                    raise TypeError("an async `summarize` cannot be awaited in a synchronous call")
+                # Unlike `str`, this fails on a None, whose name must not become the prose.
                 prose = {"text": scrub(str.strip(answer)), "through": request["through"]}
             except Exception:
                 logger.warning("summarize failed, so session %r gets no new prose", session_id, exc_info=True)

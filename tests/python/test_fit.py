@@ -1,5 +1,6 @@
 """`fit` and the model's tools, as a builder uses them."""
 
+import asyncio
 import json
 import runpy
 
@@ -63,6 +64,12 @@ def talk(count):
         for n in range(count)
         for role in ("user", "assistant")
     ]
+
+
+def test_an_async_summarize_in_a_synchronous_call_is_named_as_the_cause(store, caplog):
+    store.append_batch("s", talk(30))
+    assert not store.fit("s", 6000, summarize=lambda _: asyncio.sleep(0, "They talked."))["summarized"]
+    assert "cannot be awaited in a synchronous call" in caplog.text
 
 
 def test_summarize_runs_with_nothing_locked_and_its_failure_costs_only_the_prose(store, caplog):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _recall_tool, tools
-from .._calls import Call, Calls
+from .._calls import Call, Calls, require_summarizer
 from .._errors import AlreadyExistsError, InvalidInputError, NotFoundError, OverBudgetError
 from .._store import Store
 from .._types import FitReport, Message, Policy, SessionInfo, Summarize
@@ -38,8 +38,9 @@ class Settings:
     ) -> None:
         if budget is not None and (type(budget) is not int or budget <= 0):
             raise InvalidInputError(f"`budget` is {budget!r}", "give a whole number of tokens above 0")
-        if summarize is not None and (budget is None or not callable(summarize)):
-            raise InvalidInputError("`summarize` must be a function, and needs a `budget`")
+        require_summarizer(summarize)
+        if summarize is not None and budget is None:
+            raise InvalidInputError("`summarize` needs a `budget`")
         if prune is not None:
             try:
                 store.plan([], prune)
