@@ -17,7 +17,7 @@ def test_the_suites_of_a_file_pass_on_a_server(release, is_pooled):
         assert server.sql("SHOW server_version").startswith(release)
         url = (stack.enter_context(Bouncer(server)) if is_pooled else server).url()
         env = {"SECATEUR_MODEL_STEPS": "400"} | os.environ | {"SECATEUR_TEST_SERVER": url}
-        command = ["cargo", "test", "--test", "postgres", "--test", "life"]
+        command = ["cargo", "test", "--test", "postgres", "--test", "life", "--", "--include-ignored"]
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         lives, behaviour = sorted(map(int, re.findall(r"ok\. (\d+) passed", done.stdout)))

@@ -6,10 +6,12 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use secateur::{Message, NewSession, Policy, Store, Strategy, Transcript, plan, read_transcript};
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/coding-session.jsonl.gz");
+/// Each commit adds a round to its session, so many more would blur the two lengths.
+const SAMPLES: usize = 51;
+const PLANS_PER_SAMPLE: u32 = 100;
 const LENGTHS: [usize; 2] = [2_000, 20_000];
 
 /// The sample session, over and over.
@@ -34,19 +36,28 @@ fn eager(strategy: Strategy) -> Policy {
     policy
 }
 
-fn planner(criterion: &mut Criterion) {
+/// Prints the median of the times that `run` returns.
+fn report(work: &str, length: usize, run: impl FnMut() -> Duration) {
+    let mut times = Vec::from_iter(std::iter::repeat_with(run).take(SAMPLES));
+    times.sort();
+    println!("{work}, at {length} messages: {:.2?}", times[SAMPLES / 2]);
+}
+
+fn planner() {
     for (name, strategy) in [("threshold", Strategy::Threshold), ("cost", Strategy::Cost)] {
-        let (mut group, policy) = (criterion.benchmark_group(format!("plan by {name}")), eager(strategy));
+        let policy = eager(strategy);
         for length in LENGTHS {
             let mut transcript = Transcript::default();
             for message in session(length) {
                 transcript.push(message);
                 transcript.apply(plan(&transcript, &policy, Some(1)));
             }
-            let mut measure = |case: &str, transcript: &Transcript, edits: bool| {
+            let measure = |case: &str, transcript: &Transcript, edits: bool| {
                 assert_eq!(plan(transcript, &policy, Some(1)).skipped.is_none(), edits, "{case}");
-                group.bench_function(BenchmarkId::new(case, length), |bencher| {
-                    bencher.iter(|| plan(black_box(transcript), &policy, Some(1)));
+                report(&format!("plan by {name}, {case}"), length, || {
+                    let started = Instant::now();
+                    (0..PLANS_PER_SAMPLE).for_each(|_| _ = black_box(plan(black_box(transcript), &policy, Some(1))));
+                    started.elapsed() / PLANS_PER_SAMPLE
                 });
             };
             measure("nothing to do", &transcript, false);
@@ -56,8 +67,8 @@ fn planner(criterion: &mut Criterion) {
     }
 }
 
-fn commit(criterion: &mut Criterion) {
-    let (mut group, policy) = (criterion.benchmark_group("commit"), eager(Strategy::Threshold));
+fn commit() {
+    let policy = eager(Strategy::Threshold);
     for length in LENGTHS {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.db");
@@ -71,26 +82,17 @@ fn commit(criterion: &mut Criterion) {
         open.prune(&mut store, &policy, None).unwrap();
 
         let mut rounds = 0;
-        let mut one_commit = || {
+        report("commit of one result", length, || {
             rounds += 1;
             open.append_batch(&mut store, &bulky_round(rounds)).unwrap();
             let started = Instant::now();
             assert!(open.prune(&mut store, &policy, None).unwrap().edits > 0);
             started.elapsed()
-        };
-        group.bench_function(BenchmarkId::new("one result", length), |bencher| {
-            bencher.iter_custom(|times| (0..times).map(|_| one_commit()).sum());
         });
     }
 }
 
-criterion_group! {
-    name = benches;
-    // Each commit adds a round to its session, so a long run would blur the two lengths.
-    config = Criterion::default()
-        .sample_size(10)
-        .warm_up_time(Duration::from_millis(100))
-        .measurement_time(Duration::from_millis(400));
-    targets = planner, commit
+fn main() {
+    planner();
+    commit();
 }
-criterion_main!(benches);

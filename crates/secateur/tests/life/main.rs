@@ -17,6 +17,7 @@ use fastrand::Rng;
 use life::{Action, Life, Outcome};
 
 const STEPS_PER_LIFE: usize = 40;
+const LIVES_AT_ONCE: usize = 5;
 
 /// Each action, with how often it is drawn.
 const ACTIONS: [(&str, Action, usize); 15] = [
@@ -120,13 +121,19 @@ fn no_order_of_commands_loses_a_value_or_brings_back_a_deleted_one() {
     let lives = setting("STEPS", 1200).div_ceil(STEPS_PER_LIFE);
     let mut counts = BTreeMap::from_iter(actions().into_iter().map(|(name, ..)| (name, 0)));
     let mut faults = 0;
-    for seed in (setting("SEED", 1) as u64..).take(lives) {
-        let steps = steps_of(seed);
-        match live(&steps) {
+    let seeds = Vec::from_iter((setting("SEED", 1) as u64..).take(lives));
+    let side_by_side = |seeds: &[u64]| {
+        std::thread::scope(|scope| {
+            let threads = Vec::from_iter(seeds.iter().map(|&seed| scope.spawn(move || (seed, live(&steps_of(seed))))));
+            Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+        })
+    };
+    for (seed, outcome) in seeds.chunks(LIVES_AT_ONCE).flat_map(side_by_side) {
+        match outcome {
             Ok(done) => done.into_iter().for_each(|name| *counts.entry(name).or_default() += 1),
             Err(fault) => {
                 let step = fault.step;
-                let Fault { cause, story, .. } = shrink(steps, fault);
+                let Fault { cause, story, .. } = shrink(steps_of(seed), fault);
                 println!("seed {seed}, step {step}: {cause}\n    {}", story.join("\n    "));
                 faults += 1;
                 assert!(faults < setting("FAULTS", 1), "a life failed");

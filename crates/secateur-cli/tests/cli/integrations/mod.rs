@@ -29,6 +29,7 @@ fn parsed(lines: &[String]) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn an_endless_input_is_refused_within_a_gigabyte_of_memory() {
     let home = Home::new();
     home.store();

@@ -18,6 +18,7 @@ fn import_capped(home: &Home, source: &str, file: &str) -> Output {
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn endless_input_is_refused_and_nothing_is_written() {
     let home = Home::new();
     std::fs::File::create(home.path().join("sparse")).unwrap().set_len(3 << 30).unwrap();

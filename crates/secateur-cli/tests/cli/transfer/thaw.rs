@@ -144,6 +144,7 @@ fn move_all(home: &Home, command: &str, progress: &dyn Progress) -> secateur::Re
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn a_kill_or_a_stop_between_any_two_steps_leaves_each_session_whole_and_a_rerun_finishes() {
     let start = Home::new();
     start.add_ended("long", &Vec::from_iter((0..510).map(|number| Message::new("user", number.to_string()))));

@@ -65,6 +65,7 @@ fn a_bad_message_fails_its_whole_batch() {
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn a_result_of_50_mb_is_stored_pruned_found_and_recalled() {
     let huge = body("Exit code 1", 50_000_000) + "error: needle";
     let mut scratch = Scratch::with(&[round("call", &*huge).into(), chatter()].concat());
@@ -76,6 +77,7 @@ fn a_result_of_50_mb_is_stored_pruned_found_and_recalled() {
 }
 
 #[test]
+#[ignore = "slow; `.ci/run` runs it"]
 fn a_session_of_100_000_messages_loads_and_prunes_in_place() {
     let mut scratch = Scratch::with(&history());
     let turn = |role| Message::new(role, "ok");
