@@ -73,8 +73,10 @@ def state_of(home, renumbers):
     for file in filter(Path.exists, [home / "out.jsonl", home / "config.yaml"]):
         parts[file.name].add(("file", file.read_bytes()))
     if (home / "state.db.cold").exists():
-        exported = run([BINARY, "--db", home / "state.db", "sessions", "export", "-"]).stdout
-        for session in map(json.loads, exported.split("\n")[:-1]):
+        export = [BINARY, "--db", home / "state.db", "sessions", "export", "-"]
+        exported = subprocess.run(export, env={"HOME": home}, capture_output=True, text=True)
+        require(exported.returncode == 0, f"the export failed: {exported.stderr}")
+        for session in map(json.loads, exported.stdout.split("\n")[:-1]):
             parts["text of " + session["id"]] = {("text", json.dumps(m["content"])) for m in session["messages"]}
     return dict(parts)
 
@@ -125,10 +127,11 @@ class Case:
     def points_for(self, kind):
         if kind != "power":
             return self.points
-        points = collections.defaultdict(list, {"the end": [len(self.trace.steps)]})
+        points = collections.defaultdict(list)
         for number, step in enumerate(self.trace.steps):
             points[f"{step.kind} {step.path}"].append(number)
-        return points
+        # A quarter of the cuts come after the command has reported success, when all must be on the disk.
+        return points | {f"the end, {number}": [len(self.trace.steps)] for number in range(len(points) // 3 + 1)}
 
     def reset(self):
         shutil.rmtree(self.bench.home, ignore_errors=True)
