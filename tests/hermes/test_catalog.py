@@ -83,6 +83,9 @@ def invent_sessions(count):
             "pinned": int(rng.random() < 0.08),
             "hidden": int(rng.random() < 0.05),
         }
+        # A subagent works for its parent's user. Unlike Hermes, we would keep another user's when the parent goes.
+        if "_delegate_from" in (row["model_config"] or ""):
+            row["user_id"] = parent["row"]["user_id"]
         sessions.append({"id": f"s{number:03}", "active": active, "messages": rng.randint(1, 4), "row": row})
     return sessions
 
