@@ -21,7 +21,9 @@ sed -i.bak '/^\[workspace.package\]/,/^version/s/^version = "\([0-9]*\.[0-9]*\)\
 
 cargo test -q --offline --test store
 cargo run -q --offline --example prune > /dev/null
-cargo check -q --offline --bins
+# Its program may need crates that today's no longer does.
+git -C "$root" show "$commit:crates/secateur-cli/Cargo.toml" > crates/secateur-cli/Cargo.toml
+cargo check -q --bins
 PYTHONPATH=python python examples/prune.py > /dev/null
 # These two judge that release's own wheel and manual.
 pytest -q -n 2 -p no:cacheprovider tests/python --ignore tests/python/test_wheel.py -k "not manual"
