@@ -23,7 +23,7 @@ def talk(store):
     assert store.prune("s", {"prune_tokens": 1})["edits"]
     for number in range(60):
         store.end_session(store.create_session(f"old{number}", source="tool"), "done")
-    query(store.path, "UPDATE sessions SET started_at = 1e9, ended_at = 1e9 + 1 WHERE source = 'tool'")
+    query(store.path, "UPDATE sessions SET started_at = 1, ended_at = 2 WHERE source = 'tool'")
     store.append_batch(store.create_session("cold"), [{"role": "user", "content": "glacier"}, *tool_round(0, "ice")])
     store.end_session("cold", "done")
     store.release()

@@ -241,11 +241,11 @@ impl ReadOnlyStore {
         self.client.read(|reader| ops::archive::plan(reader, filter))
     }
 
-    /// The ids of the sessions that Hermes's retention would delete with this cut-off, in Unix seconds.
-    pub(crate) fn past_retention_at(&self, time: f64) -> Result<std::collections::HashSet<String>> {
+    /// The sessions that Hermes's retention would delete with this cut-off, in Unix seconds.
+    pub(crate) fn past_retention_at(&self, time: f64) -> Result<Vec<SessionEntry>> {
         self.client.read(|reader| {
             let family = reader.family()?;
-            Ok(reader.retention()?.idle_since(&family, time).iter().map(|&at| family.sessions[at].id.clone()).collect())
+            Ok(family.entries(&reader.retention()?.idle_since(&family, time)))
         })
     }
 

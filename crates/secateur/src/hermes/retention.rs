@@ -10,6 +10,7 @@ use crate::hermes::filter::Matches;
 use crate::hermes::leases::{Leases, in_use};
 use crate::hermes::ledger::Ties;
 use crate::hermes::session::no_such_session;
+use crate::hermes::session_entry::SessionEntry;
 use crate::time::now;
 
 const DAY: f64 = 86_400.0;
@@ -60,8 +61,16 @@ impl Retention {
 
     /// The same, for a cut-off in Unix seconds.
     pub(crate) fn idle_since(&self, family: &Family, time: f64) -> Members {
-        let filter = Filter { active_before: Some(time), include_archived: true, ..Filter::default() };
-        self.choose_among(family, filter.apply_to_stored(family, self.release)).taken
+        let finished = Filter { include_archived: true, ..Filter::default() };
+        let idle = Filter { active_before: Some(time), ..finished.clone() };
+        let mut matches = idle.apply_to_stored(family, self.release);
+        // Our own clean-ups distrust such a time, but Hermes takes it at its word.
+        let seems_ancient = |session: &SessionEntry| {
+            let counts_from_start = self.release == HermesRelease::Early || session.last_active.is_none();
+            !session.frozen && session.details.started_too_early && counts_from_start
+        };
+        matches.taken.extend(finished.apply(family, self.release, seems_ancient).taken);
+        self.choose_among(family, matches).taken
     }
 
     /// The sessions that Hermes's retention would delete once they are old enough.

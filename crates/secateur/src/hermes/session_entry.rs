@@ -75,6 +75,8 @@ pub(crate) struct Details {
     pub(crate) session_key: Option<String>,
     /// Whether it shows any sign of use: a message row, a counter above zero or a time of last activity.
     pub(crate) used: bool,
+    /// Whether it started between 1970 and the first plausible time, as on a machine whose clock was not set.
+    pub(crate) started_too_early: bool,
     pub(crate) branched_from: Option<String>,
     pub(crate) delegate_from: Option<String>,
     pub(crate) reset_from: Option<String>,
@@ -221,6 +223,9 @@ impl SessionEntry {
                 chat_type: text("chat_type"),
                 session_key: text("session_key"),
                 used: has_rows || !cell("last_activity_at").is_null() || counters.iter().any(|name| count(name) > 0),
+                started_too_early: cell("started_at")
+                    .number()
+                    .is_some_and(|at| (0.0..*TIMESTAMPS.start()).contains(&at)),
                 branched_from: mark(BRANCH_KEY),
                 delegate_from: mark(DELEGATE_KEY),
                 reset_from: mark(RESET_KEY),

@@ -1,5 +1,6 @@
 //! The steps of a tidy that change the store.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -91,12 +92,14 @@ impl Run<'_> {
         let mut plan = store.plan_freeze(&Selection::Matching(filter.into()))?;
         let mut ids: Vec<_> = plan.sessions.iter().map(|session| session.id.clone()).collect();
         let mut staying = std::mem::take(&mut plan.staying);
-        if !self.condition.half_frozen.is_empty() {
-            ids.extend(self.condition.half_frozen.iter().cloned());
+        let at_risk = store.past_retention_at(time)?;
+        // No filter matches a session without a plausible time.
+        let undated = at_risk.iter().filter(|session| session.last_active.is_none()).map(|session| &session.id);
+        let more = Vec::from_iter(undated.chain(&self.condition.half_frozen).cloned());
+        if !more.is_empty() {
+            ids.extend(more);
             plan = store.plan_freeze(&Selection::Ids(ids.clone()))?;
         }
-        // An open or pinned session is safe from Hermes's retention, so its staying is no cause for a warning.
-        let at_risk = store.past_retention_at(time)?;
         drop(store);
         if self.options.dry_run || ids.is_empty() {
             step.sessions = plan.sessions.into_iter().map(|session| session.id).collect();
@@ -105,6 +108,8 @@ impl Run<'_> {
             (step.sessions, step.rows) = (report.sessions, report.rows);
             staying.extend(report.staying);
         }
+        // An open or pinned session is safe from Hermes's retention, so its staying is no cause for a warning.
+        let at_risk: HashSet<_> = at_risk.iter().map(|session| &session.id).collect();
         staying.retain(|it| at_risk.contains(&it.session_id));
         step.warnings
             .extend(staying.iter().map(|it| format!("session {:?} is not frozen, as {}", it.session_id, it.reason)));

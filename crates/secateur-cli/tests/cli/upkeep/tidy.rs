@@ -31,6 +31,19 @@ fn home_with_old_sessions() -> Home {
 }
 
 #[test]
+fn a_session_from_a_clock_that_was_not_set_is_frozen_before_hermes_deletes_it() {
+    let home = Home::with_conversations(&["unset", "resumed"]);
+    let in_1970 = "UPDATE sessions SET started_at = 60, ended_at = 90, last_activity_at = NULL;
+                   UPDATE messages SET timestamp = 70 WHERE session_id = 'unset'";
+    home.sql().execute_batch(in_1970).unwrap();
+    assert_eq!(home.json(&["sessions", "stats", "--quick"])["past_retention"], json!(["unset"]));
+    home.json(&["sessions", "prune"]);
+    assert_eq!(home.scalar::<u32>("SELECT count(*) FROM sessions"), 2);
+    home.json(&TIDY);
+    assert_eq!(home.scalar::<String>("SELECT group_concat(id) FROM sessions"), "resumed");
+}
+
+#[test]
 fn the_plan_is_what_a_run_does_and_a_second_run_finds_nothing() {
     let home = home_with_old_sessions();
     home.copy_transcript("open", 3);
