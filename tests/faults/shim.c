@@ -65,19 +65,22 @@ static enum verdict judge_file(const char *operation, int file) {
     return readlink(link, path, sizeof path - 1) < 0 ? PROCEED : judge(operation, path);
 }
 
-#define WRITE(name, parameters, ...)                                                \
+/* A disk writes a sector whole or not at all. The cold file's header relies on that. */
+static size_t torn_size(size_t size, off64_t offset) { return offset == 0 && size <= 512 ? 0 : size / 2; }
+
+#define WRITE(name, parameters, at, ...)                                            \
     ssize_t name parameters {                                                       \
         enum verdict verdict = judge_file("write", file);                           \
         if (verdict == FAIL) return -1;                                             \
         if (verdict == LOSE) return size;                                           \
-        ssize_t written = REAL(name)(file, bytes, verdict == TEAR ? size / 2 : size, ##__VA_ARGS__); \
+        ssize_t written = REAL(name)(file, bytes, verdict == TEAR ? torn_size(size, at) : size, ##__VA_ARGS__); \
         if (verdict == TEAR) raise(SIGKILL);                                        \
         return written;                                                             \
     }
 
-WRITE(write, (int file, const void *bytes, size_t size))
-WRITE(pwrite, (int file, const void *bytes, size_t size, off_t offset), offset)
-WRITE(pwrite64, (int file, const void *bytes, size_t size, off64_t offset), offset)
+WRITE(write, (int file, const void *bytes, size_t size), -1)
+WRITE(pwrite, (int file, const void *bytes, size_t size, off_t offset), offset, offset)
+WRITE(pwrite64, (int file, const void *bytes, size_t size, off64_t offset), offset, offset)
 
 int fsync(int file) { return judge_file("sync", file) == FAIL ? -1 : REAL(fsync)(file); }
 int fdatasync(int file) { return judge_file("sync", file) == FAIL ? -1 : REAL(fdatasync)(file); }
