@@ -16,6 +16,7 @@ from ._types import (
     Policy,
     PrunePlan,
     PruneReport,
+    RecalledPage,
     RestoreReport,
     SessionEntry,
     SessionInfo,
@@ -340,13 +341,13 @@ class Calls:
 
     def recall_page(
         self, session_id: str, handle: str, *, offset: int = 0, max_chars: int = 8000, images: bool = False
-    ) -> Call[Page]:
+    ) -> Call[RecalledPage]:
         """One page of that text: from the character at `offset`, up to `max_chars` once JSON-escaped.
 
         With `images`, a list of parts comes back as its text, and the page has the URLs of its `images`.
         """
         how = {"offset": offset, "max_chars": max_chars, "images": images or None}
-        return cast(Page, (yield from _call("recall", session_id=session_id, handle=handle, **how)))
+        return cast(RecalledPage, (yield from _call("recall", session_id=session_id, handle=handle, **how)))
 
     def restore(
         self, session_id: str, handle: str | None = None, *, compaction: bool = False, lease_holder: str | None = None

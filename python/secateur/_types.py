@@ -101,11 +101,7 @@ class RestoreReport(TypedDict):
     missing: list[str]
 
 
-class _WithImages(TypedDict, total=False):
-    images: list[str]
-
-
-class Page(_WithImages):
+class Page(TypedDict):
     """A part of a long body. `next_offset` is None on the last."""
 
     content: str
@@ -113,11 +109,12 @@ class Page(_WithImages):
     total_chars: int
 
 
-class _PartialHit(TypedDict, total=False):
-    missing_terms: list[str]
+class RecalledPage(Page, total=False):
+    images: list[str]
+    """Their URLs, if they were asked for."""
 
 
-class Hit(_PartialHit):
+class Hit(TypedDict):
     """A message that matches a search. The `handle` of a tool result recalls its whole body."""
 
     session_id: str
@@ -129,6 +126,7 @@ class Hit(_PartialHit):
     handle: str | None
     title: str | None
     in_title: bool
+    missing_terms: list[str]
 
 
 class _Session(TypedDict):

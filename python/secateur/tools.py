@@ -85,9 +85,7 @@ class SessionReader:
             page = yield from self._calls.recall_page(
                 self._session_id, handle, offset=offset, max_chars=self._max_chars, images=images
             )
-        if offset:
-            page.pop("images", None)
-        return dict(page)
+        return {key: value for key, value in page.items() if not (offset and key == "images")}
 
 
 class _Definitions:

@@ -38,7 +38,7 @@ fn titles_filters_and_partial_matches_work_alike_on_frozen_sessions() {
         assert_eq!(found, ["bulbs", "bulbs", "beds", "beds"]);
         assert_eq!(column(&search(&["red", "north", "deep"]), "session_id"), "");
         let partial = search(&["--any", "flowers", "north", "red"]);
-        assert_eq!(column(&partial, "missing_terms"), "null [north] [flowers,north]");
+        assert_eq!(column(&partial, "missing_terms"), "[] [north] [flowers,north]");
         assert_eq!(search(&["grep"])[0]["snippet"], r#"terminal command: >>>grep<<< "red" beds wc -l"#);
         home.json(&["sessions", "freeze", "--all"]);
     }

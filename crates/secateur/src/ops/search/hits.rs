@@ -38,7 +38,6 @@ pub struct Hit {
     /// title.
     pub in_title: bool,
     /// For a partial match, the terms that the message lacks.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing_terms: Vec<String>,
 }
 
