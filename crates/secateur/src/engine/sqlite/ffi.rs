@@ -152,6 +152,6 @@ pub(crate) fn is_locked_by_another_process(descriptor: c_int) -> bool {
     unsafe {
         let mut lock: libc::flock = std::mem::zeroed();
         lock.l_type = libc::F_WRLCK as _;
-        libc::fcntl(descriptor, libc::F_GETLK, &raw mut lock) == 0 && c_int::from(lock.l_type) != libc::F_UNLCK
+        libc::fcntl(descriptor, libc::F_GETLK, &raw mut lock) == 0 && lock.l_type != libc::F_UNLCK as libc::c_short
     }
 }
