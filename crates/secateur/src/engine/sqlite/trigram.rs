@@ -13,6 +13,7 @@ use rusqlite::Connection;
 use super::ffi;
 pub(crate) use super::nul_setting::{AtNul, Trigram};
 use super::schema::Schema;
+use super::varint::varint;
 use crate::engine::sqlite::meta::{meta, set_meta};
 use crate::error::{Error, Result};
 use crate::hermes::cell::bytes_of;
@@ -90,8 +91,7 @@ fn way_shown_by(text: &[u8], sizes: &[u8]) -> Option<AtNul> {
     let chars = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte != 0 && byte & 0xc0 != 0x80).count() as u64;
     let if_stopped = chars(before).saturating_sub(2);
     let if_read_on = (chars(before) + chars(after)).saturating_sub(2);
-    let varint = sizes.get(..=sizes.iter().position(|byte| byte & 0x80 == 0)?)?;
-    let indexed = varint.iter().fold(0u64, |number, byte| number << 7 | u64::from(byte & 0x7f));
+    let (indexed, _) = varint(sizes)?;
     (if_read_on > if_stopped).then_some(if indexed > if_stopped { AtNul::ReadOn } else { AtNul::Stop })
 }
 

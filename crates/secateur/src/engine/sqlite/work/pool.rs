@@ -37,7 +37,7 @@ impl Pool {
         Ok(conn.progress_handler(1000, Some(move || pool.cancelled()))?)
     }
 
-    /// Runs `work` on each item in parallel. Each thread gets a connection from `open`. The results come in any order.
+    /// Runs `work` on each item in parallel. Each thread gets a connection from `open`. Results keep the items' order.
     pub(crate) fn map<I: Sync, T: Send>(
         &self,
         progress: &dyn Progress,
@@ -46,15 +46,18 @@ impl Pool {
         work: impl Fn(&Db, &I) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let (next, mut shares) = (AtomicUsize::new(0), Vec::from_iter((0..Self::threads()).map(|_| Vec::new())));
-        let fill = |share: &mut Vec<T>| {
+        let take_next = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < items.len());
+        let fill = |share: &mut Vec<(usize, T)>| {
             let store = open()?;
-            while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-                share.push(work(&store, item)?);
+            while let Some(at) = take_next() {
+                share.push((at, work(&store, &items[at])?));
             }
             Ok(())
         };
         self.run(progress, shares.iter_mut().map(|share| Box::new(|| fill(share)) as Job<'_>).collect())?;
-        Ok(shares.into_iter().flatten().collect())
+        let mut results = Vec::from_iter(shares.into_iter().flatten());
+        results.sort_by_key(|(at, _)| *at);
+        Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
     /// Starts the jobs in order and returns the first error. Progress that they report to the pool goes to `progress`.

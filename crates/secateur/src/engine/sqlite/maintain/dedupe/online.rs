@@ -130,11 +130,8 @@ fn prepare_all(
         };
         return sessions.iter().map(prepare).collect();
     }
-    let (pool, path, numbered) = (Pool::default(), store.path(), Vec::from_iter(sessions.iter().enumerate()));
-    let prepare = |store: &Db, &(at, session): &(usize, &Cell)| Ok((at, preparation.prepare(store, session, &pool)?));
-    let mut plans = pool.map(progress, &numbered, || Db::open(path), prepare)?;
-    plans.sort_by_key(|(at, _)| *at);
-    Ok(plans.into_iter().map(|(_, plan)| plan).collect())
+    let (pool, path) = (Pool::default(), store.path());
+    pool.map(progress, sessions, || Db::open(path), |store, session| preparation.prepare(store, session, &pool))
 }
 
 /// Splits the removals into transactions. The oldest rows go first, so that the displayed row goes last. Rows with the

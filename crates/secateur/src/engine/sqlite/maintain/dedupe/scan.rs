@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::session_rows::SessionRows;
 use super::text::{PLACEMENT, Text, spell, spell_columns};
 use crate::error::Result;
-use crate::hermes::cell::CellRef;
 use crate::hermes::row::RowState;
 use crate::hermes::version::{Key, Version, strings_in};
 use crate::progress::{Progress, step};
@@ -62,7 +61,6 @@ impl History {
     }
 
     pub(super) fn read(stored: &SessionRows<'_>, progress: &dyn Progress) -> Result<Self> {
-        let positions: HashMap<&str, usize> = stored.columns().iter().map(String::as_str).zip(0..).collect();
         // A row's *wording* is everything but its placement and timestamp.
         let is_rest = |(_, name): &(usize, &String)| {
             !PLACEMENT.iter().chain(&["timestamp", "content"]).any(|apart| apart == name)
@@ -77,7 +75,7 @@ impl History {
         let mut texts = HashMap::default();
         let mut said = Vec::new();
         stored.each(|id, row| {
-            let column = |name: &str| positions.get(name).map_or(CellRef::Null, |&at| row[at]);
+            let column = |name: &str| stored.value(row, name);
             spell_columns(row, &worded, &mut said);
             let reread = |id: i64, bytes: &mut Vec<u8>| stored.one(id, |row| spell_columns(row, &worded, bytes));
             let wording = wordings.find_or_add(id, &said, reread)?;

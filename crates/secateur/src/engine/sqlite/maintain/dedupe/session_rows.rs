@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use crate::engine::sqlite::db::Db;
 use crate::engine::sqlite::driver::cells_of;
 use crate::engine::sqlite::schema::{Schema, quoted_list};
@@ -18,6 +20,7 @@ pub(super) struct SessionRows<'a> {
     pub(super) store: &'a Db,
     pub(super) session: &'a Cell,
     schema: Arc<Schema>,
+    positions: HashMap<String, usize>,
     /// Selects the id, and then all the columns.
     select: String,
     held: Held,
@@ -43,7 +46,8 @@ impl<'a> SessionRows<'a> {
     pub(super) fn of(store: &'a Db, session: &'a Cell) -> Result<Self> {
         let schema = store.schema()?;
         let select = format!("SELECT id, {} FROM messages", quoted_list(&schema.messages));
-        Ok(Self { store, session, schema, select, held: Held::default() })
+        let positions = schema.messages.iter().cloned().zip(0..).collect();
+        Ok(Self { store, session, schema, positions, select, held: Held::default() })
     }
 
     /// For going through the rows several times.
@@ -58,7 +62,12 @@ impl<'a> SessionRows<'a> {
     }
 
     pub(super) fn position(&self, column: &str) -> Option<usize> {
-        self.columns().iter().position(|name| name == column)
+        self.positions.get(column).copied()
+    }
+
+    /// NULL if the store has no such column.
+    pub(super) fn value<'r>(&self, row: &[CellRef<'r>], column: &str) -> CellRef<'r> {
+        self.position(column).map_or(CellRef::Null, |at| row[at])
     }
 
     /// Visits each row with its id, in id order.

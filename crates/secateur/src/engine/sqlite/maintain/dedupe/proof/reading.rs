@@ -61,11 +61,10 @@ pub(super) fn read(stored: &SessionRows<'_>, progress: &dyn Progress) -> Result<
         "content",
     ];
     let names = stored.columns();
-    let positions: HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
     let others = Vec::from_iter((0..names.len()).filter(|&at| !apart.contains(&names[at].as_str())));
     let (mut rows, mut sayings) = (Vec::new(), HashMap::<_, Rc<Said>>::default());
     stored.each(|id, row| {
-        let value = |name: &str| positions.get(name).map_or(CellRef::Null, |&at| row[at]);
+        let value = |name: &str| stored.value(row, name);
         let uid = |name: &str, of_call: bool| value(name).text().map(|uid| (of_call, uid.into_owned()));
         let with_body = |body| digest([body].into_iter().chain(others.iter().map(|&at| row[at])));
         let whole = with_body(value("content"));
