@@ -1,16 +1,14 @@
 """Comparisons with an earlier release and with the disk's own limit, which move less with the machine than Hermes."""
 
 import gzip
-import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from .lab import BINARY, EARLIER_BINARY, Lab, Sample, peer
-from .workloads import Comparison, long_transcript
+from .workloads import Comparison, long_transcript, replay
 
 HOLD_OPEN = "import sqlite3, subprocess, sys; (db := sqlite3.connect(sys.argv[1])).execute('SELECT 1 FROM sessions');"
 THEN_RUN = "sys.exit(subprocess.call(sys.argv[2:]))"
@@ -36,19 +34,12 @@ def write_and_sync(file: Path, pieces: Iterable[bytes]) -> Sample:
 def long_session(lab: Lab) -> Iterator[Comparison]:
     disk, earlier = Comparison("Long session (one sync a message)"), Comparison("Long session (an earlier release)")
     transcript, others = long_transcript(lab), earlier_binaries()
-
-    def replay(binary: object) -> Sample:
-        done = lab.run(
-            binary, "context", "replay", transcript, "--prune-tokens", 12000, "--json", "--db", lab.new_home()
-        )
-        return replace(done, seconds=json.loads(done.output)["seconds"])
-
     messages = gzip.decompress(transcript.read_bytes()).splitlines(keepends=True)
     for _ in range(3 * lab.rounds):
-        ours = replay(BINARY)
+        ours = replay(lab, BINARY, transcript)
         disk.add(ours, write_and_sync(lab.new_home(), messages))
         for binary in others:
-            earlier.add(ours, replay(binary))
+            earlier.add(ours, replay(lab, binary, transcript))
     yield from (comparison for comparison in (disk, earlier) if comparison.ours)
 
 

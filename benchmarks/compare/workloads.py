@@ -47,12 +47,16 @@ def long_transcript(lab: Lab) -> Path:
     return lab.folder / "long.jsonl.gz"
 
 
+def replay(lab: Lab, binary: object, transcript: Path) -> Sample:
+    done = lab.run(binary, "context", "replay", transcript, "--prune-tokens", 12000, "--json", "--db", lab.new_home())
+    return replace(done, seconds=json.loads(done.output)["seconds"])
+
+
 def long_session(lab: Lab) -> Iterator[Comparison]:
     """Both sides report the time spent in appends and prunes, without their start-up."""
     whole, commit, transcript = Comparison("Long session"), Comparison("One prune commit"), long_transcript(lab)
     for _ in range(lab.rounds):
-        replay = ["context", "replay", transcript, "--prune-tokens", 12000, "--json", "--db", lab.new_home()]
-        ours = lab.run(BINARY, *replay)
+        ours = replay(lab, BINARY, transcript)
         our_report, our_size = json.loads(ours.output), file_size(lab)
         our_commit = Sample(our_report["commit_seconds"] / our_report["commits"])
         theirs = lab.run_patiently(*long_session_arguments(lab))
@@ -65,7 +69,7 @@ def long_session(lab: Lab) -> Iterator[Comparison]:
                 raise SystemExit(f"Hermes does not sync as we do: {report}")
             theirs = replace(theirs, seconds=report["append_s"] + report["prune_commit_s"] + report["prune_noop_s"])
             commit.add(our_commit, Sample(report["prune_commit_s"] / report["prune_commits"]))
-        whole.add(replace(ours, seconds=our_report["seconds"]), theirs)
+        whole.add(ours, theirs)
     yield from (comparison for comparison in (whole, commit) if comparison.ours)
 
 
