@@ -6,6 +6,8 @@ mod damaged;
 mod fuzz;
 mod hostile;
 mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
 mod mutate;
 mod outputs;
 mod process;
