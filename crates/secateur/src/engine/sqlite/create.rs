@@ -12,7 +12,7 @@ use super::open::{Access, connect};
 use crate::disk::owner::inherit_owner;
 use crate::disk::{folder_of, sync_folder};
 use crate::engine::sqlite::meta::set_meta;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::random_hex;
 
 /// The SQL that creates the ordinary tables of a new store.
@@ -21,6 +21,7 @@ pub(super) const TABLES: &str = include_str!("sql/tables.sql");
 /// Builds the store in a temporary file and then renames it. Hermes would move an empty `state.db` aside as damaged.
 pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
     require_no_stranded_wal(path)?;
+    require_writable_folder(path)?;
     let prefix = format!(
         ".secateur-new-{}-",
         &blake3::hash(path.file_name().unwrap_or_default().as_encoded_bytes()).to_hex()[..12]
@@ -35,6 +36,15 @@ pub(crate) fn create(path: &Path, mode: JournalMode) -> Result<()> {
         .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix))
         .for_each(|draft| _ = fs::remove_file(draft.path()));
     sync_folder(path)
+}
+
+/// Checked first, since the error of a temporary file would name that file instead of the store.
+fn require_writable_folder(path: &Path) -> Result<()> {
+    let folder = folder_of(path);
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).map_err(|cause| {
+        let error = Error::from(io::Error::from(cause)).at(format_args!("the folder {}", folder.display()));
+        error.with_hint("name a store in a folder that exists, and that you may write to")
+    })
 }
 
 fn publish(path: &Path, mode: JournalMode, draft: NamedTempFile) -> Result<()> {

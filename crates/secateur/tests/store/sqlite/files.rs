@@ -12,6 +12,16 @@ use super::Scratch;
 use crate::support::*;
 
 #[test]
+fn a_store_in_a_missing_folder_is_refused_with_that_folder() {
+    let outer = tempfile::tempdir().unwrap();
+    let folder = outer.path().join("missing");
+    let error = Store::open_or_create(folder.join("state.db")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFound);
+    assert!(error.to_string().contains(&format!("the folder {}: ", folder.display())), "{error}");
+    assert!(!error.to_string().contains(".secateur-new"), "{error}");
+}
+
+#[test]
 fn a_file_that_is_no_store_is_named_as_such_and_left_untouched() {
     let folder = tempfile::tempdir().unwrap();
     let file = |name| folder.path().join(name);
