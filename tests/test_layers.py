@@ -80,6 +80,19 @@ def test_modules_depend_one_way(root):
     assert list(circles(uses(root))) == []
 
 
+def test_a_module_uses_only_those_above_it_in_the_manual():
+    table = (
+        (ROOT / "docs" / "architecture.md").read_text().split("| `crates/secateur/src/` | Job |")[1].split("\n\n")[0]
+    )
+    rows = [re.findall(r"`([\w/]+?)/?`", line.split("|")[1]) for line in table.splitlines()[2:]]
+    ranks = {tuple(name.split("/")): rank for rank, names in enumerate(rows) for name in names}
+
+    def rank(module):
+        return ranks[module[:2] if module[:2] in ENGINES else module[:1]]
+
+    assert [(user, used) for user, used in uses(LIBRARY) if rank(used) > rank(user)] == []
+
+
 def test_only_the_engines_have_sql_or_a_driver():
     with_sql = {module[:2] for root in (LIBRARY, CLI) for module, code in modules(root).items() if SQL.search(code)}
     assert with_sql == ENGINES
@@ -87,7 +100,7 @@ def test_only_the_engines_have_sql_or_a_driver():
 
 def test_the_rules_know_no_particular_engine():
     users = {user for user, used in uses(LIBRARY) if used[:2] in ENGINES and user[:2] != used[:2]}
-    assert {user for user in users if user[0] in ("ops", "hermes", "prune", "message", "engine")} == set()
+    assert {user for user in users if user[0] in ("ops", "hermes", "prune", "fit", "message", "engine")} == set()
     assert ("store",) in users
 
 

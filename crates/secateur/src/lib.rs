@@ -28,7 +28,7 @@
 //! ```
 //!
 //! The library is synchronous and silent: it prints nothing, and logs through `tracing`. It reads no environment, except
-//! for PostgreSQL's own variables in [`Store::connect`].
+//! for `TMPDIR` and, in [`Store::connect`], the variables that libpq reads.
 #![warn(missing_docs)]
 
 pub mod catalog;

@@ -10,7 +10,7 @@ from .._types import Message
 
 _SUMMARY_START = "[CONTEXT SUMMARY]:"
 _STUB_END = re.compile(r"\[.{,200}(recall:[0-9a-f]{16})")
-_CUT_START = "[cut from "
+_CUT_START = "[cut from the result of call "
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 

@@ -107,7 +107,7 @@ class Follower:
         edited = [
             at for at, row in changes.stored.items() if keys[at] != own[at] and not _replaces(row, request[at], True)
         ]
-        # One that has shrunk makes no room, since a further fit may fold it.
+        # Count only growth: a message that has shrunk may be folded by the next fit, and its saving lost.
         grown = [at for at in edited if _length(request[at]) > _length(changes.stored[at])]
         if not grown:
             return 0
@@ -123,7 +123,7 @@ class Follower:
             compacted = report and report["compacted"]
             live = yield from self._calls.messages(self._id)
             if compacted:
-                # The newest messages may have been folded too, and then no live mark tells of them.
+                # Record how far the history is stored, since the messages that say so may all have been folded.
                 yield from self._calls.patch_model_config(self._id, self._record(live, self._chain[-1]))
             if compacted or _name(live[-1] if live else None) == last:
                 return live

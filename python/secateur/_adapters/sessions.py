@@ -37,7 +37,7 @@ class Sessions:
         self._owner = owner
         self._async_store = shared_async_store(path_or_url)
         self._locks: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-        # They only save hashing a whole history at each step.
+        # A cache that saves hashing a whole history at each step. Any entry may be dropped.
         self._recent: dict[str, History] = {}
         self._guard = threading.Lock()
 

@@ -88,7 +88,7 @@ class SecateurSession(SessionABC):
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        # The runner drops the outputs whose calls a limit has cut off, if it learns of that limit. Not before 0.28.
+        # From SDK 0.28 on, the runner can be told of a limit, and then drops the outputs whose calls it has cut off.
         if hasattr(self, "_take_history_window") and (window := self._take_history_window()):
             window.limit = limit
         last = None if limit is None or limit < 0 else limit

@@ -14,6 +14,7 @@ from ._messages import Change, for_planning
 from ._storage import Storage, bound_to, twice
 
 _REARM_KEY = "_proactive_prune_rearm_tokens"
+_COLD_SUFFIX = ".cold"
 
 logger = logging.getLogger("secateur")
 _warned: set[tuple[str, str]] = set()
@@ -57,7 +58,7 @@ class SecateurEngine(ContextCompressor):  # type: ignore[misc]
         recall = {"name": _recall_tool.NAME, "description": _recall_tool.DESCRIPTION, "parameters": parameters}
         # A tool costs tokens in every request, so this one is offered only once something is frozen.
         store = self._storage.path if self._storage else _host.home() / "state.db"
-        return [recall, _frozen_tool.schema()] if Path(f"{store.resolve()}.cold").exists() else [recall]
+        return [recall, _frozen_tool.schema()] if Path(f"{store.resolve()}{_COLD_SUFFIX}").exists() else [recall]
 
     def handle_tool_call(self, name: str, args: dict[str, Any], **kwargs: Any) -> str:
         if name not in (_recall_tool.NAME, _frozen_tool.NAME):

@@ -165,3 +165,25 @@ fn spelled_out(text: &str) -> Option<u64> {
     let scaled = |suffix, scale: f64| Some((digits.strip_suffix(suffix)?.parse::<f64>().ok()? * scale) as u64);
     scaled("k", 1e3).or_else(|| scaled("m", 1e6)).or_else(|| scaled("", 1.0))
 }
+
+#[cfg(test)]
+mod tests {
+    use secateur::Policy;
+    use secateur::maintain::StatsOptions;
+
+    #[test]
+    fn the_library_has_the_same_defaults() {
+        let (policy, stats) = (Policy::default(), StatsOptions::default());
+        let defaults = [
+            ("compression.proactive_prune_min_result_chars", policy.min_result_chars.to_string()),
+            ("compression.proactive_prune_min_reclaim_tokens", policy.min_reclaim_tokens.to_string()),
+            ("compression.protect_first_n", policy.protect_first_n.to_string()),
+            ("compression.protect_last_n", policy.protect_last_n.to_string()),
+            ("sessions.retention_days", stats.retention_days.unwrap().to_string()),
+            ("sessions.max_resume_messages", stats.resume_cap.unwrap().to_string()),
+        ];
+        for (name, value) in defaults {
+            assert_eq!(super::find(name).unwrap().default, value, "{name}");
+        }
+    }
+}

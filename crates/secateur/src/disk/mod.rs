@@ -4,6 +4,7 @@ mod draft;
 pub(crate) mod mount;
 pub(crate) mod owner;
 pub(crate) mod path_json;
+pub(crate) mod suffix;
 pub(crate) mod target;
 
 use std::os::unix::fs::MetadataExt;
@@ -47,7 +48,7 @@ pub(crate) fn unused_name(path: &Path, start: &str, end: &str) -> PathBuf {
     let stem = format!("{start}{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
     let mut name = beside(path, &format!("{stem}{end}"));
     for number in 2.. {
-        if ["", "-wal", ".cold"].iter().all(|suffix| !beside(&name, suffix).exists()) {
+        if !name.exists() && suffix::COMPANIONS.iter().all(|suffix| !beside(&name, suffix).exists()) {
             break;
         }
         name = beside(path, &format!("{stem}-{number}{end}"));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::summary::is_ours;
+use super::sections::is_ours;
 use crate::hermes::summary::users_own_words;
 use crate::message::boilerplate::first_typed;
 use crate::message::{Message, content};

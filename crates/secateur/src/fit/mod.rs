@@ -10,14 +10,15 @@ mod plan;
 mod record;
 mod render;
 mod request;
+mod sections;
 mod summary;
 
 pub(crate) use plan::{FitPlan, Fold, plan};
 pub(crate) use record::{Fate, FoldRecord, RowKey};
 pub(crate) use render::render;
 pub use request::SummaryRequest;
+pub(crate) use sections::{index_in, is_ours, prose_in};
 use serde::Deserialize;
-pub(crate) use summary::{index_in, is_ours, prose_in};
 
 use crate::message::MessageId;
 use crate::prune::Policy;

@@ -58,7 +58,7 @@ pub(crate) fn plan(transcript: &Transcript, fit: &Fit) -> Result<FitPlan> {
     let fits = |plan: &FitPlan| plan.tokens_after <= fit.budget;
     let compaction = planner.compaction().filter(fits);
     let cuts_unseen = |plan: &FitPlan| plan.edits.iter().any(|edit| edit.index >= transcript.unseen_start());
-    // A new result that is too large even for a compacted transcript is no reason to fold a short one.
+    // If a compaction would have to cut a new result anyway, prefer cuts alone, as long as each keeps `tail_tokens`.
     let is_generous = |plan: &FitPlan| plan.edits.iter().all(|edit| edit.replacement.tokens() >= planner.tail_tokens());
     let chosen = match compaction {
         Some(compaction) if !cuts_unseen(&compaction) => Some(compaction),
@@ -140,7 +140,7 @@ impl<'a> Planner<'a> {
         let starts = self.tail_starts();
         let (with_rows, without) =
             starts.split_at(starts.partition_point(|&start| start < self.transcript.rows().len()));
-        // A full tail is worth more than room.
+        // Leave a third of the budget free to grow into, or only an eighth if that lets the whole tail stay.
         let limit = self.budget_less(if self.full_tail().is_some() { 8 } else { 3 });
         let is_too_large = |start: &usize| self.least(*start) + self.summary_tokens() > limit;
         let roomy = with_rows.get(with_rows.partition_point(is_too_large));
@@ -196,7 +196,7 @@ impl<'a> Planner<'a> {
         if whole - savable(&results[..seen_count]) <= self.fit.budget {
             results.truncate(seen_count);
         }
-        // Room is made only as far as a tail's worth of text is left.
+        // Cut more than the budget needs, to leave room to grow, but only while `tail_tokens` of text remain.
         let words: u64 = kept
             .iter()
             .filter(|&&at| Some(at) != self.layout.request && at >= self.layout.head_len)

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::cuts::cap_for;
 use super::render::render;
+use super::sections::prose_in;
 use super::{Fit, FitPlan, Prose, summary};
 use crate::message::{MessageId, tokens};
 use crate::prune::Transcript;
@@ -33,7 +34,7 @@ impl SummaryRequest {
         let (fold, rows) = (plan.fold.as_ref()?, transcript.rows());
         let through = rows[*fold.rows.last()?].id()?;
         let max_tokens = Some(summary::prose_tokens(fold.allowance)).filter(|&tokens| tokens > 0)?;
-        let notes = fold.earlier_summary.and_then(|at| summary::prose_in(&rows[at].text())).unwrap_or_default();
+        let notes = fold.earlier_summary.and_then(|at| prose_in(&rows[at].text())).unwrap_or_default();
         let task = format!(
             "An agent is about to lose the messages above from its context. Update its notes so that it can carry on: \
              the goal, the decisions and their reasons, what is done, what failed, and what comes next. Keep whatever \

@@ -1,20 +1,13 @@
-//! Writing a summary without a model, and reading the sections of an earlier one in order to update them.
-
-use std::ops::Range;
-
-use memchr::memmem;
+//! Writing a summary without a model, or updating an earlier one.
 
 use super::names::Index;
+use super::sections::{Sections, inert, section};
 use crate::hermes::summary::users_own_words;
 use crate::message::boilerplate::{Piece, pieces};
-use crate::message::tokens::{self, PER_MESSAGE};
+use crate::message::summary_marks::HERMES_START;
+use crate::message::tokens::{self, BYTES_PER_TOKEN, PER_MESSAGE};
 use crate::message::{Handle, Message, content};
 use crate::prune::{self, Transcript};
-
-/// Hermes knows a summary by its first words and its last line.
-const OPENING: &str = "[CONTEXT SUMMARY]: Earlier messages were folded away. This is a record of them, not a new \
-                       request. The recall tool reads the full text behind any handle.\n";
-const CLOSING: &str = "\n--- END OF CONTEXT SUMMARY — respond to the message below, not the summary above ---";
 
 /// The tokens of a summary that has only the handle of its compaction.
 pub(super) const SMALLEST_SUMMARY: u64 = 100;
@@ -30,75 +23,6 @@ pub(super) struct Sources<'a> {
     pub(super) folded: &'a [usize],
     pub(super) kept: &'a [usize],
     pub(super) earlier_summary: Option<usize>,
-}
-
-#[derive(Default)]
-struct Sections {
-    /// A line for each compaction, the oldest first.
-    folds: Vec<String>,
-    prose: String,
-    /// What users wrote: for each message a line with its role and handle, and then its text.
-    quotes: Vec<String>,
-    /// A line for each call and for each remark of the assistant.
-    outline: Vec<String>,
-    names: String,
-}
-
-impl Sections {
-    fn read(summary: &str) -> Self {
-        let mut sections = Self::default();
-        let mut rest = summary.strip_prefix(OPENING).unwrap_or_default();
-        while let Some((tag, after)) = rest.strip_prefix('<').and_then(|rest| rest.split_once(">\n"))
-            && let Some((text, after)) = after.split_once(&format!("\n</{tag}>\n"))
-        {
-            match tag {
-                "folded" => sections.folds = text.lines().map(String::from).collect(),
-                "notes" => sections.prose = text.to_owned(),
-                "quote" => sections.quotes.push(text.to_owned()),
-                "outline" => sections.outline = text.lines().map(String::from).collect(),
-                _ => sections.names = text.to_owned(),
-            }
-            rest = after;
-        }
-        sections
-    }
-
-    fn to_text(&self) -> String {
-        let mut text = OPENING.to_owned() + &section("folded", &self.folds.join("\n")) + &section("notes", &self.prose);
-        text.extend(self.quotes.iter().map(|quote| section("quote", quote)));
-        text + &section("outline", &self.outline.join("\n")) + &section("names", &self.names) + CLOSING
-    }
-}
-
-fn section(tag: &str, text: &str) -> String {
-    if text.is_empty() { String::new() } else { format!("<{tag}>\n{text}\n</{tag}>\n") }
-}
-
-/// Breaks up whatever in a text would end its section, or the summary, early.
-fn inert(text: &str) -> String {
-    let marks = ["</quote>", "</notes>", "</outline>", "--- END OF CONTEXT SUMMARY"];
-    marks.iter().fold(text.to_owned(), |text, mark| text.replace(mark, &format!("{} {}", &mark[..1], &mark[1..])))
-}
-
-/// Whether the row is a summary that we wrote, with nothing joined to it.
-pub(crate) fn is_ours(row: &Message) -> bool {
-    row.role() == "user" && row.content().as_str().is_some_and(is_our_text)
-}
-
-fn is_our_text(text: &str) -> bool {
-    text.starts_with(OPENING) && text.ends_with(CLOSING)
-}
-
-/// What the caller's model wrote in one of our summaries. `None` for any other text.
-pub(crate) fn prose_in(text: &str) -> Option<String> {
-    is_our_text(text).then(|| Sections::read(text).prose)
-}
-
-/// Where the index of names is in one of our summaries, or in the JSON of one.
-pub(crate) fn index_in(text: &[u8]) -> Option<Range<usize>> {
-    let summary = memmem::find(text, OPENING.trim_end().as_bytes())?;
-    let end = summary + memmem::rfind(&text[summary..], b"</names>")?;
-    Some(summary + memmem::rfind(&text[summary..end], b"<names>")?..end + "</names>".len())
 }
 
 /// The most that the prose may take of a summary's allowance.
@@ -141,13 +65,13 @@ pub(super) fn write(sources: &Sources<'_>, handle: Handle, prose: Option<&str>, 
     index.remove_shown(&without_names);
     sources.kept.iter().for_each(|&at| index.remove_shown_in(&rows[at]));
     let used = PER_MESSAGE + tokens::of_plain(&(without_names + &section("names", " ")));
-    sections.names = index.into_text(allowance.saturating_sub(used) as usize * 4);
+    sections.names = index.into_text(allowance.saturating_sub(used) as usize * BYTES_PER_TOKEN);
     Message::new("user", sections.to_text())
 }
 
 /// Hermes's summaries open with a paragraph of instructions.
 fn without_notice(summary: &str) -> &str {
-    summary.split_once('\n').filter(|_| summary.starts_with("[CONTEXT COMPACTION")).map_or(summary, |(_, rest)| rest)
+    summary.split_once('\n').filter(|_| summary.starts_with(HERMES_START)).map_or(summary, |(_, rest)| rest)
 }
 
 /// What a person typed in this row, or an instruction that was given in the middle of the conversation.

@@ -15,6 +15,9 @@ use crate::time::now;
 
 const DAY: f64 = 86_400.0;
 
+/// How many days before Hermes's retention would delete a session it is reported, and frozen by default.
+pub const RETENTION_NOTICE_DAYS: u64 = 7;
+
 /// How many sessions met the conditions but are left alone, by reason.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -1,7 +1,7 @@
 //! The user's own words, apart from the summaries that Hermes's compaction writes into a transcript.
 
 use crate::message::boilerplate::first_typed;
-use crate::message::opens_as_summary;
+use crate::message::summary_marks::{END, PRIOR_END, PRIOR_START, opens_as_summary};
 
 const PREVIEW_CHARS: usize = 60;
 
@@ -17,10 +17,10 @@ pub(crate) fn users_own_words(text: &str) -> &str {
     let text = text.trim();
     let after_line = |rest: &'_ str| rest.find('\n').unwrap_or(rest.len());
     let own = if opens_as_summary(text) {
-        text.split_once("--- END OF CONTEXT SUMMARY").map_or("", |(_, rest)| &rest[after_line(rest)..])
+        text.split_once(END).map_or("", |(_, rest)| &rest[after_line(rest)..])
     } else {
-        match text.split_once("[END OF PRIOR CONTEXT") {
-            Some((prior, _)) if prior.starts_with("[PRIOR CONTEXT") => &prior[after_line(prior)..],
+        match text.split_once(PRIOR_END) {
+            Some((prior, _)) if prior.starts_with(PRIOR_START) => &prior[after_line(prior)..],
             Some((prior, _)) => prior,
             None => text,
         }

@@ -4,6 +4,7 @@ pub(crate) mod boilerplate;
 pub(crate) mod content;
 pub(crate) mod handle;
 pub(crate) mod shape;
+pub(crate) mod summary_marks;
 pub(crate) mod tokens;
 
 use std::borrow::Cow;
@@ -245,7 +246,7 @@ impl Message {
 
     /// Whether a compaction wrote this message, or joined its summary to it.
     pub(crate) fn is_summary(&self) -> bool {
-        !self.is_tool_result() && self.content().as_str().is_some_and(opens_as_summary)
+        !self.is_tool_result() && self.content().as_str().is_some_and(summary_marks::opens_as_summary)
             || self.get("_compressed_summary").is_some_and(|flag| flag == true)
     }
 
@@ -310,10 +311,6 @@ impl Message {
         Self { fields, bookkeeping, exact, verbatim: verbatim.collect(), origin: self.origin.clone() }
             .with("content", body)
     }
-}
-
-pub(crate) fn opens_as_summary(text: &str) -> bool {
-    text.starts_with("[CONTEXT COMPACTION") || text.starts_with("[CONTEXT SUMMARY]:")
 }
 
 pub(crate) fn too_deep() -> Error {

@@ -6,6 +6,7 @@ use super::{Message, content};
 use crate::json;
 
 pub(crate) const PER_MESSAGE: u64 = 10;
+pub(crate) const BYTES_PER_TOKEN: usize = 4;
 const PER_IMAGE: u64 = 1500;
 
 pub(super) fn of_row(message: &Message) -> u64 {
@@ -20,15 +21,15 @@ pub(super) fn of_row(message: &Message) -> u64 {
 /// The tokens of a row's text and call arguments alone, which every provider sends to the model.
 pub(crate) fn of_words(row: &Message) -> u64 {
     let arguments = row.tool_calls().iter().filter_map(|call| call["function"]["arguments"].as_str());
-    quarter(&row.text()) + arguments.map(quarter).sum::<u64>()
+    by_characters(&row.text()) + arguments.map(by_characters).sum::<u64>()
 }
 
 /// The longest start of a text that has at most this many tokens.
 pub(crate) fn start_within(text: &str, tokens: u64) -> &str {
-    let mut quarters_left = tokens.saturating_mul(4);
+    let mut bytes_left = tokens.saturating_mul(BYTES_PER_TOKEN as u64);
     for (at, c) in text.char_indices() {
-        match quarters_left.checked_sub(if is_dense(c) { 4 } else { c.len_utf8() as u64 }) {
-            Some(left) => quarters_left = left,
+        match bytes_left.checked_sub(if is_dense(c) { BYTES_PER_TOKEN } else { c.len_utf8() } as u64) {
+            Some(left) => bytes_left = left,
             None => return &text[..at],
         }
     }
@@ -54,14 +55,14 @@ fn of_item(value: &Value) -> u64 {
 fn of_content(body: &Value) -> u64 {
     match body {
         Value::String(text) => of_text(text, 0),
-        _ => quarter(&content::text(body)) + PER_IMAGE * content::count_images(body) as u64,
+        _ => by_characters(&content::text(body)) + PER_IMAGE * content::count_images(body) as u64,
     }
 }
 
 /// One token for each East Asian character, and one for every four other bytes.
 fn of_text(text: &str, more_bytes: usize) -> u64 {
     let dense = if text.is_ascii() { 0 } else { text.chars().filter(|&c| is_dense(c)).count() };
-    (dense + (text.len() - 3 * dense + more_bytes).div_ceil(4)) as u64
+    (dense + (text.len() - 3 * dense + more_bytes).div_ceil(BYTES_PER_TOKEN)) as u64
 }
 
 fn is_dense(c: char) -> bool {
@@ -94,21 +95,21 @@ fn of_call(call: &Value) -> u64 {
 fn of_reasoning(message: &Message) -> u64 {
     let items = |key| message.get(key).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
     let plain = ["reasoning_content", "reasoning"].into_iter().filter_map(|key| message.text_at(key));
-    let thought = plain.into_iter().find(|text| !text.trim().is_empty()).map(quarter).unwrap_or_else(|| {
+    let thought = plain.into_iter().find(|text| !text.trim().is_empty()).map(by_characters).unwrap_or_else(|| {
         let texts = |detail: &Value| -> u64 {
-            ["text", "thinking", "summary"].iter().filter_map(|key| detail.get(key)?.as_str()).map(quarter).sum()
+            ["text", "thinking", "summary"].iter().filter_map(|key| detail.get(key)?.as_str()).map(by_characters).sum()
         };
         items("reasoning_details").iter().map(texts).sum()
     });
     let replayed = items("codex_reasoning_items").iter().chain(items("codex_message_items")).map(|item| {
         let sealed = item.get("encrypted_content").and_then(Value::as_str).map_or(0, str::len);
-        (json::spell(item).len().saturating_sub(sealed) / 4) as u64
+        (json::spell(item).len().saturating_sub(sealed) / BYTES_PER_TOKEN) as u64
     });
     thought + replayed.sum::<u64>()
 }
 
-fn quarter(text: &str) -> u64 {
-    (text.chars().count() / 4) as u64
+fn by_characters(text: &str) -> u64 {
+    (text.chars().count() / BYTES_PER_TOKEN) as u64
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ pub(crate) fn full_history_rows(reader: &dyn Reader, session_id: &str) -> Result
     let inherited = twins_to_adopt(reader, session_id)?;
     let results = Results::of(reader, session_id.into(), &inherited)?;
     let mut rows = Vec::new();
-    // Earlier releases go on showing the archived copies of an undone turn.
+    // Use current Hermes's display for every store, since 0.22's shows the archived copies of an undone turn.
     each_entry_as_in(HermesRelease::Current, reader, session_id.into(), |_, row| {
         if !is_bare_summary(&row) {
             rows.push(in_full(row, &results)?);

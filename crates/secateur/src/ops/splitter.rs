@@ -8,7 +8,7 @@ use crate::message::Message;
 use crate::ops::client::LockedSession;
 
 pub(crate) struct Splitter {
-    /// The live messages in a provider's shape that are stored in one row, as our first release stored them.
+    /// The live messages in a provider's shape that are stored in one row, as version 1 of the store has them.
     stored_whole: Vec<Message>,
 }
 

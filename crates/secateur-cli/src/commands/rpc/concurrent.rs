@@ -76,7 +76,7 @@ struct Naming {
 
 fn job_for(mut call: Call<'_>, kind: Kind, is_file: bool) -> Job<Request> {
     let bytes = call.params.len();
-    // A server shares its syncs by itself, and there no transaction should span owners.
+    // Group appends only on a file. PostgreSQL groups commits itself, and there no transaction may span owners.
     let append = (kind == Kind::Append && is_file).then(|| methods::groupable_append(&call.params)).flatten();
     let session = match &append {
         Some(append) => {

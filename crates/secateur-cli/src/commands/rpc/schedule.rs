@@ -134,7 +134,7 @@ impl<T> State<T> {
             while group.len() < LARGEST_GROUP
                 && let Some(next) = later.pop_front_if(|next| next.joins_group)
             {
-                // The first job of the session frees it.
+                // A session is released once, by its first job in the group.
                 group.push(Job { session: None, ..next });
             }
         }

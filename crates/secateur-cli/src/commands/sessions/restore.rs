@@ -47,17 +47,11 @@ impl Args {
         let report = restore_backup(plan, &Bar::start())?;
         global.ui().print(&report, |out: &mut dyn Write| {
             writeln!(out, "Restored {contents}.")?;
-            report.replaced.iter().try_for_each(|kept| {
+            if let Some(kept) = &report.replaced {
                 writeln!(out, "What it replaced is kept as {}", text::line(&kept.to_string_lossy()))?;
-                let cold = PathBuf::from(format!("{}.cold", kept.display()));
-                if cold.exists() {
-                    writeln!(
-                        out,
-                        "The frozen sessions that it had are kept in {}",
-                        text::line(&cold.to_string_lossy())
-                    )?;
-                }
-                Ok(())
+            }
+            report.replaced_cold_file.iter().try_for_each(|kept| {
+                writeln!(out, "The frozen sessions that it had are kept in {}", text::line(&kept.to_string_lossy()))
             })
         })?;
         if let Some(days) = retention_days(global).filter(|_| global.is_in_hermes_home()) {

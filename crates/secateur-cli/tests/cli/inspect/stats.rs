@@ -196,6 +196,16 @@ fn what_retention_is_about_to_delete_is_named_with_the_way_to_keep_it() {
 }
 
 #[test]
+fn hermes_is_mentioned_only_for_a_store_that_it_uses() {
+    let (home, elsewhere) = (Home::new(), Home::new());
+    home.add_idle("old", 100, "");
+    let report = || elsewhere.run(&["--db", home.db().to_str().unwrap(), "sessions", "stats"]).stdout;
+    assert!(!report().contains("Hermes") && !report().contains("proactive"), "{}", report());
+    home.sql().execute_batch("CREATE TABLE async_delegations (delegation_id TEXT PRIMARY KEY)").unwrap();
+    assert!(report().contains("Hermes will delete 1 ended session"));
+}
+
+#[test]
 fn the_plugin_is_recommended_only_where_hermes_prunes_without_it() {
     let home = Home::new();
     home.store();

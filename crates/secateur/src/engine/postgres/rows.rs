@@ -53,7 +53,7 @@ pub(super) fn with_values(tx: &Transaction<'_>, row: &Row, read: impl FnOnce(&Ro
 pub(super) fn cells_of(row: &Row) -> Result<Cells<'_>> {
     let text = |at| column::<Option<&[u8]>>(row, at).map(|text| text.map_or(CellRef::Null, CellRef::Text));
     let mut cells = packed::unpack(column(row, 7)?)?;
-    // These come last, so that a value of another type is found first.
+    // A value that does not fit the type of its column is among the packed cells, and the first match wins.
     cells.extend([
         ("session_id", text(0)?),
         ("id", CellRef::Integer(column(row, 1)?)),

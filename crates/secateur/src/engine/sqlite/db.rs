@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
+use super::cjk::{detach_cjk_index, warn_cjk_detached};
 use super::open::{self, Access};
 use crate::engine::query::StoreVersion;
 use crate::engine::sqlite::holders::is_held;
 use crate::engine::sqlite::journal::{JournalMode, remove_wal_on_close, wal_bytes};
-use crate::engine::sqlite::meta::set_meta;
-use crate::engine::sqlite::schema::{Schema, quoted};
+use crate::engine::sqlite::schema::Schema;
 use crate::engine::sqlite::trigram;
 use crate::engine::sqlite::trigram::{AtNul, Trigram};
 use crate::error::{ErrorKind, InFile, Result};
@@ -204,22 +204,6 @@ impl DbWriter {
         }
         Ok(outcome)
     }
-}
-
-/// Drops the CJK index's triggers and marks it stale, because only Hermes can load its tokenizer. Hermes does the same
-/// when it cannot load it.
-pub(crate) fn detach_cjk_index(conn: &Connection, schema: &Schema) -> Result<()> {
-    for trigger in schema.cjk_triggers() {
-        conn.execute_batch(&format!("DROP TRIGGER {}", quoted(trigger)))?;
-    }
-    set_meta(conn, "fts_cjk_stale", "1")
-}
-
-pub(crate) fn warn_cjk_detached() {
-    tracing::warn!(
-        "the CJK search index needs Hermes's own tokenizer and is now marked stale; \
-         `hermes sessions optimize-storage` rebuilds it"
-    );
 }
 
 impl Deref for DbWriter {

@@ -11,8 +11,8 @@ use std::path::Path;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
-use crate::disk::beside;
 use crate::disk::mount::shared_file_system;
+use crate::disk::{beside, suffix};
 use crate::error::{Error, ErrorKind, Result};
 use crate::remedy::Remedy;
 
@@ -46,7 +46,7 @@ impl fmt::Display for JournalMode {
 /// The size of the store's WAL, if it has one.
 pub(crate) fn wal_bytes(store: &Path) -> Option<u64> {
     let store = store.canonicalize().unwrap_or_else(|_| store.to_owned());
-    beside(&store, "-wal").metadata().ok().map(|wal| wal.len())
+    beside(&store, suffix::WAL).metadata().ok().map(|wal| wal.len())
 }
 
 /// Fails if the database is empty or missing but its WAL has data. SQLite would delete that WAL, or replay it into a

@@ -1,6 +1,7 @@
 //! The engine for a SQLite file in Hermes's own format. All SQL is in this module, along with everything that only a
 //! file has: the cold file, undo files and maintenance.
 
+mod cjk;
 pub(crate) mod cold;
 mod create;
 pub(crate) mod db;

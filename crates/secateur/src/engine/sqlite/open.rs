@@ -11,6 +11,8 @@ use crate::disk::folder_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::remedy::Remedy;
 
+/// The first bytes of every SQLite database.
+pub(crate) const MAGIC: &[u8] = b"SQLite format 3\0";
 /// The same timeout that Hermes uses when it writes a message.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 

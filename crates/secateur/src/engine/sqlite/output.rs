@@ -7,16 +7,14 @@ use std::path::{Path, PathBuf};
 use super::db::Db;
 use super::journal::require_no_stranded_wal;
 use super::notes::Note;
-use super::open::file_header;
+use super::open::{MAGIC, file_header};
 use super::reader::SqliteReader;
+use crate::disk::suffix::COMPANIONS;
 use crate::disk::{beside, folder_of, identity};
 use crate::engine::lookups::Lookups;
 use crate::engine::query::SessionQuery;
 use crate::error::{Error, ErrorKind, InFile, Result};
 
-/// The suffixes of a database's side files.
-const COMPANIONS: [&str; 4] = ["-wal", "-shm", "-journal", ".cold"];
-const DATABASE: &[u8] = b"SQLite format 3\0";
 /// The magic bytes of each kind of side file, with a description for the error.
 const SIGNATURES: [(&[u8], &str); 6] = [
     (b"\x37\x7f\x06\x82", "the WAL of a database"),
@@ -45,7 +43,7 @@ pub fn require_safe_output(target: &Path, store: Option<&Path>) -> Result<()> {
 pub(crate) fn require_safe_backup(target: &Path, store: &Path) -> Result<()> {
     require_no_companion(target, Some(store))?;
     // Hermes gives each store a random `application_id`, which its backups keep. Hermes 0.19 leaves it 0.
-    let application_id = |path| file_header(path).filter(|it| it.starts_with(DATABASE)).map(|it| it[68..72].to_vec());
+    let application_id = |path| file_header(path).filter(|it| it.starts_with(MAGIC)).map(|it| it[68..72].to_vec());
     match application_id(target) {
         None => require_no_stranded_wal(target).in_file(target),
         Some(id) if id == [0; 4] => match Db::open(target) {
@@ -104,7 +102,7 @@ fn names_of(path: &Path) -> impl Iterator<Item = PathBuf> {
 /// Whether the path is a database. One that was emptied, overwritten or removed is recognized by its name or its side
 /// files.
 fn is_database(path: &Path) -> bool {
-    file_header(path).is_some_and(|header| header.starts_with(DATABASE))
+    file_header(path).is_some_and(|header| header.starts_with(MAGIC))
         || path.ends_with("state.db") && path.exists()
         || COMPANIONS.iter().any(|suffix| beside(path, suffix).exists())
 }

@@ -40,7 +40,7 @@ const RELATED: &str = "WHERE id IN (
 pub(super) fn each_entry(store: &Db, query: SessionQuery<'_>, visit: &mut Visit<'_, SessionEntry>) -> Result<()> {
     let listed;
     let (clauses, value) = match query {
-        // The ledger ties sessions in further ways.
+        // `RELATED` does not follow the ledger's links, so with a ledger all sessions are read.
         SessionQuery::RelatedTo(ids) if !store.schema()?.has_ledger() => {
             listed = serde_json::json!(ids).to_string();
             (RELATED, Some(listed.as_str()))

@@ -49,7 +49,7 @@ impl Message {
     }
 
     /// As [`Message::split`], but a message that was read from a single row without a note stays whole. Other programs
-    /// and our first release store every shape that way.
+    /// and version 1 of the store keep every shape that way.
     pub(crate) fn rows(&self) -> Cow<'_, [Self]> {
         if self.needs_splitting() { self.split() } else { std::slice::from_ref(self).into() }
     }

@@ -59,8 +59,8 @@ fn undo(session: &LockedSession<'_>, summary: &StoredRow, record: &FoldRecord) -
         return Ok(None);
     }
     // A kept message that is no longer live was undone by another program, and so was everything after it.
-    let is_undone = |it: &Found| it.fate == Fate::Kept && it.row.as_ref().is_none_or(|row| row.state != RowState::Live);
-    let first_undone = found.iter().position(is_undone).unwrap_or(found.len());
+    let has_left = |it: &Found| it.fate == Fate::Kept && it.row.as_ref().is_none_or(|row| row.state != RowState::Live);
+    let first_undone = found.iter().position(has_left).unwrap_or(found.len());
     for it in found[first_undone..].iter_mut().filter(|it| it.fate != Fate::Replaced) {
         it.row.take_if(|row| row.state != RowState::Live);
     }

@@ -1,34 +1,28 @@
-//! Copying the originals of a session's stubs from its ancestors.
-//!
-//! A branch copies its parent's stubs but not the twins that hold their originals. So before it is separated from its
-//! ancestors, as by a delete, export or freeze, it gets its own twins. A session that needs such copies is an *heir*.
+//! Finding, among the ancestors of a session, the originals of its stubs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
+use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{MORE, RowQuery, Select, more_if};
-use crate::engine::{Reader, Writer};
+use crate::engine::query::{MORE, RowQuery, more_if};
 use crate::error::{ErrorKind, Result};
 use crate::hermes::cell::Cell;
-use crate::hermes::columns::DISPLAY_COLUMNS;
 use crate::hermes::lineage::{Family, Members, reach};
 use crate::hermes::owner::LineOwner;
-use crate::hermes::record::{Record, RowRef};
 use crate::hermes::row::RowState;
-use crate::hermes::twin::{SHARED_WITH_STUB, twin_metadata};
+use crate::hermes::twin::SHARED_WITH_STUB;
 use crate::message::{Handle, MessageId, content};
-use crate::ops::client::{Client, LockedSession};
 
 /// A stub whose original has not been found yet.
 #[derive(Debug, Clone)]
-struct Claim {
-    heir: String,
+pub(super) struct Claim {
+    pub(super) heir: String,
     /// The owner of the sessions that the search has passed through.
     owner: LineOwner,
-    call_id: Cell,
+    pub(super) call_id: Cell,
     /// The stub's values in the columns that its twin must share.
-    shared: [Cell; SHARED_WITH_STUB.len()],
-    is_withdrawn: bool,
+    pub(super) shared: [Cell; SHARED_WITH_STUB.len()],
+    pub(super) is_withdrawn: bool,
     /// The nearest ancestor that the heir will be separated from. Set when the search reaches that ancestor.
     parted_from: Option<String>,
     /// A fallback: the first row with the same content but another call id, and whether the heir will be separated from
@@ -37,17 +31,17 @@ struct Claim {
 }
 
 #[derive(Debug, Clone)]
-struct Source {
-    session: String,
-    row: MessageId,
+pub(super) struct Source {
+    pub(super) session: String,
+    pub(super) row: MessageId,
 }
 
 /// An original that a session needs a twin of.
 #[derive(Debug, Clone)]
 pub(crate) struct Inheritance {
     pub(crate) handle: Handle,
-    source: Source,
-    claim: Claim,
+    pub(super) source: Source,
+    pub(super) claim: Claim,
 }
 
 impl Inheritance {
@@ -180,7 +174,7 @@ fn pass_through(
 }
 
 /// The originals of a session's stubs that only its ancestors have.
-fn inherited_by(reader: &dyn Reader, heir: &str) -> Result<Vec<Inheritance>> {
+pub(super) fn inherited_by(reader: &dyn Reader, heir: &str) -> Result<Vec<Inheritance>> {
     if reader.entry(heir)?.is_none_or(|session| session.parent_id.is_none()) {
         return Ok(Vec::new());
     }
@@ -228,93 +222,4 @@ pub(crate) fn inherited_across(
     // Claims remain here only if the parent links form a cycle.
     pending.into_values().for_each(|claims| claims.finish(&mut found));
     Ok(found)
-}
-
-/// The twins to add, by heir. Each has every column of its original, and no id yet.
-pub(crate) fn twins_for(
-    reader: &dyn Reader,
-    mut inheritances: Vec<Inheritance>,
-) -> Result<BTreeMap<String, Vec<Record>>> {
-    inheritances.sort_by_cached_key(|it| (it.source.session.clone(), it.source.row));
-    let mut twins: BTreeMap<String, Vec<Record>> = BTreeMap::new();
-    for Inheritance { source, claim, .. } in &inheritances {
-        let original = reader.records(&RowQuery::of(&source.session).with_id(source.row))?.pop();
-        twins.entry(claim.heir.clone()).or_default().extend(original.map(|original| twin_of(original, claim)));
-    }
-    Ok(twins)
-}
-
-/// The twins that would make this session independent of its ancestors.
-pub(crate) fn twins_to_adopt(reader: &dyn Reader, session_id: &str) -> Result<Vec<Record>> {
-    Ok(twins_for(reader, inherited_by(reader, session_id)?)?.remove(session_id).unwrap_or_default())
-}
-
-/// `twins_to_adopt` with its own read transaction. Ancestors may be frozen, so call this before locking the session.
-pub(crate) fn missing_twins(client: &Client, session_id: &str) -> Result<Vec<Record>> {
-    client.read(|reader| reader.require_session(session_id))?;
-    client.read_with_frozen(|reader| twins_to_adopt(reader, session_id))
-}
-
-fn twin_of(mut original: Record, claim: &Claim) -> Record {
-    for column in DISPLAY_COLUMNS.into_iter().chain(["id"]) {
-        original.take(column);
-    }
-    if *original.get("tool_call_id") == claim.call_id {
-        SHARED_WITH_STUB.iter().zip(&claim.shared).for_each(|(column, cell)| original.set(column, cell.clone()));
-    }
-    let state = if claim.is_withdrawn { RowState::Withdrawn } else { RowState::Archived };
-    state.flags().into_iter().for_each(|(column, cell)| original.set(column, cell));
-    original.set("display_metadata", twin_metadata(original.metadata()));
-    original.set("session_id", claim.heir.clone());
-    original
-}
-
-/// Inserts twins from [`twins_for`], but none that the session has already. Returns how many it added.
-pub(crate) fn add_twins(writer: &dyn Writer, session_id: &str, twins: &[Record]) -> Result<u64> {
-    const COMPARED: [&str; 2] = ["tool_call_id", "content"];
-    let mut missing = Vec::new();
-    for twin in twins {
-        let at_that_time = RowQuery::of(session_id).at_time(twin.get("timestamp"));
-        let is_same = |row: RowRef<'_>| COMPARED.iter().all(|name| row.get(name) == twin.get(name).as_ref());
-        if !writer.collect_rows(&at_that_time, Select::These(&COMPARED), is_same)?.contains(&true) {
-            missing.push(twin.clone());
-        }
-    }
-    if !missing.is_empty() {
-        writer.insert_records(session_id, &missing)?;
-    }
-    Ok(missing.len() as u64)
-}
-
-fn adopt(client: &mut Client, session_id: &str, twins: &[Record]) -> Result<u64> {
-    if twins.is_empty() {
-        return Ok(0);
-    }
-    client.write(session_id, |LockedSession { writer, .. }| {
-        writer.require_session(session_id)?;
-        add_twins(*writer, session_id, twins)
-    })
-}
-
-/// Gives a session twins of the originals that only its ancestors have, and returns how many it added.
-pub(crate) fn adopt_originals(client: &mut Client, session_id: &str) -> Result<u64> {
-    let twins = missing_twins(client, session_id)?;
-    adopt(client, session_id, &twins)
-}
-
-/// Makes each group of sessions independent of all ancestors outside it.
-pub(crate) fn adopt_in_groups(client: &mut Client, groups: &[Vec<&str>]) -> Result<()> {
-    let twins = client.read_with_frozen(|reader| {
-        let family = reader.family()?;
-        let numbered = groups.iter().enumerate().flat_map(|(number, group)| group.iter().map(move |id| (id, number)));
-        let group_of: HashMap<_, _> =
-            numbered.filter_map(|(id, number)| Some((family.position(id)?, number))).collect();
-        let is_cut = |child, parent| group_of.get(&child) != group_of.get(&parent);
-        let parted = group_of.keys().copied().filter(|&at| family.parent(at).is_some_and(|parent| is_cut(at, parent)));
-        let mut heirs = reach(parted.collect(), |at| family.children(at).filter(|child| group_of.contains_key(child)));
-        // A session left half frozen by an interrupted freeze already got its twins in that run.
-        heirs.retain(|&at| !family.sessions[at].frozen);
-        twins_for(reader, inherited_across(reader, &family, &heirs, is_cut)?)
-    })?;
-    twins.iter().try_for_each(|(session_id, twins)| adopt(client, session_id, twins).map(drop))
 }

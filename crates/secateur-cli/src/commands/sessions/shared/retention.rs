@@ -1,6 +1,7 @@
 //! Reads from the config when Hermes automatically deletes old sessions.
 
 use secateur::HermesRelease;
+use secateur::deletion::RETENTION_NOTICE_DAYS;
 
 use super::phrases::naming;
 use crate::config::Config;
@@ -20,9 +21,9 @@ pub(crate) fn retention_in_force(global: &Global) -> Option<u64> {
     config.retention_days(release).filter(|_| config.is_retention_in_force(release))
 }
 
-/// The idle days after which a session must be frozen, to be a week ahead of this retention period.
+/// The idle days after which a session must be frozen, to be ahead of this retention period.
 pub(crate) fn ahead_of_retention(days: u64) -> u64 {
-    days.saturating_sub(7)
+    days.saturating_sub(RETENTION_NOTICE_DAYS)
 }
 
 pub(crate) fn warn_of_retention(ids: &[String], days: u64) {

@@ -9,7 +9,6 @@ mod server;
 use std::path::Path;
 
 use anyhow::Result;
-use secateur::ReadOnlyStore;
 use secateur::maintain::{self, Stats, StatsOptions};
 use serde::Serialize;
 
@@ -49,6 +48,9 @@ struct Report {
     /// The start of each command that is suggested, with the flag that picks this store.
     #[serde(skip)]
     program: String,
+    /// Whether to speak of Hermes's retention and prune, which would only confuse someone who does not run it.
+    #[serde(skip)]
+    is_for_hermes: bool,
 }
 
 #[derive(Serialize)]
@@ -69,7 +71,7 @@ impl Args {
         if global.is_on_server() {
             return server::print(global);
         }
-        let report = self.report(&global.store_path()?, &global.config_path()?, program(global))?;
+        let report = self.report(global)?;
         global.ui().print(&report, |out| report.write(out))
     }
 
@@ -78,8 +80,8 @@ impl Args {
             return Err(misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));
         }
         let (mut reports, mut unread) = (Vec::new(), Vec::new());
-        for home::Profile { name, home } in home::profiles_with_a_store()? {
-            match self.report(&home.join("state.db"), &home.join("config.yaml"), format!("secateur -p {name}")) {
+        for home::Profile { name, .. } in home::profiles_with_a_store()? {
+            match self.report(&global.for_profile(&name)) {
                 Ok(report) => reports.push(Report { profile: Some(name), ..report }),
                 Err(error) => {
                     errors::report(&error);
@@ -94,9 +96,10 @@ impl Args {
         }
     }
 
-    fn report(&self, store: &Path, config: &Path, program: String) -> Result<Report> {
-        let store = ReadOnlyStore::open(store)?;
-        let config = Config::read(config.to_owned()).unwrap_or_else(|error| {
+    fn report(&self, global: &Global) -> Result<Report> {
+        let store = global.open_to_read()?;
+        let program = program(global);
+        let config = Config::read(global.config_path()?).unwrap_or_else(|error| {
             ui::warn(format_args!("{error}; going by Hermes's defaults"));
             Config::defaults()
         });
@@ -116,7 +119,8 @@ impl Args {
         };
         let (store, advice) = (store.path().display().to_string(), advice::ranked(&stats, &program));
         let remedies = remedies::for_large_parts(&stats, &program);
-        Ok(Report { profile: None, store, stats, settings, advice, remedies, program })
+        let is_for_hermes = stats.opened_by_hermes || global.is_used_by_hermes();
+        Ok(Report { profile: None, store, stats, settings, advice, remedies, program, is_for_hermes })
     }
 }
 

@@ -42,7 +42,8 @@ impl Report {
         }
         let facts = self.stats.survey.iter().flat_map(|survey| self.oddities(survey));
         let last_tidy = details::last_tidy(self.stats.last_tidy.as_ref(), &self.program);
-        let facts = facts.chain(self.retention()).chain([self.prune()]).chain(last_tidy);
+        let of_hermes = self.retention().into_iter().chain([self.prune()]).filter(|_| self.is_for_hermes);
+        let facts = facts.chain(of_hermes).chain(last_tidy);
         section(out, "Worth knowing", &facts.collect::<Vec<_>>())?;
         section(out, "The largest parts", &details::remedies(&self.remedies))?;
         section(out, "What would free space", &self.advice())

@@ -27,7 +27,7 @@ pub(crate) use session::{Frozen, Reading};
 pub(crate) use write::ColdWriter;
 
 use super::open::Access;
-use crate::disk::beside;
+use crate::disk::{beside, suffix};
 use crate::error::{Error, ErrorKind, InFile, Result};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,7 +36,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// SQLite's own side files.
 pub(crate) fn path_for(store: &Path) -> PathBuf {
     let real = store.is_symlink().then(|| store.canonicalize().ok()).flatten();
-    beside(real.as_deref().unwrap_or(store), ".cold")
+    beside(real.as_deref().unwrap_or(store), suffix::COLD)
 }
 
 /// An open cold file. A reader holds a shared lock on it, and a writer an exclusive one.

@@ -33,7 +33,12 @@ const TABLES: [(&str, &str); 5] =
 pub(crate) const DELETE_GUARD: &str = "sessions_runtime_ledger_delete_guard";
 
 const RETIRED: &str = "gateway.retired_session.v1.";
-const RESULT: &str = "gateway.admission.result.v1.";
+pub(crate) const RESULT: &str = "gateway.admission.result.v1.";
+const ADMISSION_TOMBSTONE: &str = "gateway.terminal_admission.v1.";
+const REQUEST_TOMBSTONE: &str = "gateway.terminal_identity.v1.";
+const WORKER_TOMBSTONE: &str = "gateway.terminal_worker.v1.";
+/// The prefixes of the `state_meta` keys that a deleted session leaves.
+pub(crate) const TOMBSTONES: [&str; 4] = [RETIRED, ADMISSION_TOMBSTONE, REQUEST_TOMBSTONE, WORKER_TOMBSTONE];
 const MUTATION: &str = "gateway.mutation.v1.";
 const POLICY: &str = "gateway.local_policy.v1:";
 const DECLARED_CONVERSATION: &str = "gateway.api.conversation.v1.";

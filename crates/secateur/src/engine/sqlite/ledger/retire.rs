@@ -3,7 +3,9 @@
 use rusqlite::Connection;
 use serde_json::{Map, Value, json};
 
-use super::{ADMISSIONS, Ledger, RECEIPTS, RESULT, RETIRED, WORKERS};
+use super::{
+    ADMISSION_TOMBSTONE, ADMISSIONS, Ledger, RECEIPTS, REQUEST_TOMBSTONE, RESULT, RETIRED, WORKER_TOMBSTONE, WORKERS,
+};
 use crate::engine::sqlite::meta::{delete_meta, meta, set_meta};
 use crate::engine::sqlite::spilled;
 use crate::engine::sqlite::tables::Table;
@@ -15,9 +17,6 @@ use crate::hermes::session::sha256_hex;
 use crate::json;
 use crate::time::now;
 
-const ADMISSION_TOMBSTONE: &str = "gateway.terminal_admission.v1.";
-const REQUEST_TOMBSTONE: &str = "gateway.terminal_identity.v1.";
-const WORKER_TOMBSTONE: &str = "gateway.terminal_worker.v1.";
 const QUEUED_MEDIA: &str = "gateway.media.retired.v1.";
 const QUEUED_SPILL: &str = "gateway.spillover.retired.v1.";
 

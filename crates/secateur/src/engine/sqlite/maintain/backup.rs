@@ -8,6 +8,7 @@ use std::{fs, thread};
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 
+use crate::disk::suffix::{COLD, COMPANIONS, OF_SQLITE};
 use crate::disk::target::require_free;
 use crate::disk::{Draft, beside, folder_of, remove_if_there};
 use crate::engine::sqlite::cold;
@@ -22,8 +23,6 @@ use crate::engine::sqlite::work::space;
 use crate::error::{Error, ErrorKind, Failure, InFile, Result};
 use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
-
-const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// What a backup wrote.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -64,7 +63,7 @@ pub(crate) fn backup_within(
 pub(crate) fn remove_backup(store: &Db, file: &Path) -> Result<()> {
     require_no_holders(file)?;
     require_no_last_copy(store, file, ColdFile::open(&cold::path_for(store.path()))?.as_ref(), &[])?;
-    [&[""][..], &SIDE_FILES, &[".cold"]].concat().iter().try_for_each(|suffix| remove_if_there(&beside(file, suffix)))
+    [""].iter().chain(&COMPANIONS).try_for_each(|suffix| remove_if_there(&beside(file, suffix)))
 }
 
 fn back_up_with(
@@ -75,8 +74,8 @@ fn back_up_with(
     copy: impl FnOnce(&Draft) -> Result<()>,
 ) -> Result<BackupReport> {
     let file = if out.is_dir() { out.join(store.path().file_name().unwrap_or_default()) } else { out.to_owned() };
-    let cold_file = beside(&file, ".cold");
-    let others = SIDE_FILES.map(|suffix| beside(&file, suffix));
+    let cold_file = beside(&file, COLD);
+    let others = OF_SQLITE.map(|suffix| beside(&file, suffix));
     require_safe_backup(&file, store.path())?;
     [&file, &cold_file].into_iter().chain(&others).try_for_each(|path| require_free(path, overwrite))?;
     if file.exists() {
@@ -128,7 +127,7 @@ fn require_no_last_copy(store: &Db, backup: &Path, cold: Option<&ColdFile>, faul
     if let Some(fault) = faults.first() {
         return Err(refusal(&fault.error));
     }
-    let earlier = match ColdFile::open(&beside(backup, ".cold")) {
+    let earlier = match ColdFile::open(&beside(backup, COLD)) {
         Ok(Some(earlier)) => earlier,
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         _ => return Ok(()),

@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::disk::{beside, folder_of};
+use crate::disk::{beside, folder_of, suffix};
 use crate::engine::leftovers::{Belongings, Trace, TraceKind};
 use crate::engine::sqlite::db::DbWriter;
 use crate::engine::sqlite::holders::is_held;
@@ -50,7 +50,7 @@ pub(crate) fn clear_traces(
     }
     if !empty_wal(store)? {
         let what = "a reader keeps the log from being emptied, so it and the store's file have the text until later";
-        traces.push(trace(TraceKind::Wal, &beside(&path, "-wal"), what));
+        traces.push(trace(TraceKind::Wal, &beside(&path, suffix::WAL), what));
     }
     for file in &belongings.undo_files {
         match erase.then(|| erase_sessions(file, &belongings.stored_ids)) {

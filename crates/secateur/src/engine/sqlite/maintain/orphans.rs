@@ -42,7 +42,7 @@ pub(crate) fn adopt(store: &mut DbWriter, ids: &[String]) -> Result<()> {
             let writer = SqliteWriter::on(tx);
             writer.update_session(id, &vec![("last_activity_at", Cell::Real(now()))])?;
             writer.recount(id)?;
-            // With a session, the rows count as indexed. Removing one that never was would damage the index.
+            // Index the rows now. The delete trigger assumes that a row with a session is in the trigram index.
             if Design::of(tx)? == Design::Current && tx.schema()?.index_is_attached(TRIGRAM_INDEX) {
                 let index_the_rest = format!(
                     "INSERT INTO {TRIGRAM_INDEX} (rowid, content, tool_name)

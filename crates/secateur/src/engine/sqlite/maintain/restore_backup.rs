@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::check::check;
 use crate::disk::owner::create_folder;
+use crate::disk::suffix::{COLD, JOURNAL, OF_SQLITE, WAL};
 use crate::disk::{Draft, beside, folder_of, identity, remove_if_there, unused_name};
 use crate::engine::check::{Finding, FindingKind};
 use crate::engine::sqlite::cold::{self, inspect};
@@ -26,15 +27,13 @@ use crate::remedy::Remedy;
 /// The draft's name for the checked copy of the backup, and for the copy of what it replaces.
 const NEW: &str = "new";
 const OLD: &str = "old";
-const COLD: &str = ".cold";
-const LOGS: [&str; 2] = ["-wal", "-journal"];
 
 /// A backup that has been copied to beside the store and checked there. Dropping the plan removes the copy.
 #[derive(Debug)]
 #[non_exhaustive]
 #[must_use = "a plan changes nothing until it is applied"]
 pub struct BackupRestorePlan {
-    /// What the store will hold. Its `replaced` is filled in by [`restore_backup`].
+    /// What the store will hold. Where the replaced files are kept is filled in by [`restore_backup`].
     pub report: BackupRestoreReport,
     store: PathBuf,
     draft: Draft,
@@ -57,6 +56,9 @@ pub struct BackupRestoreReport {
     /// Where the store that was replaced is kept. Its side files are beside it, under the same name.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub replaced: Option<PathBuf>,
+    /// Where the cold file of that store is kept, if it had one.
+    #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
+    pub replaced_cold_file: Option<PathBuf>,
 }
 
 /// Copies a backup to beside the store and checks it. The store may be missing or damaged, but nobody may have it open.
@@ -92,7 +94,7 @@ fn require_unheld_if_there(store: &Path) -> Result<()> {
 
 /// Copies the files of a store byte for byte, and returns the suffixes of those that exist.
 fn copy_into(draft: &Draft, name: &str, store: &Path) -> Result<Vec<&'static str>> {
-    let mut suffixes = [&LOGS[..], &[COLD, ""]].concat();
+    let mut suffixes = vec![WAL, JOURNAL, COLD, ""];
     suffixes.retain(|suffix| beside(store, suffix).is_file());
     let bytes = suffixes.iter().filter_map(|suffix| beside(store, suffix).metadata().ok()).map(|file| file.len());
     space::require_room(folder_of(draft.folder()), bytes.sum())?;
@@ -123,7 +125,7 @@ fn examine(copy: &Path, store: &Path, progress: &dyn Progress) -> Result<BackupR
         frozen_sessions: inspect::frozen_sessions(&backup).map_or(0, |sessions| sessions.len() as u64),
         keeps_cold_file,
         findings,
-        replaced: None,
+        ..BackupRestoreReport::default()
     })
 }
 
@@ -139,6 +141,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
     if !suffixes.is_empty() {
         let kept = unused_name(&store, ".replaced-", "");
         suffixes.iter().try_for_each(|it| draft.publish(&format!("{OLD}{it}"), &beside(&kept, it), true))?;
+        report.replaced_cold_file = suffixes.contains(&COLD).then(|| beside(&kept, COLD));
         report.replaced = Some(kept);
     }
     step(progress, 0)?;
@@ -155,7 +158,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
         Rebuild::lock(&store, None, progress)?.overwrite_with(&new)?;
     } else {
         // SQLite would replay the old logs into the new file.
-        [&LOGS[..], &["-shm"]].concat().iter().try_for_each(|suffix| remove_if_there(&beside(&store, suffix)))?;
+        OF_SQLITE.iter().try_for_each(|suffix| remove_if_there(&beside(&store, suffix)))?;
         draft.publish(NEW, &store, true)?;
         Rebuild::clear_work_files(&store)?;
     }
@@ -170,7 +173,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
 /// The size and time of the store and of its WAL, which change with any write. An empty WAL is as good as none.
 fn stamps(store: &Path) -> [Option<(u64, std::time::SystemTime)>; 2] {
     let stamp = |file: fs::Metadata| Some((file.len(), file.modified().ok()?)).filter(|_| file.len() > 0);
-    ["", "-wal"].map(|suffix| stamp(beside(store, suffix).metadata().ok()?))
+    ["", WAL].map(|suffix| stamp(beside(store, suffix).metadata().ok()?))
 }
 
 /// A store's page size and journal mode.
@@ -181,7 +184,7 @@ fn settings_of(path: &Path) -> Result<(u32, JournalMode)> {
 
 /// `None` for a store that is missing or damaged, or that has the journal of a killed writer.
 fn sound_settings_of(path: &Path) -> Option<(u32, JournalMode)> {
-    let has_journal = beside(path, "-journal").metadata().is_ok_and(|journal| journal.len() > 0);
+    let has_journal = beside(path, JOURNAL).metadata().is_ok_and(|journal| journal.len() > 0);
     let store = Some(path).filter(|_| !has_journal).and_then(|path| Db::open(path).ok())?;
     require_sound_pages(&store, || Ok(())).and_then(|()| settings_of(path)).ok()
 }

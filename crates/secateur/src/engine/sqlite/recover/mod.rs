@@ -15,7 +15,7 @@ use report::{RecoverReport, SessionState};
 use salvage::{Census, Salvage};
 
 use crate::disk::target::require_free;
-use crate::disk::{Draft, beside, folder_of};
+use crate::disk::{Draft, beside, folder_of, suffix};
 use crate::engine::check::FindingKind;
 use crate::engine::sqlite::cold::{self, ColdFile};
 use crate::engine::sqlite::holders::require_no_holders;
@@ -27,7 +27,6 @@ use crate::remedy::Remedy;
 use crate::setters::setters;
 
 const DRAFT: &str = "store";
-const DRAFT_COLD: &str = "store.cold";
 
 /// What [`recover`] writes.
 #[derive(Debug, Clone, Default)]
@@ -78,7 +77,7 @@ pub fn recover(source: impl AsRef<Path>, options: &RecoverOptions, progress: &dy
     sum_up(&mut report);
     if let Some(output) = &options.output {
         if has_cold_file {
-            draft.publish(DRAFT_COLD, report.cold_file.insert(beside(output, ".cold")), true)?;
+            draft.publish(&draft_cold(), report.cold_file.insert(beside(output, suffix::COLD)), true)?;
         }
         draft.publish(DRAFT, report.output.insert(output.clone()), false)?;
     }
@@ -103,9 +102,9 @@ fn salvage_into(
         let path = beside(source, suffix);
         Ok::<_, io::Error>(path.is_file().then(|| File::open(path)).transpose()?.and_then(read))
     };
-    let (log, name) = match read_log("-wal", logs::wal)? {
+    let (log, name) = match read_log(suffix::WAL, logs::wal)? {
         Some(wal) => (Some(wal), "WAL"),
-        None => (read_log("-journal", logs::journal)?, "rollback journal"),
+        None => (read_log(suffix::JOURNAL, logs::journal)?, "rollback journal"),
     };
     let image = Image::of(&file, file.metadata()?.len(), log.as_ref()).ok_or_else(|| {
         Error::new(ErrorKind::NotAStore, "no page of a SQLite database is left in it")
@@ -146,7 +145,7 @@ fn salvage_into(
 /// Returns whether there is one. A cold file that cannot be opened is left where it is.
 fn copy_cold_file(source: &Path, draft: &Draft, report: &mut RecoverReport) -> Result<bool> {
     match ColdFile::open(&cold::path_for(source)) {
-        Ok(Some(cold)) => cold.copy_to(&draft.create(DRAFT_COLD)?).map(|_| true),
+        Ok(Some(cold)) => cold.copy_to(&draft.create(&draft_cold())?).map(|_| true),
         Ok(None) => Ok(false),
         Err(error) => {
             report.notes.push(format!("the cold file was not copied: {error}"));
@@ -167,4 +166,9 @@ fn sum_up(report: &mut RecoverReport) {
             report.lost.sessions.push(session.id.clone());
         }
     }
+}
+
+/// The draft's name for the cold file, by which the new store finds it there.
+fn draft_cold() -> String {
+    format!("{DRAFT}{}", suffix::COLD)
 }

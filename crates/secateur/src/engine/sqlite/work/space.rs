@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::disk::{beside, folder_of};
+use crate::disk::{beside, folder_of, suffix};
 use crate::engine::sqlite::db::Db;
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::remedy::Remedy;
@@ -14,7 +14,7 @@ const MARGIN: f64 = 1.1;
 /// The size of the store's file plus its WAL.
 pub(crate) fn bytes_on_disk(store: &Path) -> Result<u64> {
     let store = store.canonicalize().in_file(store)?;
-    let wal = std::fs::metadata(beside(&store, "-wal")).map_or(0, |wal| wal.len());
+    let wal = std::fs::metadata(beside(&store, suffix::WAL)).map_or(0, |wal| wal.len());
     Ok(std::fs::metadata(&store).in_file(&store)?.len() + wal)
 }
 

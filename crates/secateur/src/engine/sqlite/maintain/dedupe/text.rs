@@ -6,6 +6,7 @@ use crate::hermes::cell::{CellRef, bytes_of};
 use crate::hermes::limits::INDEXED_RESULT_CHARS;
 use crate::hermes::version::{Key, Version, key_of};
 use crate::json;
+use crate::message::summary_marks::{HERMES_START, PLAIN_START, PRIOR_END};
 
 /// The columns that hold a row's ids, state and position rather than its contents. Exact copies differ only in these.
 pub(super) const PLACEMENT: [&str; 8] = [
@@ -20,7 +21,7 @@ pub(super) const PLACEMENT: [&str; 8] = [
 ];
 
 const MAX_TODO_BYTES: usize = 512_000;
-const SUMMARY_MARKS: [&[u8]; 3] = [b"[CONTEXT COMPACTION", b"[CONTEXT SUMMARY]:", b"[END OF PRIOR CONTEXT"];
+const SUMMARY_MARKS: [&[u8]; 3] = [HERMES_START.as_bytes(), PLAIN_START.as_bytes(), PRIOR_END.as_bytes()];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {

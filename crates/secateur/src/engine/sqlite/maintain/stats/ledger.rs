@@ -1,13 +1,12 @@
 //! Measuring the space taken by current Hermes's ledger, the gateway's record of each request and its result.
 
 use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::ledger::{RESULT, TOMBSTONES};
 use crate::engine::sqlite::schema::columns_of;
 use crate::error::Result;
 use crate::hermes::lineage::{Family, Members};
 
 pub(super) const LEDGER: &str = "gateway ledger";
-const RESULT_KEYS: &str = "gateway.admission.result.v1.";
-const TOMBSTONE_KEYS: [&str; 2] = ["gateway.terminal_", "gateway.retired_session."];
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
@@ -26,8 +25,8 @@ impl Ledger {
                 "SELECT ifnull(sum(octet_length(key) + octet_length(value)), 0) FROM state_meta WHERE key GLOB ?1";
             store.conn.query_row(sum, [format!("{prefix}*")], |row| row.get::<_, u64>(0))
         };
-        let mut ledger = Self { results: bytes_under(RESULT_KEYS)?, ..Self::default() };
-        for prefix in TOMBSTONE_KEYS {
+        let mut ledger = Self { results: bytes_under(RESULT)?, ..Self::default() };
+        for prefix in TOMBSTONES {
             ledger.tombstones += bytes_under(prefix)?;
         }
         let columns = columns_of(&store.conn, "session_admissions")?;
@@ -39,7 +38,7 @@ impl Ledger {
             )?;
             for &at in freezable {
                 ledger.freezable +=
-                    of_session.query_row([&family.sessions[at].id, RESULT_KEYS], |row| row.get::<_, u64>(0))?;
+                    of_session.query_row([&family.sessions[at].id, RESULT], |row| row.get::<_, u64>(0))?;
             }
         }
         Ok(ledger)

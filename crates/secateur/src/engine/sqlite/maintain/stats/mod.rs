@@ -28,12 +28,12 @@ use crate::error::{InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::columns::HermesRelease;
 use crate::hermes::lineage::{Family, Members};
+use crate::hermes::retention::RETENTION_NOTICE_DAYS;
 use crate::progress::Progress;
 use crate::setters::setters;
 use crate::tidy_log::Log;
 
 const FREE_PAGES: &str = "free pages";
-const NOTICE_DAYS: f64 = 7.0;
 
 /// How much [`stats`](crate::maintain::stats) reads, and the settings of Hermes that it warns about. The defaults are
 /// those of Hermes 0.22.
@@ -117,6 +117,8 @@ fn measure(store: &Db, stats: &mut Stats) -> Result<()> {
     stats.side_files = side_files::beside(store.path());
     stats.needs_storage_upgrade = needs_storage_upgrade(store)?;
     stats.deletes_by_default = store.schema()?.release() == HermesRelease::V22;
+    // Every release of Hermes creates this table on opening a store, and we never do.
+    stats.opened_by_hermes = store.schema()?.has_table("async_delegations");
     Ok(())
 }
 
@@ -125,7 +127,7 @@ fn foresee_retention(store: &Db, family: &Family, options: &StatsOptions, stats:
     let ids = |members: &Members| members.iter().map(|&at| family.sessions[at].id.clone()).collect();
     let retention = SqliteReader::of(store).retention()?;
     let past = retention.idle_for(family, days);
-    stats.near_retention = ids(&(&retention.idle_for(family, days - NOTICE_DAYS) - &past));
+    stats.near_retention = ids(&(&retention.idle_for(family, days - RETENTION_NOTICE_DAYS as f64) - &past));
     stats.past_retention = ids(&past);
     Ok(())
 }

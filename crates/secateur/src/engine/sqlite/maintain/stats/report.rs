@@ -45,6 +45,8 @@ pub struct Stats {
     pub needs_storage_upgrade: bool,
     /// Whether the store's schema is that of Hermes 0.22, the only release that deletes old sessions by default.
     pub deletes_by_default: bool,
+    /// Whether Hermes has ever opened the store to write.
+    pub opened_by_hermes: bool,
     /// The sessions that retention deletes when it next runs, the longest idle first.
     pub past_retention: Vec<String>,
     /// The other sessions that retention will delete within a week.

@@ -5,16 +5,19 @@ use std::path::Path;
 
 use super::report::SideFile;
 use crate::disk::folder_of;
+use crate::disk::suffix::COMPANIONS;
 use crate::tidy_log;
 
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
-const WORKING_FILES: [&str; 6] = ["", "-wal", "-shm", "-journal", ".cold", tidy_log::SUFFIX];
+const WORKING_FILES: [&[&str]; 2] = [&["", tidy_log::SUFFIX], &COMPANIONS];
 
 pub(crate) fn beside(store: &Path) -> Vec<SideFile> {
     let own = store.file_name().unwrap_or_default().to_string_lossy();
     let stem = store.file_stem().unwrap_or_default().to_string_lossy();
     let is_backup = |name: &str| match name.strip_prefix(&*own) {
-        Some(rest) => !WORKING_FILES.contains(&rest) && !rest.ends_with(".lock") && !rest.ends_with("attempts.json"),
+        Some(rest) => {
+            !WORKING_FILES.concat().contains(&rest) && !rest.ends_with(".lock") && !rest.ends_with("attempts.json")
+        }
         None => BACKUP_FOLDERS.contains(&name) || name.starts_with(&*stem) && name.contains(".db"),
     };
     let side_file = |entry: fs::DirEntry| {

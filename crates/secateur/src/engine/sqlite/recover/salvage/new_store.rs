@@ -10,6 +10,7 @@ use crate::engine::sqlite::index_state::{CUT_FROM_KEY, HIGH_WATER_KEY, PROGRESS_
 use crate::engine::sqlite::indexes::{TRIGRAM_INDEX, WORD_INDEX};
 use crate::engine::sqlite::journal::remove_wal_on_close;
 use crate::engine::sqlite::meta::{delete_meta, meta, set_meta};
+use crate::engine::sqlite::open::MAGIC;
 use crate::engine::sqlite::open::{Access, connect};
 use crate::engine::sqlite::recover::file::catalog::Object;
 use crate::engine::sqlite::recover::file::record::number_at;
@@ -17,6 +18,7 @@ use crate::engine::sqlite::recover::file::survey::Survey;
 use crate::engine::sqlite::recover::file::table::Table;
 use crate::engine::sqlite::recover::file::tree::Uses;
 use crate::engine::sqlite::recover::report::RecoverReport;
+use crate::engine::sqlite::schema::VISIBLE;
 use crate::engine::sqlite::schema::{quoted, quoted_list};
 use crate::engine::sqlite::trigram;
 use crate::error::{Error, ErrorKind, Result};
@@ -75,8 +77,10 @@ impl NewStore {
     pub(super) fn forget_display(&self, session: &Cell) -> Result<()> {
         if self.db.schema()?.has_message_column("display_order") {
             self.db.conn.execute(
-                "UPDATE messages SET display_identity = NULL, display_order = NULL WHERE id =
-                 (SELECT max(id) FROM messages WHERE session_id = ?1 AND (active IS NOT 0 OR compacted = 1))",
+                &format!(
+                    "UPDATE messages SET display_identity = NULL, display_order = NULL WHERE id =
+                 (SELECT max(id) FROM messages WHERE session_id = ?1 AND {VISIBLE})"
+                ),
                 [session],
             )?;
         }
@@ -164,7 +168,7 @@ impl NewStore {
         }
         self.create_objects(survey, report, |it| it.is_virtual_table() || matches!(&*it.kind, "view" | "trigger"))?;
         conn.execute_batch("COMMIT")?;
-        if survey.image.header().is_some_and(|header| header.starts_with(b"SQLite format 3\0") && header[18] == 2) {
+        if survey.image.header().is_some_and(|header| header.starts_with(MAGIC) && header[18] == 2) {
             conn.execute_batch("PRAGMA journal_mode = WAL")?;
         }
         remove_wal_on_close(conn, true)

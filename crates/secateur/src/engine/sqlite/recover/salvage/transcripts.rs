@@ -39,7 +39,7 @@ pub(super) fn rebuild(
     let unknown = Session::default();
     for (id, live_rows) in stored {
         let session = sessions.get(id.as_ref()).unwrap_or(&unknown);
-        // In a file with no other fault, a wrong count is only a wrong count.
+        // Fewer live rows than the counter says mean a loss only if the file has other damage.
         let is_disturbed = salvage.census.has_faults || live_rows > session.expected_live_rows.unwrap_or(i64::MAX);
         let expected = session.expected_live_rows.filter(|_| is_disturbed).and_then(|count| count.try_into().ok());
         let is_miscounted = expected.is_some_and(|expected: u64| expected != live_rows.cast_unsigned());

@@ -1,0 +1,10 @@
+//! Copying the originals of a session's stubs from its ancestors.
+//!
+//! A branch copies its parent's stubs but not the twins that hold their originals. So before it is separated from its
+//! ancestors, as by a delete, export or freeze, it gets its own twins. A session that needs such copies is an *heir*.
+
+mod adopt;
+mod find;
+
+pub(crate) use adopt::{add_twins, adopt_in_groups, adopt_originals, missing_twins, twins_for, twins_to_adopt};
+pub(crate) use find::{Inheritance, inherited_across};
