@@ -77,6 +77,10 @@ fn hint(remedy: Option<Remedy>, library_hint: Option<&str>) -> Option<&str> {
             "put this store's newest cold file back; if there is none, `secateur sessions repair --accept-cold-file` \
              goes on without it"
         }
+        Remedy::RemoveOrAcceptColdFile => {
+            "if it was copied here, as by cloning a profile, move it away; if this store replaces a lost one, \
+             `secateur sessions repair --accept-cold-file` makes it this store's"
+        }
         Remedy::ThawAndImport => "run `secateur sessions thaw SESSION`, and import the file again",
         Remedy::RenameOrOverwrite => "choose another name, or add --force to replace it",
         _ => return library_hint,

@@ -1,6 +1,6 @@
 //! The flags that every command takes, and the store and config that they name.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::failure::failed;
 use crate::home;
 use crate::surroundings::{self, Subject};
-use crate::ui::Ui;
+use crate::ui::{Ui, text};
 
 #[derive(Clone, Args)]
 #[command(next_help_heading = "Global options")]
@@ -43,6 +43,15 @@ impl Global {
     pub(crate) fn read_environment(&mut self) {
         if self.db.is_none() && self.profile.is_none() {
             self.db = std::env::var_os("SECATEUR_DB").filter(|name| !name.is_empty()).map(PathBuf::from);
+        }
+    }
+
+    /// The flag that chooses this store on a command line. `None` for a URL, which may have a password.
+    pub(crate) fn store_flag(&self) -> Option<String> {
+        match (&self.db, &self.profile) {
+            (Some(_), _) if self.is_on_server() => None,
+            (Some(store), _) => Some(format!("--db {}", text::shell_word(store))),
+            (None, profile) => profile.as_ref().map(|name| format!("-p {}", text::shell_word(Path::new(name)))),
         }
     }
 

@@ -167,7 +167,10 @@ impl Error {
     }
 
     pub(crate) fn concerns_cold_file(&self) -> bool {
-        matches!(self.remedy, Some(Remedy::ThawUndamaged | Remedy::ReplaceOrAcceptColdFile))
+        matches!(
+            self.remedy,
+            Some(Remedy::ThawUndamaged | Remedy::ReplaceOrAcceptColdFile | Remedy::RemoveOrAcceptColdFile)
+        )
     }
 
     /// The class of the failure.

@@ -46,6 +46,8 @@ pub enum Remedy {
     RecoverBackup,
     /// Thaw the session, and import its file again.
     ThawAndImport,
+    /// Move another store's cold file away, or accept it as this one's.
+    RemoveOrAcceptColdFile,
 }
 
 impl Remedy {
@@ -69,6 +71,10 @@ impl Remedy {
             Self::ThawUndamaged => "keep the cold file; a thaw of all sessions brings back every undamaged one",
             Self::ReplaceOrAcceptColdFile => {
                 "put this store's newest cold file back; if there is none, `accept_cold_file` goes on without it"
+            }
+            Self::RemoveOrAcceptColdFile => {
+                "if it was copied here with a profile, move it away; if this store replaces a lost one, \
+                 `accept_cold_file` makes it this store's"
             }
             Self::Recover => "keep the file and its side files; `recover` saves what is left, or restore a backup",
             Self::RecoverOrNameStore => "check the path; if this was a store, `recover` saves what is left of it",

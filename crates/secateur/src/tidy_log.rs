@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{Draft, beside};
 use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::time::now;
 
 pub(crate) const SUFFIX: &str = ".tidy.json";
 const VERSION: u32 = 1;
@@ -44,8 +45,24 @@ pub(crate) struct OwnBackup {
     path: String,
     /// Its size and modification time. `None` until it is complete.
     pub(crate) stamp: Option<(u64, i64)>,
+    /// When it was begun, in Unix seconds.
+    pub(crate) made_at: f64,
+    #[serde(flatten)]
+    pub(crate) contents: Contents,
+    /// Why it must stay. Once set it is never cleared, since a store that has lost text grows again.
+    pub(crate) stays_because: Option<String>,
+}
+
+/// What a store or a backup holds.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Contents {
+    /// The store's token, if it has one.
+    pub(crate) store: Option<String>,
+    /// The sessions that are not frozen, and their messages.
     pub(crate) sessions: u64,
     pub(crate) messages: u64,
+    pub(crate) frozen_sessions: u64,
 }
 
 fn stamp_of(file: &Path) -> Option<(u64, i64)> {
@@ -54,11 +71,11 @@ fn stamp_of(file: &Path) -> Option<(u64, i64)> {
 
 impl OwnBackup {
     pub(crate) fn planned(file: &Path) -> Self {
-        Self { path: BASE64_STANDARD.encode(file.as_os_str().as_bytes()), ..Self::default() }
+        Self { path: BASE64_STANDARD.encode(file.as_os_str().as_bytes()), made_at: now(), ..Self::default() }
     }
 
-    pub(crate) fn made(file: &Path, (sessions, messages): (u64, u64)) -> Self {
-        Self { stamp: stamp_of(file), sessions, messages, ..Self::planned(file) }
+    pub(crate) fn made(self, contents: Contents) -> Self {
+        Self { stamp: stamp_of(&self.path()), contents, ..self }
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -73,7 +90,7 @@ impl OwnBackup {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Contents {
+struct Entries {
     v: u32,
     last_run: Option<LastTidy>,
     /// The oldest first.
@@ -83,7 +100,7 @@ struct Contents {
 #[derive(Debug)]
 pub(crate) struct Log {
     file: PathBuf,
-    contents: Contents,
+    entries: Entries,
     /// Its lock keeps a second tidy out. Without one, nothing is saved.
     draft: Option<Draft>,
 }
@@ -93,7 +110,7 @@ impl Log {
     pub(crate) fn read_only(store: &Path) -> Self {
         let file = beside(&store.canonicalize().unwrap_or_else(|_| store.to_owned()), SUFFIX);
         let json = file.is_file().then(|| fs::read(&file).ok()).flatten().unwrap_or_default();
-        Self { file, contents: serde_json::from_slice(&json).unwrap_or_default(), draft: None }
+        Self { file, entries: serde_json::from_slice(&json).unwrap_or_default(), draft: None }
     }
 
     pub(crate) fn lock(store: &Path) -> Result<Self> {
@@ -103,37 +120,37 @@ impl Log {
             _ => error,
         })?;
         let log = Self { draft: Some(draft), ..Self::read_only(store) };
-        if log.contents.v > VERSION {
+        if log.entries.v > VERSION {
             let message =
-                format!("{} has version {}, and this Secateur reads {VERSION}", log.file.display(), log.contents.v);
+                format!("{} has version {}, and this Secateur reads {VERSION}", log.file.display(), log.entries.v);
             return Err(Error::new(ErrorKind::Unsupported, message).with_hint("upgrade Secateur"));
         }
         Ok(log)
     }
 
     pub(crate) fn last_run(self) -> Option<LastTidy> {
-        self.contents.last_run
+        self.entries.last_run
     }
 
     pub(crate) fn backups(&self) -> &[OwnBackup] {
-        &self.contents.backups
+        &self.entries.backups
     }
 
     pub(crate) fn save_run(&mut self, run: &LastTidy) -> Result<()> {
-        self.contents.last_run = Some(run.clone());
+        self.entries.last_run = Some(run.clone());
         self.save()
     }
 
     pub(crate) fn save_backups(&mut self, backups: Vec<OwnBackup>) -> Result<()> {
-        self.contents.backups = backups;
+        self.entries.backups = backups;
         self.save()
     }
 
     fn save(&mut self) -> Result<()> {
         let Some(draft) = &self.draft else { return Ok(()) };
-        self.contents.v = VERSION;
+        self.entries.v = VERSION;
         crate::disk::remove_if_there(&draft.path(DRAFT))?;
-        let json = format!("{:#}\n", serde_json::json!(self.contents));
+        let json = format!("{:#}\n", serde_json::json!(self.entries));
         draft.create(DRAFT)?.write_all(json.as_bytes()).in_file(&self.file)?;
         draft.publish(DRAFT, &self.file, true)
     }

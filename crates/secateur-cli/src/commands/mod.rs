@@ -56,12 +56,15 @@ pub(crate) fn run() -> Result<()> {
     let arguments = Cli::command().get_matches();
     let mut cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     ui::start_logging(cli.global.verbose);
-    let store_command = match cli.command {
-        Command::Sessions(_) | Command::Context(_) => arguments.subcommand().and_then(|(_, group)| group.subcommand()),
-        _ => None,
-    };
+    let leaf = arguments.subcommand().and_then(|(_, group)| group.subcommand());
+    let store_command = leaf.filter(|_| matches!(cli.command, Command::Sessions(_) | Command::Context(_)));
     store_command.iter().try_for_each(|(_, flags)| require_no_url_as_file(flags))?;
-    let on_all_profiles = store_command.is_some_and(|(_, flags)| is_on_all_profiles(flags));
+    let on_all_profiles = leaf.is_some_and(|(_, flags)| is_on_all_profiles(flags));
+    // clap would miss this conflict if the global flag came before the command.
+    if on_all_profiles && (cli.global.db.is_some() || cli.global.profile.is_some()) {
+        return Err(failure::misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));
+    }
+    ui::suggest_commands_with(cli.global.store_flag());
     // The settings and the plugin are Hermes's, wherever an agent's own store may be.
     if !on_all_profiles && !matches!(cli.command, Command::Config(_) | Command::Plugin(_)) {
         cli.global.read_environment();
@@ -115,9 +118,16 @@ fn announce(global: &Global, command: &str, flags: &ArgMatches, handles_damage: 
         _ => Vec::from_iter(global.subject().ok()),
     };
     for mut subject in subjects {
+        if is_on_all_profiles(flags) {
+            ui::suggest_commands_with(subject.profile.as_ref().and_then(|name| global.for_profile(name).store_flag()));
+        }
         if let Some(source) = (command == "recover").then(|| flags.get_one::<PathBuf>("source")).flatten() {
             subject.profile = home::profile_of(source);
             subject.store.clone_from(source);
+            // What is recovered from a profile's store belongs in that profile.
+            if let Some(name) = subject.profile.as_ref().filter(|_| global.store_flag().is_none()) {
+                ui::suggest_commands_with(global.for_profile(name).store_flag());
+            }
         }
         // Looking for warnings opens the store with SQLite, which `recover` and `restore` must not do to a damaged one.
         match LOOKUPS.contains(&command) || handles_damage {

@@ -19,6 +19,22 @@ pub(crate) use progress::{Bar, is_stop_requested};
 thread_local! {
     /// While this is set, JSON results go into it instead of to stdout.
     static COLLECTED: RefCell<Option<Vec<Value>>> = const { RefCell::new(None) };
+    /// The flag that chose the store, such as `-p work`.
+    static STORE_FLAG: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Adds this flag to each command that a later message suggests, so that it acts on the same store as typed.
+pub(crate) fn suggest_commands_with(flag: Option<String>) {
+    STORE_FLAG.set(flag);
+}
+
+fn with_store_flag(message: String) -> String {
+    let Some(flag) = STORE_FLAG.with_borrow(Clone::clone) else { return message };
+    let complete = |part: &str| match part.starts_with("secateur ") && !part.contains(" --db ") {
+        true => format!("{part} {flag}"),
+        false => part.to_owned(),
+    };
+    message.split('`').map(complete).collect::<Vec<_>>().join("`")
 }
 
 /// Runs a command, and returns the JSON results that it would have printed. Text is printed as usual.
@@ -104,7 +120,8 @@ pub(crate) fn error(message: impl Display) {
 fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
     let style = Style::new().bold().fg_color(Some(colour.into()));
     // With stderr gone there is nowhere left to report to.
-    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", text::block(&message.to_string()));
+    let _ =
+        writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", text::block(&with_store_flag(message.to_string())));
 }
 
 /// Sends the library's log to stderr: warnings always, and INFO with `-v`.

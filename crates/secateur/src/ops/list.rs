@@ -82,24 +82,28 @@ pub(crate) fn list(client: &Client, listing: &Listing) -> Result<Vec<SessionEntr
     let owner = listing.owner.as_deref();
     match listing.frozen {
         true => client.read_with_frozen(|reader| as_owner(reader, owner, |reader| list_frozen(reader, listing))),
-        false => client.read(|reader| as_owner(reader, owner, |reader| list_where(reader, listing, |_| true))),
+        false => client.read(|reader| as_owner(reader, owner, |reader| list_where(reader, listing, Wanted::Listed))),
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Listed,
+    /// As in Hermes, archived ones too.
+    Pinned,
+}
+
 /// Lists the stored conversations that are `wanted`.
-pub(crate) fn list_where(
-    reader: &dyn Reader,
-    listing: &Listing,
-    wanted: fn(&SessionEntry) -> bool,
-) -> Result<Vec<SessionEntry>> {
+pub(crate) fn list_where(reader: &dyn Reader, listing: &Listing, wanted: Wanted) -> Result<Vec<SessionEntry>> {
     let unless_named = if listing.all { Sources::Any } else { Sources::Except("tool") };
     let sources = listing.source().map_or(unless_named, Sources::Only);
     let release = reader.release()?;
     let mut page = Vec::new();
     reader.sessions(SessionQuery::NewestFirst(sources), &mut |session| {
-        let shown = if listing.all { Some(session) } else { as_conversation(reader, session, release)? };
-        if let Some(mut shown) =
-            shown.filter(wanted).filter(|shown| page.len() < listing.limit && listing.takes_workspace_of(shown))
+        let shown = if listing.all { Some(session) } else { as_conversation(reader, session, release, wanted)? };
+        if let Some(mut shown) = shown
+            .filter(|shown| shown.pinned || wanted == Wanted::Listed)
+            .filter(|shown| page.len() < listing.limit && listing.takes_workspace_of(shown))
         {
             shown.preview = Some(preview(reader, &shown.id)?);
             page.push(shown);
@@ -122,9 +126,18 @@ fn list_frozen(reader: &dyn Reader, listing: &Listing) -> Result<Vec<SessionEntr
 
 /// The list entry for the conversation that `first` starts, or `None` if it starts none. The entry describes the last
 /// segment, but has the first one's source and start time.
-fn as_conversation(reader: &dyn Reader, first: SessionEntry, release: HermesRelease) -> Result<Option<SessionEntry>> {
+fn as_conversation(
+    reader: &dyn Reader,
+    first: SessionEntry,
+    release: HermesRelease,
+    wanted: Wanted,
+) -> Result<Option<SessionEntry>> {
     let parent = first.parent_id.as_ref().map(|id| reader.entry(id)).transpose()?.map(Option::unwrap_or_default);
-    if !starts_a_conversation(&first, parent.as_ref(), release) {
+    if !starts_a_conversation(
+        &SessionEntry { archived: first.archived && wanted == Wanted::Listed, ..first.clone() },
+        parent.as_ref(),
+        release,
+    ) {
         return Ok(None);
     }
     let mut last = first.clone();

@@ -9,7 +9,7 @@ use crate::hermes::lineage::Members;
 use crate::hermes::session::no_such_session;
 use crate::hermes::session_entry::SessionEntry;
 use crate::ops::client::Client;
-use crate::ops::list::{Listing, list_where};
+use crate::ops::list::{Listing, Wanted, list_where};
 
 pub(crate) fn set_pinned(client: &mut Client, session_ids: &[&str], pinned: bool) -> Result<()> {
     client.engine.writing(Scope::Related(session_ids, Reach::Stored), |writer| {
@@ -37,5 +37,5 @@ pub(crate) fn set_pinned(client: &mut Client, session_ids: &[&str], pinned: bool
 }
 
 pub(crate) fn pinned(reader: &dyn Reader) -> Result<Vec<SessionEntry>> {
-    list_where(reader, &Listing::default().with_limit(usize::MAX), |session| session.pinned)
+    list_where(reader, &Listing::default().with_limit(usize::MAX), Wanted::Pinned)
 }

@@ -14,7 +14,7 @@ use clap::Subcommand;
 
 use crate::config::Config;
 use crate::errors;
-use crate::failure::{failed, misused};
+use crate::failure::failed;
 use crate::global::Global;
 use crate::{home, ui};
 use folder::{State, Update};
@@ -81,9 +81,6 @@ impl Command {
 
     /// Runs the command for every profile, continuing after failures.
     fn run_on_all(&self, global: &Global) -> Result<()> {
-        if global.db.is_some() || global.profile.is_some() {
-            return Err(misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));
-        }
         let mut statuses = Vec::new();
         let mut failures = Vec::new();
         for home::Profile { name, home } in home::all_profiles()? {

@@ -8,6 +8,7 @@ use secateur::maintain::{BackupRestoreReport, plan_restore_backup, restore_backu
 
 use super::shared::phrases::sessions_and_rows;
 use super::shared::retention::{retention_days, warn_of_retention};
+use crate::failure::failed;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
 
@@ -34,6 +35,10 @@ impl Args {
         for finding in plan.report.findings.iter().take(SHOWN) {
             ui::warn(format_args!("in the backup, {}", text::line(&finding.message)));
         }
+        if plan.report.is_of_another_store {
+            ui::warn(format_args!("this is a backup of another store than {}", store.display()));
+        }
+        plan.report.failures.iter().take(SHOWN).for_each(|failure| ui::warn(text::line(&failure.error)));
         if plan.report.keeps_cold_file {
             ui::note("the backup has no cold file of its own, so the store's stays");
         }
@@ -41,7 +46,7 @@ impl Args {
         if self.dry_run {
             return global.ui().print(&plan.report, |out| writeln!(out, "Would restore {contents}."));
         }
-        if store.exists() {
+        if plan.replaces_something() {
             global.ui().confirm(&format!("Replace {} with the backup's {contents}?", store.display()))?;
         }
         let report = restore_backup(plan, &Bar::start())?;
@@ -60,6 +65,13 @@ impl Args {
         }
         if !report.findings.is_empty() {
             ui::hint("`secateur sessions check` lists those findings, and says what to do about them");
+        }
+        if !report.failures.is_empty() {
+            let hint = "keep the files that were replaced, which may have them; restoring those takes this back";
+            return Err(failed(
+                "the backup is in place, but not all of its frozen sessions; see the warnings above",
+                hint,
+            ));
         }
         Ok(())
     }

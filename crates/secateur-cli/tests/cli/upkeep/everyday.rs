@@ -151,3 +151,23 @@ fn config_get_says_when_a_value_is_a_default_and_masks_nothing_in_a_pipe() {
     assert!(home.run(&["config", "get", "sessions"]).stderr.contains("show their defaults: auto_archive"));
     assert_eq!(home.run(&["config", "get", "model.api_key"]).stdout, "sk-secret\n");
 }
+
+#[test]
+fn a_store_that_is_named_before_the_command_does_not_go_with_all_profiles() {
+    let home = Home::with_conversations(&["one"]);
+    for choice in [["--db", "state.db"], ["-p", "default"]] {
+        for command in [["sessions", "dedupe"], ["sessions", "stats"], ["sessions", "tidy"], ["plugin", "enable"]] {
+            home.exits(2, &[&choice[..], &command, &["--all-profiles", "--yes"]].concat());
+        }
+    }
+}
+
+#[test]
+fn an_archived_session_is_listed_as_pinned_and_one_near_retention_is_pinned_by_its_thaw() {
+    let home = Home::with_conversations(&["near"]);
+    home.end_days_ago("near", 89);
+    home.json(&["sessions", "archive", "--older-than", "1d"]);
+    home.json(&["sessions", "freeze", "near"]);
+    assert_eq!(home.json(&["sessions", "thaw", "near"])["pinned"][0], "near");
+    assert_eq!(home.json(&["sessions", "pinned"])[0]["id"], "near");
+}

@@ -58,6 +58,53 @@ fn a_missing_store_is_created_and_a_stranded_wal_is_kept_but_not_replayed() {
 }
 
 #[test]
+fn a_restore_that_leaves_a_frozen_session_missing_or_damaged_fails() {
+    let home = Home::with_conversations(&["first", "second"]);
+    ["first", "second"].iter().for_each(|session| home.end_days_ago(session, 1));
+    home.json(&["sessions", "freeze", "first"]);
+    home.json(&["sessions", "backup", "backup.db"]);
+    let mut cold = fs::read(home.path().join("backup.db.cold")).unwrap();
+    fs::remove_file(home.path().join("backup.db.cold")).unwrap();
+    let harmless = home.run(&["sessions", "restore", "backup.db", "--dry-run"]).stderr;
+    assert!(!harmless.contains("missing") && !harmless.contains("warning"), "{harmless}");
+
+    home.json(&["sessions", "thaw", "first"]);
+    home.json(&["sessions", "freeze", "second"]);
+    let (report, _) = home.json_of_failure(&["sessions", "restore", "backup.db"]);
+    assert_eq!(report["failures"][0]["session_id"], "first");
+
+    cold[300..316].fill(b'x');
+    home.write("backup.db.cold", cold);
+    let (_, said) = home.json_of_failure(&["sessions", "restore", "backup.db"]);
+    assert!(said.contains("backup.db.cold") && !said.contains("secateur-draft"), "{said}");
+}
+
+#[test]
+fn a_cold_file_without_its_store_is_replaced_only_when_confirmed() {
+    let home = Home::with_conversations(&["old"]);
+    home.end_days_ago("old", 1);
+    home.json(&["sessions", "backup", "backup.db"]);
+    home.json(&["sessions", "freeze", "old"]);
+    fs::remove_file(home.db()).unwrap();
+    home.refuses(&["sessions", "restore", "backup.db"], "needs your confirmation");
+    let report = home.json(&["sessions", "restore", "backup.db"]);
+    assert!(report["replaced"].is_null() && report["replaced_cold_file"].is_string(), "{report}");
+}
+
+#[test]
+fn the_hint_after_a_recovery_names_the_profile_and_another_stores_backup_is_pointed_out() {
+    let home = Home::with_conversations(&["one"]);
+    fs::create_dir_all(home.path().join("profiles/work")).unwrap();
+    fs::copy(Home::with_conversations(&["two"]).db(), home.path().join("profiles/work/state.db")).unwrap();
+    for (choice, output) in [(["-p", "work"], "a.db"), (["--source", "profiles/work/state.db"], "b.db")] {
+        let hint = home.run(&[&["sessions", "recover", "--output", output], &choice[..]].concat()).stderr;
+        assert!(hint.contains(&format!("{output} -p work`")), "{hint}");
+    }
+    assert!(home.run(&["sessions", "restore", "a.db", "--dry-run"]).stderr.contains("another store"));
+    assert!(!home.run(&["sessions", "restore", "a.db", "--dry-run", "-p", "work"]).stderr.contains("another store"));
+}
+
+#[test]
 fn the_cold_file_that_is_set_aside_is_named() {
     let home = Home::with_conversations(&["old"]);
     home.end_days_ago("old", 1);

@@ -155,6 +155,79 @@ fn it_removes_only_its_own_unchanged_backups_and_none_while_the_store_has_lost_m
     assert_eq!(files.map(|file| file.exists()), [true, true, false, true, true]);
 }
 
+const KEEPING_ONE: [&str; 6] = ["sessions", "tidy", "--backup-to", "backups", "--keep", "1"];
+
+fn freeze(home: &Home, sessions: &[&str]) {
+    sessions.iter().for_each(|session| home.end_days_ago(session, 1));
+    home.json(&[&["sessions", "freeze"], sessions].concat());
+}
+
+#[test]
+fn many_frozen_sessions_hide_no_loss_of_the_others_and_growing_again_does_not_undo_it() {
+    let home = Home::with_conversations(&["a", "b", "c", "d", "recent"]);
+    freeze(&home, &["a", "b", "c", "d"]);
+    let good = new_backup(&home.json(&WITH_BACKUP));
+    home.sql().execute_batch("DELETE FROM messages").unwrap();
+    home.json(&WITH_BACKUP);
+    home.add_session("new", &conversation("new"));
+    let report = home.json(&WITH_BACKUP);
+    assert!(good.exists() && step(&report, "backup")["warnings"][0].as_str().unwrap().contains("has lost much"));
+}
+
+#[test]
+fn the_backups_of_a_store_that_was_replaced_by_a_new_one_stay() {
+    let home = Home::with_conversations(&["old", "recent"]);
+    freeze(&home, &["old"]);
+    let good = new_backup(&home.json(&KEEPING_ONE));
+    fs::remove_file(home.db()).unwrap();
+    ["new", "newer"].iter().for_each(|name| home.add_session(name, &conversation(name)));
+    let report = home.json(&KEEPING_ONE);
+    assert!(good.exists() && step(&report, "backup")["warnings"][0].as_str().unwrap().contains("another store"));
+}
+
+#[test]
+fn neither_freezing_nor_thawing_counts_as_a_loss_and_thawed_copies_are_removed() {
+    let home = Home::with_conversations(&["one"]);
+    let mut earlier = new_backup(&home.json(&KEEPING_ONE));
+    home.copy_transcript("one", 3);
+    freeze(&home, &["one"]);
+    for removed_rows in [0, 122] {
+        let report = home.json(&KEEPING_ONE);
+        assert!(!earlier.exists(), "{report}");
+        assert_eq!(step(&report, "dedupe")["rows"], removed_rows);
+        earlier = new_backup(&report);
+        home.json(&["sessions", "thaw", "--all"]);
+    }
+}
+
+#[test]
+fn a_cloned_profile_leaves_the_originals_backups_and_is_told_to_move_its_cold_file_away() {
+    let home = Home::with_conversations(&["old", "one"]);
+    freeze(&home, &["old"]);
+    let original = new_backup(&home.json(&KEEPING_ONE));
+    let clone = home.path().join("profiles/work");
+    fs::create_dir_all(&clone).unwrap();
+    let other = Home::with_conversations(&["a", "b"]);
+    other.end_days_ago("a", 1);
+    fs::copy(other.db(), clone.join("state.db")).unwrap();
+    for file in ["state.db.tidy.json", "state.db.cold"] {
+        fs::copy(home.path().join(file), clone.join(file)).unwrap();
+    }
+    let report = home.json(&[&["-p", "work"], &KEEPING_ONE[..]].concat());
+    assert!(original.exists() && step(&report, "backup")["warnings"] == json!([]));
+    let refusal = home.refuses(&["-p", "work", "--yes", "sessions", "freeze", "a"], "is that of another store").stderr;
+    assert!(refusal.contains("move it away") && refusal.contains("--accept-cold-file -p work`"), "{refusal}");
+    assert!(home.run(&["-p", "work", "sessions", "export", "-"]).stderr.contains("is that of another store"));
+}
+
+#[test]
+fn an_erase_names_the_backups_that_tidy_made() {
+    let home = Home::with_conversations(&["one"]);
+    let backup = new_backup(&home.json(&["sessions", "tidy", "--backup-to", "elsewhere"]));
+    let notes = home.run(&["--yes", "sessions", "delete", "one", "--erase"]).stderr;
+    assert!(notes.contains(backup.to_str().unwrap()), "{notes}");
+}
+
 #[test]
 fn a_failed_backup_ends_the_run_keeps_the_older_ones_and_shows_in_stats() {
     let home = Home::with_conversations(&["one", "old"]);

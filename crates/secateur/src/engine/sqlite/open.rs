@@ -121,3 +121,9 @@ pub(crate) fn require_whole_last_page(conn: &Connection, path: &Path) -> Result<
     Err(Error::new(ErrorKind::Damaged, format!("the store is cut off: it has {length} of its {whole} bytes"))
         .with_remedy(Remedy::Recover))
 }
+
+/// Hermes gives each store a random `application_id`, which its backups keep. Hermes 0.19 leaves it 0.
+pub(super) fn application_id(path: &Path) -> Option<u32> {
+    let header = file_header(path).filter(|header| header.starts_with(MAGIC))?;
+    header.get(68..72)?.try_into().ok().map(u32::from_be_bytes)
+}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::db::Db;
 use super::journal::require_no_stranded_wal;
 use super::notes::Note;
-use super::open::{MAGIC, file_header};
+use super::open::{MAGIC, application_id, file_header};
 use super::reader::SqliteReader;
 use crate::disk::suffix::COMPANIONS;
 use crate::disk::{beside, folder_of, identity};
@@ -42,11 +42,9 @@ pub fn require_safe_output(target: &Path, store: Option<&Path>) -> Result<()> {
 /// As [`require_safe_output`], but the target may be an earlier backup of this store.
 pub(crate) fn require_safe_backup(target: &Path, store: &Path) -> Result<()> {
     require_no_companion(target, Some(store))?;
-    // Hermes gives each store a random `application_id`, which its backups keep. Hermes 0.19 leaves it 0.
-    let application_id = |path| file_header(path).filter(|it| it.starts_with(MAGIC)).map(|it| it[68..72].to_vec());
     match application_id(target) {
         None => require_no_stranded_wal(target).in_file(target),
-        Some(id) if id == [0; 4] => match Db::open(target) {
+        Some(0) => match Db::open(target) {
             Err(error) if error.kind() == ErrorKind::NotAStore => Err(refusal(target, "another program's database")),
             Ok(other) if is_unrelated(&other, store).unwrap_or(false) => Err(another_store(target)),
             _ => Ok(()),

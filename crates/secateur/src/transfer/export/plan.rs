@@ -86,7 +86,9 @@ pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportO
         return Ok(plan);
     }
     let family = readable_family(reader, &mut plan.failures)?;
-    plan.failures.extend(reader.frozen_faults()?.losses());
+    let faults = reader.frozen_faults()?;
+    faults.mismatch.iter().for_each(|fault| tracing::warn!("{fault}"));
+    plan.failures.extend(faults.losses());
     let members = match selection {
         Selection::All => family.those(|_| true),
         Selection::Ids(_) => named.iter().filter_map(|id| family.position(id)).collect(),

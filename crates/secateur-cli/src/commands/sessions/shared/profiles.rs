@@ -11,7 +11,7 @@ use crate::{errors, home};
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Profiles {
     /// Do so for the store of every profile
-    #[arg(long, conflicts_with_all = ["db", "profile"])]
+    #[arg(long)]
     pub(crate) all_profiles: bool,
 }
 
@@ -29,7 +29,9 @@ impl Profiles {
             if !global.ui().json {
                 global.ui().print(&(), |out| writeln!(out, "Profile {}", profile.name))?;
             }
-            let (outcome, printed) = ui::collect_json(|| command(&global.for_profile(&profile.name)));
+            let global = global.for_profile(&profile.name);
+            ui::suggest_commands_with(global.store_flag());
+            let (outcome, printed) = ui::collect_json(|| command(&global));
             let items = printed.into_iter().flat_map(|result| match result {
                 Value::Array(items) => items,
                 result => vec![result],

@@ -6,18 +6,16 @@ mod remedies;
 mod render;
 mod server;
 
-use std::path::Path;
-
 use anyhow::Result;
 use secateur::maintain::{self, Stats, StatsOptions};
 use serde::Serialize;
 
 use crate::config::Config;
 use crate::errors;
-use crate::failure::{failed, misused};
+use crate::failure::failed;
 use crate::global::Global;
 use crate::home;
-use crate::ui::{self, Bar, text};
+use crate::ui::{self, Bar};
 use advice::Advice;
 
 /// Show where a store's bytes are, and what would free them
@@ -76,12 +74,11 @@ impl Args {
     }
 
     fn run_on_all(&self, global: &Global) -> Result<()> {
-        if global.db.is_some() || global.profile.is_some() {
-            return Err(misused("--all-profiles cannot go with --db or --profile", "leave one of them out"));
-        }
         let (mut reports, mut unread) = (Vec::new(), Vec::new());
         for home::Profile { name, .. } in home::profiles_with_a_store()? {
-            match self.report(&global.for_profile(&name)) {
+            let global = global.for_profile(&name);
+            ui::suggest_commands_with(global.store_flag());
+            match self.report(&global) {
                 Ok(report) => reports.push(Report { profile: Some(name), ..report }),
                 Err(error) => {
                     errors::report(&error);
@@ -126,9 +123,5 @@ impl Args {
 
 /// The start of a suggested command, with the `--db` or `-p` flag that selects the same store.
 fn program(global: &Global) -> String {
-    match (&global.db, &global.profile) {
-        (Some(store), _) => format!("secateur --db {}", text::shell_word(store)),
-        (None, Some(profile)) => format!("secateur -p {}", text::shell_word(Path::new(profile))),
-        (None, None) => "secateur".into(),
-    }
+    global.store_flag().map_or("secateur".into(), |flag| format!("secateur {flag}"))
 }

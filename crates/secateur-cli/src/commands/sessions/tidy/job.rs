@@ -13,12 +13,17 @@ use crate::ui::text;
 const HOUR: u8 = 3;
 const MINUTE: u8 = 30;
 
+#[derive(Clone)]
 pub(super) struct Job {
     /// The same for every job on the same stores, so that a new one replaces the old.
     pub(super) name: String,
     /// The program and its arguments. Every path is absolute, as a scheduler has no useful working folder.
     words: Vec<String>,
     hermes_root: String,
+}
+
+fn name_for(target: &str) -> String {
+    format!("secateur-tidy-{}", &blake3::hash(target.as_bytes()).to_hex()[..8])
 }
 
 fn spelled(path: &Path) -> Result<String> {
@@ -58,8 +63,12 @@ impl Job {
         let options =
             [("--backup-to", backup_to), ("--keep", args.keep.map(|it| it.to_string())), ("--freeze-after", age)];
         words.extend(options.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten());
-        let name = format!("secateur-tidy-{}", &blake3::hash(target.as_bytes()).to_hex()[..8]);
-        Ok(Self { name, words, hermes_root })
+        Ok(Self { name: name_for(&target), words, hermes_root })
+    }
+
+    /// This job, under the name that the one for all profiles has.
+    pub(super) fn named_for_all_profiles(&self) -> Self {
+        Self { name: name_for(&self.hermes_root), ..self.clone() }
     }
 
     pub(super) fn systemd_service(&self) -> String {

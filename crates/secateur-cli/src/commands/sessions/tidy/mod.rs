@@ -16,7 +16,7 @@ use super::shared::retention::{ahead_of_retention, retention_in_force};
 use crate::errors::require_no_failures;
 use crate::global::Global;
 use crate::ui::{self, Bar, text};
-use crate::when;
+use crate::{home, when};
 
 /// Do all routine upkeep; safe every night beside a running Hermes
 ///
@@ -50,10 +50,31 @@ impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match &self.schedule {
             Some(wish) => {
-                schedule::set(&job::Job::of(&self, global)?, wish.eq_ignore_ascii_case("daily"), self.dry_run, global)
+                let is_on = wish.eq_ignore_ascii_case("daily");
+                if is_on {
+                    self.warn_of_a_useless_schedule(global)?;
+                }
+                schedule::set(&job::Job::of(&self, global)?, is_on, self.dry_run, global)
             }
             None => self.profiles.run(global, |global| self.run_on_store(global)),
         }
+    }
+
+    /// Nobody reads a nightly run's warnings, so they are given now.
+    fn warn_of_a_useless_schedule(&self, global: &Global) -> Result<()> {
+        let stores = match self.profiles.all_profiles {
+            true => home::all_profiles()?.iter().map(|profile| global.for_profile(&profile.name)).collect(),
+            false => vec![global.clone()],
+        };
+        for global in stores {
+            let store = global.store_path()?;
+            if store.exists() {
+                self.freeze_before(&global);
+            } else if !self.profiles.all_profiles {
+                ui::warn(format_args!("there is no store at {}; each run fails until there is", store.display()));
+            }
+        }
+        Ok(())
     }
 
     fn run_on_store(&self, global: &Global) -> Result<()> {

@@ -95,13 +95,17 @@ impl Scheduler {
 }
 
 pub(super) fn set(job: &Job, is_on: bool, dry_run: bool, global: &Global) -> Result<()> {
+    let of_all = job.named_for_all_profiles();
+    if !is_on && of_all.name != job.name && schedulers(&of_all)?.iter().any(Scheduler::is_installed) {
+        ui::note("the nightly tidy of all profiles stays; --schedule off with --all-profiles removes it");
+    }
     let is_wanted = |it: &Scheduler| if is_on { it.ask(&it.probe).is_ok() } else { it.is_installed() };
     let Some(scheduler) = schedulers(job)?.into_iter().find(is_wanted) else {
         let line = is_on.then(|| job.cron_line());
         let result = json!({"scheduled": false, "scheduler": is_on.then_some("cron"), "files": [], "cron_line": line});
-        global
-            .ui()
-            .print(&result, |out| writeln!(out, "{}", line.as_deref().unwrap_or("No nightly tidy is installed.")))?;
+        global.ui().print(&result, |out| {
+            writeln!(out, "{}", line.as_deref().unwrap_or("No such nightly tidy is installed."))
+        })?;
         match is_on {
             true => ui::note("neither systemd nor launchd runs for this user; add that line with `crontab -e`"),
             false => ui::hint(format_args!("if you added it to cron, remove the line that ends in `{}`", job.name)),

@@ -36,7 +36,8 @@ fn recorded(conn: &Connection) -> Result<Option<Recorded>> {
     Ok(meta(conn, RECORD_KEY)?.and_then(|json| serde_json::from_str(&json).ok()))
 }
 
-fn token(conn: &Connection) -> Result<Option<String>> {
+/// What tells this store from others. Its backups have the same.
+pub(crate) fn token(conn: &Connection) -> Result<Option<String>> {
     Ok(recorded(conn)?.map(|record| record.store).or(meta(conn, HERMES_TOKEN_KEY)?))
 }
 
@@ -77,9 +78,11 @@ pub(crate) fn faults(store: &Db, cold: Option<&ColdFile>) -> Result<FrozenFaults
         }
         _ => None,
     };
+    let has_none_of_its_own = mismatch.is_foreign && mismatch.missing.is_empty();
+    let remedy = if has_none_of_its_own { Remedy::RemoveOrAcceptColdFile } else { Remedy::ReplaceOrAcceptColdFile };
     let describe = |fault| {
         let message = format!("the cold file {} {fault}", path_for(store.path()).display());
-        Error::new(ErrorKind::Damaged, message).with_remedy(Remedy::ReplaceOrAcceptColdFile)
+        Error::new(ErrorKind::Damaged, message).with_remedy(remedy)
     };
     Ok(FrozenFaults {
         damage: cold.and_then(ColdFile::damage).map(damaged),

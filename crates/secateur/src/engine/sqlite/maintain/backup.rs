@@ -17,12 +17,13 @@ use crate::engine::sqlite::cold::pairing::{self};
 use crate::engine::sqlite::cold::{ColdFile, inspect};
 use crate::engine::sqlite::db::{Db, DbWriter};
 use crate::engine::sqlite::holders::require_no_holders;
-use crate::engine::sqlite::maintain::upkeep::{count_stored, with_frozen};
+use crate::engine::sqlite::maintain::contents;
 use crate::engine::sqlite::output::require_safe_backup;
 use crate::engine::sqlite::work::space;
 use crate::error::{Error, ErrorKind, Failure, InFile, Result};
 use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
+use crate::tidy_log::Contents;
 
 /// What a backup wrote.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -50,12 +51,13 @@ pub(crate) fn backup_within(
     file: &Path,
     limit: Option<Duration>,
     progress: &dyn Progress,
-) -> Result<Option<(BackupReport, (u64, u64))>> {
-    let mut stored = (0, 0);
-    let copy = |draft: &Draft| count_stored(&*copy_checked(store, draft, limit, progress)?).map(|it| stored = it);
+) -> Result<Option<(BackupReport, Contents)>> {
+    let mut counted = Contents::default();
+    let copy =
+        |draft: &Draft| contents::count(store, &*copy_checked(store, draft, limit, progress)?).map(|it| counted = it);
     match back_up_with(store, file, false, progress, copy) {
         Err(error) if error.kind() == ErrorKind::Interrupted && !progress.cancelled() => Ok(None),
-        report => Ok(Some((report?, with_frozen(store, stored)))),
+        report => Ok(Some((report?, counted))),
     }
 }
 

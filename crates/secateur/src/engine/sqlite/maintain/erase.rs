@@ -16,6 +16,7 @@ use crate::engine::sqlite::work::soundness::require_safe_to_fold_wal;
 use crate::engine::sqlite::work::space;
 use crate::error::{ErrorKind, Result};
 use crate::progress::Progress;
+use crate::tidy_log::{Log, OwnBackup};
 
 /// Rewriting a larger store would hold the write lock for longer than a running Hermes waits to store a message.
 const MOST_BYTES_TO_REWRITE_BESIDE_HERMES: u64 = 512 << 20;
@@ -48,9 +49,10 @@ pub(crate) fn clear_traces(
         }
         Some(Ok(())) => {}
     }
-    if !empty_wal(store)? {
-        let what = "a reader keeps the log from being emptied, so it and the store's file have the text until later";
-        traces.push(trace(TraceKind::Wal, &beside(&path, suffix::WAL), what));
+    if let Err(obstacle) = empty_wal(store) {
+        let what =
+            format!("{obstacle} keeps the log from being emptied, so it and the store's file still have the text");
+        traces.push(trace(TraceKind::Wal, &beside(&path, suffix::WAL), &what));
     }
     for file in &belongings.undo_files {
         match erase.then(|| erase_sessions(file, &belongings.stored_ids)) {
@@ -68,7 +70,10 @@ pub(crate) fn clear_traces(
     }
     let copies = super::stats::side_files::beside(&path).into_iter().map(|file| folder_of(&path).join(file.name));
     let backups = copies.filter(|copy| copy.extension().is_none_or(|ending| ending != "undo"));
-    traces.extend(backups.map(|backup| trace(TraceKind::Backup, &backup, "this backup may have the session")));
+    let of_tidy = Vec::from_iter(Log::read_only(&path).backups().iter().map(OwnBackup::path).filter(|it| it.exists()));
+    traces.extend(
+        backups.chain(of_tidy).map(|backup| trace(TraceKind::Backup, &backup, "this backup may have the session")),
+    );
     Ok(traces)
 }
 
@@ -85,10 +90,8 @@ fn rewrite_in_place(store: &mut DbWriter, progress: &dyn Progress) -> Result<Res
     }
 }
 
-/// Checkpoints and truncates the WAL. Returns false if it cannot, as when a reader uses it or the store is damaged.
-fn empty_wal(store: &DbWriter) -> Result<bool> {
-    if require_safe_to_fold_wal(store.path()).is_err() {
-        return Ok(false);
-    }
-    Ok(store.try_to_empty_wal(READER_PATIENCE).unwrap_or(false))
+/// Checkpoints and truncates the WAL. The error says what prevents that.
+fn empty_wal(store: &DbWriter) -> Result<(), &'static str> {
+    require_safe_to_fold_wal(store.path()).map_err(|_| "damage to the store")?;
+    if store.try_to_empty_wal(READER_PATIENCE).unwrap_or(false) { Ok(()) } else { Err("a reader") }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod backup;
 pub(crate) mod check;
+pub(crate) mod contents;
 pub(crate) mod dedupe;
 pub(crate) mod erase;
 pub(crate) mod freeze;

@@ -11,15 +11,17 @@ use crate::disk::owner::create_folder;
 use crate::disk::suffix::{COLD, JOURNAL, OF_SQLITE, WAL};
 use crate::disk::{Draft, beside, folder_of, identity, remove_if_there, unused_name};
 use crate::engine::check::{Finding, FindingKind};
-use crate::engine::sqlite::cold::{self, inspect};
+use crate::engine::sqlite::cold::pairing::Mismatch;
+use crate::engine::sqlite::cold::{self, ColdFile, inspect};
 use crate::engine::sqlite::db::{Db, DbWriter};
 use crate::engine::sqlite::holders::require_no_holders;
 use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::notes::Note;
+use crate::engine::sqlite::open::application_id;
 use crate::engine::sqlite::work::rebuild::Rebuild;
 use crate::engine::sqlite::work::soundness::require_sound_pages;
 use crate::engine::sqlite::work::space;
-use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::error::{Error, ErrorKind, Failure, InFile, Result};
 use crate::hermes::cell::Cell;
 use crate::progress::{Progress, step};
 use crate::remedy::Remedy;
@@ -39,6 +41,13 @@ pub struct BackupRestorePlan {
     draft: Draft,
 }
 
+impl BackupRestorePlan {
+    /// Whether there is a store, or at least its cold file, that the backup would replace.
+    pub fn replaces_something(&self) -> bool {
+        self.store.exists() || cold::path_for(&self.store).exists()
+    }
+}
+
 /// What [`restore_backup`] puts in place.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -47,12 +56,16 @@ pub struct BackupRestoreReport {
     pub sessions: Vec<String>,
     /// Their rows in `messages`.
     pub rows: u64,
-    /// The sessions in the backup's cold file.
+    /// The sessions in the cold file that the store will have.
     pub frozen_sessions: u64,
     /// Whether the store's own cold file stays, because the backup has frozen sessions and no cold file.
     pub keeps_cold_file: bool,
     /// The lesser faults that the backup's check found.
     pub findings: Vec<Finding>,
+    /// The frozen sessions that will be missing or damaged afterwards. The rest is restored regardless.
+    pub failures: Vec<Failure>,
+    /// Whether the backup is known to be of another store than the one that it replaces.
+    pub is_of_another_store: bool,
     /// Where the store that was replaced is kept. Its side files are beside it, under the same name.
     #[serde(serialize_with = "crate::disk::path_json::serialize_paths")]
     pub replaced: Option<PathBuf>,
@@ -83,8 +96,11 @@ pub fn plan_restore_backup(
     let draft = Draft::beside(&beside(&store, ".restore"))?;
     progress.stage("Copying the backup", None);
     copy_into(&draft, NEW, &backup)?;
-    let report =
-        examine(&draft.path(NEW), &store, progress).map_err(|error| error.renamed(&draft.path(NEW), &backup))?;
+    let copy = draft.path(NEW);
+    let mut report = examine(&copy, &store, progress).map_err(|error| error.renamed(&copy, &backup))?;
+    let texts =
+        report.failures.iter_mut().map(|it| &mut it.error).chain(report.findings.iter_mut().map(|it| &mut it.message));
+    texts.for_each(|text| *text = text.replace(&*copy.to_string_lossy(), &backup.to_string_lossy()));
     Ok(BackupRestorePlan { report, store, draft })
 }
 
@@ -116,17 +132,37 @@ fn examine(copy: &Path, store: &Path, progress: &dyn Progress) -> Result<BackupR
     let backup = Db::open(copy)?;
     let keeps_cold_file =
         !cold::path_for(copy).exists() && cold::path_for(store).exists() && !Note::Frozen.all(&backup.conn)?.is_empty();
-    findings.retain(|finding| !(keeps_cold_file && finding.kind == FindingKind::ColdFile));
+    let (frozen_sessions, failures) = examine_frozen(&backup, if keeps_cold_file { store } else { copy }, progress)?;
+    let is_among_failures = |finding: &Finding| failures.iter().any(|it| finding.message.contains(&it.error));
+    findings.retain(|it| !(it.kind == FindingKind::ColdFile && (keeps_cold_file || is_among_failures(it))));
     let mut ids = backup.conn.prepare("SELECT id FROM sessions ORDER BY rowid")?;
     let id = |row: &rusqlite::Row<'_>| Ok(row.get::<_, Cell>(0)?.text().unwrap_or_default().into());
     Ok(BackupRestoreReport {
         sessions: ids.query_map([], id)?.collect::<Result<_, _>>()?,
         rows: backup.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?,
-        frozen_sessions: inspect::frozen_sessions(&backup).map_or(0, |sessions| sessions.len() as u64),
+        frozen_sessions,
+        failures,
+        is_of_another_store: application_id(copy)
+            .zip(application_id(store))
+            .is_some_and(|(one, other)| one != other && one != 0 && other != 0),
         keeps_cold_file,
         findings,
         ..BackupRestoreReport::default()
     })
+}
+
+/// How many frozen sessions the backup will have with the cold file of `owner`, and what is wrong with them.
+fn examine_frozen(backup: &Db, owner: &Path, progress: &dyn Progress) -> Result<(u64, Vec<Failure>)> {
+    let cold = match ColdFile::open(&cold::path_for(owner)) {
+        Err(error) if error.kind() == ErrorKind::Damaged => return Ok((0, vec![Failure::general(&error)])),
+        cold => cold?,
+    };
+    let mut failures = cold.iter().map(|cold| inspect::verify(cold, progress)).collect::<Result<Vec<_>>>()?.concat();
+    for id in Mismatch::between(backup, cold.as_ref())?.missing {
+        let message = format!("session {id:?} was frozen when the backup was made, and no cold file has it");
+        failures.push(Failure::of(&id, &Error::new(ErrorKind::Damaged, message)));
+    }
+    Ok((cold.map(|cold| cold.entries("")).transpose()?.map_or(0, |entries| entries.len() as u64), failures))
 }
 
 /// Keeps a copy of the store and its side files, and then puts the checked backup in their place.
@@ -142,7 +178,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
         let kept = unused_name(&store, ".replaced-", "");
         suffixes.iter().try_for_each(|it| draft.publish(&format!("{OLD}{it}"), &beside(&kept, it), true))?;
         report.replaced_cold_file = suffixes.contains(&COLD).then(|| beside(&kept, COLD));
-        report.replaced = Some(kept);
+        report.replaced = (suffixes != [COLD]).then_some(kept);
     }
     step(progress, 0)?;
     let new = draft.path(NEW);

@@ -13,12 +13,14 @@ use crate::engine::sqlite::cold;
 use crate::engine::sqlite::cold::directory::{Directory, Place};
 use crate::engine::sqlite::cold::{ColdFile, ColdWriter, Entry, FrozenSession, pairing};
 use crate::engine::sqlite::db::{Db, DbWriter};
+use crate::engine::sqlite::maintain::upkeep::Mark;
 use crate::engine::sqlite::reader::SqliteReader;
 use crate::engine::sqlite::work::space;
 use crate::engine::sqlite::work::steps::Steps;
 use crate::error::{ErrorKind, Failure, Result};
 use crate::hermes::filter::Selection;
 use crate::hermes::lineage::{Family, Members};
+use crate::hermes::retention::RETENTION_NOTICE_DAYS;
 use crate::hermes::session_entry::SessionEntry;
 use crate::progress::{Progress, step};
 
@@ -29,7 +31,7 @@ use crate::progress::{Progress, step};
 pub struct ThawPlan {
     /// The sessions, chain by chain.
     pub sessions: Vec<FrozenSession>,
-    /// The ids of those that Hermes's retention would delete, and that are therefore to be pinned.
+    /// The ids of those that Hermes's retention would delete within a week, and that are therefore to be pinned.
     pub past_retention: Vec<String>,
     /// Damage that was found while planning.
     pub failures: Vec<Failure>,
@@ -107,12 +109,17 @@ pub(crate) fn plan_thaw(store: &Db, selection: &Selection, retention_days: Optio
     Ok(plan)
 }
 
-/// The ids of the sessions that Hermes's retention would delete if none were frozen.
+/// The ids of the sessions that Hermes's retention would delete within a week if none were frozen.
 fn idle_once_thawed(reader: &SqliteReader<'_>, family: &Family, days: u64) -> Result<HashSet<String>> {
     let mut sessions = family.sessions.clone();
     sessions.iter_mut().for_each(|session| session.frozen = false);
     let thawed = Family::new(sessions);
-    Ok(reader.retention()?.idle_for(&thawed, days as f64).iter().map(|&at| thawed.sessions[at].id.clone()).collect())
+    Ok(reader
+        .retention()?
+        .idle_for(&thawed, days.saturating_sub(RETENTION_NOTICE_DAYS) as f64)
+        .iter()
+        .map(|&at| thawed.sessions[at].id.clone())
+        .collect())
 }
 
 /// Resolves an id typed by the user to the session's current id. A frozen session wins over one in the store.
@@ -175,7 +182,8 @@ pub(crate) fn thaw(store: &mut DbWriter, plan: &ThawPlan, progress: &dyn Progres
     cold.remove(run.thawed.keys());
     let relinked = run.new_parents.into_iter().try_for_each(|(child, parent)| cold.set_parent(&child, Some(parent)));
     let committed = relinked.and_then(|()| pairing::commit(store, &mut cold));
-    outcome.and(committed).map(|()| run.report)
+    let noted = store.write(|tx| Mark::add_pending(tx, &run.report.sessions));
+    outcome.and(committed).and(noted).map(|()| run.report)
 }
 
 /// A thaw in progress.

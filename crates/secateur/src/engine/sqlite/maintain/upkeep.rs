@@ -5,9 +5,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::shrink::{free_pages, shrinks_in_steps};
-use crate::engine::sqlite::cold::inspect;
 use crate::engine::sqlite::cold::pairing::open_paired;
-use crate::engine::sqlite::db::Db;
+use crate::engine::sqlite::db::{Db, Tx};
 use crate::engine::sqlite::holders::is_held;
 use crate::engine::sqlite::journal::JournalMode;
 use crate::engine::sqlite::meta::{meta, set_meta};
@@ -25,13 +24,24 @@ const MARK_KEY: &str = "secateur.tidy";
 pub(crate) struct Mark {
     /// Sessions with no row above this id have had their copies removed, unless they are pending.
     pub(crate) deduped_through: i64,
-    /// The sessions that were in use, and are left for the next run.
+    /// The sessions that were in use or have been thawed, and are left for the next run.
     pub(crate) pending: Vec<String>,
     /// The rows that were removed since the search indexes were last merged.
     pub(crate) unmerged_rows: u64,
 }
 
 impl Mark {
+    fn read(store: &Db) -> Result<Option<Self>> {
+        Ok(meta(&store.conn, MARK_KEY)?.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    /// Has the next run look at these sessions, although they have no row with a new id.
+    pub(super) fn add_pending(tx: &Tx<'_>, session_ids: &[String]) -> Result<()> {
+        let Some(mut mark) = Self::read(tx)? else { return Ok(()) };
+        mark.pending.extend_from_slice(session_ids);
+        set_meta(&tx.conn, MARK_KEY, &serde_json::json!(mark).to_string())
+    }
+
     pub(crate) fn save(&self, path: &Path) -> Result<()> {
         let json = serde_json::json!(self).to_string();
         open_paired(path)?.write(|tx| set_meta(&tx.conn, MARK_KEY, &json)).in_file(path)
@@ -55,10 +65,9 @@ impl Condition {
         let store = Db::open(path)?;
         let read = || {
             let newest_id = store.conn.query_row("SELECT ifnull(max(id), 0) FROM messages", [], |row| row.get(0))?;
-            let mark = meta(&store.conn, MARK_KEY)?.and_then(|json| serde_json::from_str(&json).ok());
             let has_free_pages = free_pages(&store)? > 0;
             Ok(Self {
-                mark: mark.unwrap_or_default(),
+                mark: Mark::read(&store)?.unwrap_or_default(),
                 newest_id,
                 is_held: false,
                 has_wal: store.journal_mode()? == JournalMode::Wal,
@@ -91,25 +100,4 @@ impl Condition {
 
 pub(crate) fn count_rows(path: &Path) -> Result<u64> {
     Db::open(path)?.conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0)).in_file(path)
-}
-
-/// The numbers of a store's sessions and messages, frozen ones included. Neither falls when copies are removed.
-pub(crate) fn count_contents(store: &Db) -> Result<(u64, u64)> {
-    Ok(with_frozen(store, count_stored(store)?))
-}
-
-pub(super) fn count_stored(store: &Db) -> Result<(u64, u64)> {
-    let uid = store.schema()?.message_column_or_null("message_uid");
-    let count = format!(
-        "SELECT (SELECT count(*) FROM sessions), ifnull(sum(messages), 0) FROM
-         (SELECT min(count(DISTINCT ifnull({uid}, timestamp)), count(DISTINCT timestamp)) AS messages
-          FROM messages GROUP BY session_id)"
-    );
-    Ok(store.conn.query_row(&count, [], |row| row.try_into())?)
-}
-
-/// A cold file that cannot be read adds nothing.
-pub(super) fn with_frozen(store: &Db, (sessions, messages): (u64, u64)) -> (u64, u64) {
-    let frozen = inspect::frozen_sessions(store).unwrap_or_default();
-    (sessions + frozen.len() as u64, messages + frozen.iter().map(|session| session.rows).sum::<u64>())
 }

@@ -11,7 +11,19 @@ use crate::tidy_log;
 const BACKUP_FOLDERS: [&str; 2] = ["backups", "state-snapshots"];
 const WORKING_FILES: [&[&str]; 2] = [&["", tidy_log::SUFFIX], &COMPANIONS];
 
+/// If the store is a symbolic link, the files beside its target are named by their whole paths.
 pub(crate) fn beside(store: &Path) -> Vec<SideFile> {
+    let mut files = in_folder_of(store);
+    let real = store.is_symlink().then(|| store.canonicalize().ok()).flatten();
+    for real in real.iter().filter(|real| folder_of(store).canonicalize().is_ok_and(|it| it != folder_of(real))) {
+        let whole_path = |file: SideFile| folder_of(real).join(file.name).to_string_lossy().into_owned();
+        files.extend(in_folder_of(real).into_iter().map(|file| SideFile { bytes: file.bytes, name: whole_path(file) }));
+    }
+    files.sort_by(|one, other| (other.bytes, &one.name).cmp(&(one.bytes, &other.name)));
+    files
+}
+
+fn in_folder_of(store: &Path) -> Vec<SideFile> {
     let own = store.file_name().unwrap_or_default().to_string_lossy();
     let stem = store.file_stem().unwrap_or_default().to_string_lossy();
     let is_backup = |name: &str| match name.strip_prefix(&*own) {
@@ -24,9 +36,7 @@ pub(crate) fn beside(store: &Path) -> Vec<SideFile> {
         let name = entry.file_name().to_string_lossy().into_owned();
         is_backup(&name).then(|| SideFile { name, bytes: size_of(&entry) }).filter(|file| file.bytes > 0)
     };
-    let mut files: Vec<_> = entries(folder_of(store)).filter_map(side_file).collect();
-    files.sort_by(|one, other| (other.bytes, &one.name).cmp(&(one.bytes, &other.name)));
-    files
+    entries(folder_of(store)).filter_map(side_file).collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
