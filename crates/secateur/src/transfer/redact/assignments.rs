@@ -1,5 +1,6 @@
 //! Secrets that the name before them gives away: in settings, headers, query strings, flags and JSON.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -31,7 +32,11 @@ static KEYWORD: LazyLock<Regex> =
 
 /// What follows a keyword up to the value: the rest of the name, the sign, and any opening quote.
 static SIGN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"^([A-Za-z0-9_.-]{0,64})\\*["']?\]?([ \t]{0,40}(?::=|=>|==|[=:])[ \t]{0,40}| )(\\*["'`])?"#)
+    let declared_type = r"[ \t]?:[ \t]?(?i-u:[a-z_.&'<\[ ]{0,20}(?:str|string|final))[\]>?]{0,3}(?: \| None)? = ?";
+    let sign = r"[ \t]{0,40}(?::=|=>|==|[=:])(?:\*\* )?[ \t]{0,40}";
+    pattern(&format!(
+        r#"^([A-Za-z0-9_.-]{{0,64}})\\*(?:["'`]|\*\*)?\]?({declared_type}|{sign}| |>)(?:[fbru]?(\\*["'`]))?"#
+    ))
 });
 
 fn is_in(list: &str, word: &str) -> bool {
@@ -77,16 +82,20 @@ fn is_secret(hint: Hint, value: &str) -> bool {
 fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"^(?:\$[A-Z_][A-Z0-9_]*$|\$[{(]|\{|\[REDACTED|<[a-z_ -]+>$|%[sv]$|\*+$|os\.(?:[gG]etenv|environ)|process\.env)",
+            r"^(?:\$[A-Z_][A-Z0-9_]*$|\$\(|\$\{(?:\{|[^-]*$|\w+:?-[$}])|\{(?:$|[{\x22'\\]|.*\})|\[REDACTED|<[a-z_ -]+>$|%[sv]$|\*+$|os\.(?:[gG]etenv|environ)|process\.env)",
         )
     });
     value.is_empty() || REFERENCE.is_match(value) || value.len() < 10 && is_in(NOT_VALUES, &value.to_ascii_lowercase())
 }
 
-fn looks_random(value: &str) -> bool {
+/// How many of small letters, capitals and digits occur.
+fn classes_in(value: &str) -> usize {
     let classes = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
-    let mixed = classes.iter().filter(|&&is_of_class| value.as_bytes().iter().any(is_of_class)).count();
-    !value.contains(char::is_whitespace) && (value.len() >= 16 || value.len() >= 12 && mixed >= 2)
+    classes.iter().filter(|&&is_of_class| value.as_bytes().iter().any(is_of_class)).count()
+}
+
+fn looks_random(value: &str) -> bool {
+    !value.contains(char::is_whitespace) && (value.len() >= 16 || value.len() >= 12 && classes_in(value) >= 2)
 }
 
 pub(super) fn find(text: &str) -> Vec<Secret> {
@@ -107,7 +116,7 @@ fn secret_after(text: &str, keyword_start: usize, keyword_end: usize) -> Option<
     let name_start = keyword_start - text[..keyword_start].bytes().rev().take(64).take_while(is_of_name).count();
     let name = &text[name_start..keyword_end + groups[1].len()];
     let (before, sign, quote) = (&text[..name_start], &groups[2], groups.get(3).map(|quote| quote.as_str()));
-    if sign.trim() == "==" || sign == " " && !name.starts_with("--") {
+    if sign.trim() == "==" || sign == " " && !name.starts_with("--") || sign == ">" && !before.ends_with('<') {
         return None;
     }
     let mut start = keyword_end + groups[0].len();
@@ -115,7 +124,20 @@ fn secret_after(text: &str, keyword_start: usize, keyword_end: usize) -> Option<
     if words.last().is_some_and(|word| word == "authorization") {
         start += scheme_length(&text[start..]);
     }
-    let value = value_at(&text[start..], quote, name.to_ascii_lowercase().ends_with("cookie"));
+    let is_variable = !name.contains(|c: char| c.is_ascii_lowercase());
+    let reach = match () {
+        () if name.to_ascii_lowercase().ends_with("cookie") => Reach::Line,
+        () if is_variable && !before.ends_with(['?', '&']) => Reach::Word,
+        () => Reach::Pair,
+    };
+    let mut value = value_at(&text[start..], quote, reach);
+    if sign == ">" {
+        value = text[start..text.floor_char_boundary(start + MOST_BYTES)].split_once(&format!("</{name}>"))?.0;
+    } else if quote.is_none() && ["|", "|-", ">", ">-"].contains(&value) {
+        let indent = before.bytes().rev().take(200).take_while(|&byte| byte != b'\n').count();
+        let block = indented_lines(&text[start..], indent)?;
+        (start, value) = (start + block.start, &text[start..][block]);
+    }
     let is_in_query = sign == "=" && (before.ends_with(['?', '&']) || text[start + value.len()..].starts_with('&'));
     let hint = match hint_in(name) {
         Hint::Nothing if is_in_query && is_in(QUERY_WORDS, name) => Hint::Secret,
@@ -124,7 +146,7 @@ fn secret_after(text: &str, keyword_start: usize, keyword_end: usize) -> Option<
         _ if name == "PASS" && sign.contains(':') || name == "PWD" => Hint::Nothing,
         hint => hint,
     };
-    let is_code = quote.is_none() && sign != "=" && is_expression(value, sign, &words);
+    let is_code = quote.is_none() && sign != "=" && sign != ">" && is_expression(value, sign, &words, is_variable);
     (!is_code && is_secret(hint, value)).then(|| Secret { range: start..start + value.len(), kind: Kind::Assignment })
 }
 
@@ -136,8 +158,27 @@ fn scheme_length(text: &str) -> usize {
     if has_token { letters + 1 } else { 0 }
 }
 
-/// The value at the start of `text`: up to its closing quote, or else up to a space or the next pair of a query.
-fn value_at<'a>(text: &'a str, quote: Option<&str>, takes_whole_line: bool) -> &'a str {
+/// Where the text of a YAML block is: the lines after the first that are indented further than its key.
+fn indented_lines(text: &str, key_indent: usize) -> Option<Range<usize>> {
+    let text = &text[..text.floor_char_boundary(MOST_BYTES)];
+    let start = text.find('\n')? + 1;
+    let is_inside = |line: &&str| line.len() - line.trim_start_matches(' ').len() > key_indent;
+    let end = start + text[start..].split_inclusive('\n').take_while(is_inside).map(str::len).sum::<usize>();
+    let block = text[start..end].trim_start();
+    Some(end - block.len()..end - block.len() + block.trim_end().len())
+}
+
+/// How far a value without quotes reaches.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// To a space, or to the next pair of a query.
+    Pair,
+    Word,
+    Line,
+}
+
+/// The value at the start of `text`: up to its closing quote, or else as far as `reach`.
+fn value_at<'a>(text: &'a str, quote: Option<&str>, reach: Reach) -> &'a str {
     static END: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"\s|["'`](?:$|[\s,;)}\]])|\\[nr"]|&[A-Za-z_][A-Za-z0-9_.-]*="#));
     let text = &text[..text.floor_char_boundary(MOST_BYTES)];
@@ -145,16 +186,20 @@ fn value_at<'a>(text: &'a str, quote: Option<&str>, takes_whole_line: bool) -> &
     let closed = quote.and_then(|quote| line.match_indices(quote).find(|(at, _)| !line[..*at].ends_with('\\')));
     match closed {
         Some((end, _)) => &line[..end],
-        None if takes_whole_line => line.split(['"', '\'']).next().unwrap_or(line),
-        None => line[..END.find(line).map_or(line.len(), |end| end.start())].trim_end_matches([',', ';']),
+        None if reach == Reach::Line => line.split(['"', '\'']).next().unwrap_or(line),
+        None => {
+            let end = END.find_iter(line).find(|end| reach == Reach::Pair || !end.as_str().starts_with('&'));
+            line[..end.map_or(line.len(), |end| end.start())].trim_end_matches([',', ';'])
+        }
     }
 }
 
 /// Whether an unquoted value is part of a program, as in `token := next()` or `Auth: auth`.
-fn is_expression(value: &str, sign: &str, words_of_name: &[String]) -> bool {
+fn is_expression(value: &str, sign: &str, words_of_name: &[String], is_variable: bool) -> bool {
     static CALL: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^[&*!]?[A-Za-z_][A-Za-z0-9_.:]*[(\[{]|^[a-z]+(?:\.[A-Za-z_]+)+$|^-"));
-    sign.contains(":=")
-        || CALL.is_match(value)
+        LazyLock::new(|| pattern(r"^[&*!]?[A-Za-z_][A-Za-z0-9_.:]*[(\[{]|^[a-z]+(?:\.[A-Za-z_]+)+$|^--|^-$"));
+    sign.contains(":=") && !is_variable
+        || sign == " " && value.starts_with('-')
+        || CALL.find(value).is_some_and(|name| classes_in(name.as_str()) < 3)
         || sign.contains(':') && words_of(value) == words_of_name && value.chars().all(|c| !c.is_ascii_digit())
 }

@@ -1,6 +1,7 @@
 //! Masking secrets in what is exported.
 
 mod assignments;
+mod json_values;
 mod known;
 mod secrets;
 mod tokens;
@@ -10,6 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use json_values::{Names, scalars};
 pub use known::Redaction;
 use secrets::{Kind, Secret};
 
@@ -20,6 +22,8 @@ use crate::message::content::MARKER;
 
 /// How many levels of JSON inside strings are decoded. Deeper ones are searched as plain text.
 const JSON_LEVELS: u8 = 4;
+/// A shorter number under a name such as `pass` is more likely a count.
+const LEAST_SECRET_DIGITS: usize = 6;
 
 /// Masks text, and counts what it has masked.
 pub(super) struct Redactor<'a> {
@@ -88,18 +92,23 @@ impl<'a> Redactor<'a> {
     /// Each string is decoded before it is searched, since escapes could hide a secret or the word before it.
     fn changes_in_json(&self, text: &str, json_levels: u8) -> Vec<(Range<usize>, String)> {
         let mut changes = Vec::new();
-        let mut previous: Option<(String, usize)> = None;
-        for range in string_literals(text) {
-            let string: String = serde_json::from_str(&json::mend(&text[range.clone()])).unwrap_or_default();
-            let key = previous.take().filter(|(_, end)| text[*end..range.start].trim() == ":");
-            let masked = match key.is_some_and(|(key, _)| assignments::is_secret_member(&key, &string)) {
+        let mut names = Names::default();
+        for range in scalars(text) {
+            let written = &text[range.clone()];
+            let is_number = !written.starts_with('"');
+            let value: String = match is_number {
+                true => written.into(),
+                false => serde_json::from_str(&json::mend(written)).unwrap_or_default(),
+            };
+            let name = names.of_next(text, &range, &value).filter(|_| !is_number || value.len() >= LEAST_SECRET_DIGITS);
+            let masked = match name.is_some_and(|name| assignments::is_secret_member(&name, &value)) {
                 true => self.count(Kind::Assignment).to_owned().into(),
-                false => self.mask(&string, json_levels),
+                false if is_number && self.known.find(&value).is_empty() => continue,
+                false => self.mask(&value, json_levels),
             };
             if let Cow::Owned(masked) = masked {
-                changes.push((range.clone(), json::spell(&masked.into())));
+                changes.push((range, json::spell(&masked.into())));
             }
-            previous = Some((string, range.end));
         }
         changes
     }
@@ -108,22 +117,6 @@ impl<'a> Redactor<'a> {
         *self.counts.borrow_mut().entry(kind).or_default() += 1;
         kind.mask()
     }
-}
-
-/// Where the strings of valid JSON are, with their quotes.
-fn string_literals(json: &str) -> impl Iterator<Item = Range<usize>> {
-    let (bytes, mut at) = (json.as_bytes(), 0);
-    std::iter::from_fn(move || {
-        let start = at + memchr::memchr(b'"', &bytes[at..])?;
-        at = start + 1;
-        loop {
-            at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)? + 1;
-            if bytes[at - 1] == b'"' {
-                return Some(start..at);
-            }
-            at += 1;
-        }
-    })
 }
 
 /// Base64 can look like a token by chance, and masking that would break the image.

@@ -28,6 +28,24 @@ fn a_secret_is_masked_and_the_text_around_it_stays() {
         (r##"{"n": 1e400, "out": "{\"password\": \"a\\\"b\"}"}"##, r##"{"n": 1e400, "out": "{\"password\": \"#\"}"}"##),
         ("say open $esame, t0k3 or 87654321", "say #, # or #"),
         ("[bash] ran `echo abcdefghijklmno...`", "[bash] ran `echo #...`"),
+        ("DB_PASSWORD=${DB_PASSWORD:-hunter2} A_PASSWORD={hunter2", "DB_PASSWORD=# A_PASSWORD=#"),
+        ("password: -hunter2\nsecret: Zq8LmN3(x\nDB_PASSWORD=ab&cd=", "password: #\nsecret: #\nDB_PASSWORD=#"),
+        ("mysql://ann:12/ab@db smtp://ann@corp.example:pw@host", "mysql://ann:#@db smtp://ann@corp.example:#@host"),
+        ("[bash] ran `psql postgres://ann:hunter2...` -> exit 0", "[bash] ran `psql postgres://ann:#...` -> exit 0"),
+        ("password: str = 'a'; const API_KEY: &str = \"b\";", "password: str = '#'; const API_KEY: &str = \"#\";"),
+        ("headers = {'Authorization': f'Token abc'}", "headers = {'Authorization': f'Token #'}"),
+        ("db:\n  password: >-\n    one\n    two\n  port: 1", "db:\n  password: >-\n    #\n  port: 1"),
+        ("DB_PASSWORD := a\n**Password:** b\n`A_SECRET`: `c`", "DB_PASSWORD := #\n**Password:** #\n`A_SECRET`: `#`"),
+        ("<password>a b</password>", "<password>#</password>"),
+        (
+            r##"{"api_keys": ["a", "b"], "argv": ["--password", "c", "d"]}"##,
+            r##"{"api_keys": ["#", "#"], "argv": ["--password", "#", "d"]}"##,
+        ),
+        (
+            r##"[{"name": "DB_PASSWORD", "value": "a"}, {"value": "b"}]"##,
+            r##"[{"name": "DB_PASSWORD", "value": "#"}, {"value": "b"}]"##,
+        ),
+        (r##"{"chat": 12345678, "password": 987654, "pass": 12}"##, r##"{"chat": "#", "password": "#", "pass": 12}"##),
         ("/home/ann/x /home/anna -home-ann-x", "~/x /home/anna ~-x"),
     ];
     cases.iter().for_each(|(text, expected)| assert_eq!(masked(text), *expected));
@@ -39,6 +57,8 @@ fn code_and_prose_stay() {
         "the task-management-system is in local mode",
         "npm_config_registry, max_tokens=4096, key: name, author: Ann, tokenizer=cl100k_base",
         "token := lexer.Next()\npassword = os.getenv(\"PASSWORD\")\nAuth: auth,\nif password == given {",
+        "PASSWORD=${PASSWORD} SECRET=${A:-$B} password={password} --password --verbose http://localhost:80...",
+        "def login(password: str, user: str = 'ann'): Vec<Token> tokens",
         "--- PASS: TestLogin (0.01s)",
         "API_KEY=$API_KEY http://localhost:3000/@vite/client",
         "data:image/png;base64,AAAA/AKIAABCDEFGHIJKLMNOP+A==",
