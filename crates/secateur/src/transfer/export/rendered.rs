@@ -1,5 +1,7 @@
 //! Rendering a message's Markdown as HTML that runs nothing and fetches nothing.
 
+use std::ops::Range;
+
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
 use super::shown::printable;
@@ -7,18 +9,26 @@ use super::shown::printable;
 const SAFE_LINKS: [&str; 3] = ["https://", "http://", "mailto:"];
 
 /// HTML in the text is shown as text, and an image becomes a link. A link that is not to the web is shown as its text.
+/// A message that Markdown would drop words from is shown as it was typed.
 pub(super) fn rendered(markdown: &str) -> String {
     let source = printable(markdown);
     // For each link or image that has begun: the address to show as text after it, or `None` if it is a real link.
     let mut open_links = Vec::new();
     let parser = Parser::new_ext(&source, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
-    let events = parser.into_offset_iter().map(|(event, range)| match event {
+    let parsed = Vec::from_iter(parser.into_offset_iter());
+    if drops_words(&source, &parsed) {
+        return format!("<p class=\"markup\">{}</p>\n", html_escape::encode_text(&source));
+    }
+    let events = parsed.into_iter().map(|(event, range)| match event {
         Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
         Event::Start(Tag::HtmlBlock) => Event::Html("<p class=\"markup\">".into()),
         Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
         // People who type an entity mean to show it.
         Event::Text(_) if source[range.clone()].starts_with('&') && source[range.clone()].ends_with(';') => {
             Event::Text(source[range].into())
+        }
+        Event::Text(text) if is_in_windows_path(&source[..range.start]) && !text.starts_with(char::is_alphanumeric) => {
+            Event::Text(format!("\\{text}").into())
         }
         Event::SoftBreak => Event::HardBreak,
         Event::Start(Tag::CodeBlock(_)) => Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)),
@@ -42,7 +52,57 @@ pub(super) fn rendered(markdown: &str) -> String {
     html
 }
 
+/// Whether a letter is in no text that is shown. Markdown takes `[ERROR]: refused` for the definition of a link, and
+/// drops a table's surplus cells, a link's title and what follows the language on a fence.
+fn drops_words(source: &str, parsed: &[(Event<'_>, Range<usize>)]) -> bool {
+    let mut shown_to = 0;
+    for (event, range) in parsed {
+        let shown = match event {
+            Event::Start(Tag::Link { title, .. } | Tag::Image { title, .. }) if !title.is_empty() => return true,
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) if info.contains(' ') => return true,
+            Event::Start(Tag::CodeBlock(_) | Tag::Link { .. } | Tag::Image { .. }) => range,
+            Event::Text(_) | Event::Code(_) | Event::Html(_) | Event::InlineHtml(_) => range,
+            _ => continue,
+        };
+        if source.get(shown_to..shown.start).is_some_and(|gap| gap.contains(char::is_alphabetic)) {
+            return true;
+        }
+        shown_to = shown_to.max(shown.end);
+    }
+    source[shown_to..].contains(char::is_alphabetic)
+}
+
+/// Whether this text ends with a backslash of a path such as `C:\Users\`, which Markdown would take for an escape.
+fn is_in_windows_path(before: &str) -> bool {
+    const LONGEST_PATH: usize = 260;
+    let recent = &before[before.ceil_char_boundary(before.len().saturating_sub(LONGEST_PATH))..];
+    recent.ends_with('\\') && recent.rsplit(char::is_whitespace).next().is_some_and(|word| word.contains(":\\"))
+}
+
 /// A message's headings rank below those of the page.
 fn demoted(level: HeadingLevel) -> HeadingLevel {
     HeadingLevel::try_from(level as usize + 2).unwrap_or(HeadingLevel::H6)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::rendered;
+
+    #[test]
+    fn no_word_is_dropped() {
+        let cases = [
+            ("why?\n\n[ERROR]: refused\n[WARN]: retrying", "refused"),
+            ("| a | b |\n|---|---|\n| `ps | wc` | counts |", "counts"),
+            ("```sh make all\n```", "make all"),
+            ("[a](https://example.org \"the title\")", "the title"),
+            (r"see C:\Users\.ssh\_x", r"C:\Users\.ssh\_x"),
+        ];
+        cases.iter().for_each(|(markdown, words)| assert!(rendered(markdown).contains(words), "{markdown}"));
+    }
+
+    #[test]
+    fn ordinary_markdown_is_rendered() {
+        let markdown = "# A\n1. **b** \\* [c](https://example.org)\n\n```rust\nd\n```\n| e |\n|---|\n| `f` |";
+        assert!(["<h3>", "<strong>b</strong> * ", "<pre>", "<table>"].iter().all(|it| rendered(markdown).contains(it)));
+    }
 }
