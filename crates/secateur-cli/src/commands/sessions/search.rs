@@ -76,11 +76,15 @@ impl Args {
         if !self.filter.is_empty() || self.workspace.is_some() {
             search.filter.insert(self.filter.to_filter()?).workspace.clone_from(&self.workspace);
         }
+        let is_exact = |hit: &Hit| hit.missing_terms.is_empty() && !hit.inside_words;
         let cold = if in_cold_file { store.search_frozen(&search)? } else { Vec::new() };
-        search.limit -= cold.iter().filter(|hit| hit.missing_terms.is_empty()).count();
+        search.limit -= cold.iter().filter(|hit| is_exact(hit)).count();
         let warm = if in_cold_file && search.session_id.is_some() { Vec::new() } else { store.search(&search)? };
         let found = |hits: Vec<Hit>, frozen| hits.into_iter().map(move |hit| Found { hit, frozen });
         let mut hits: Vec<_> = found(cold, true).chain(found(warm, false)).collect();
+        if hits.iter().any(|found| is_exact(&found.hit) && !found.hit.in_title) {
+            hits.retain(|found| !found.hit.inside_words);
+        }
         hits.sort_by_key(|found| found.hit.missing_terms.len());
         hits.truncate(self.limit);
         global.ui().print(&hits, |out| hits.iter().try_for_each(|found| found.write(out)))?;

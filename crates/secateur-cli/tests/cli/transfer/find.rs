@@ -74,3 +74,14 @@ fn a_scan_on_several_connections_finds_every_row_newest_first() {
         Vec::from_iter((1..=60).rev().map(|i| (1 + i * 512).to_string())).join(" ")
     );
 }
+
+#[test]
+fn frozen_matches_inside_words_give_way_to_a_whole_word_in_the_store() {
+    let home = Home::new();
+    home.import("log", &[super::claude(1, 0, "user", "hello"), super::claude(2, 1, "assistant", "concatenate")]);
+    home.json(&["sessions", "freeze", "--all"]);
+    let sessions = || home.json(&["sessions", "search", "cat", "--frozen", "--limit", "1"])[0]["session_id"].clone();
+    assert_eq!(sessions(), "cc");
+    home.add_session("stored", &[secateur::Message::new("user", "my cat")]);
+    assert_eq!(sessions(), "stored");
+}

@@ -39,6 +39,9 @@ pub struct Hit {
     pub in_title: bool,
     /// For a partial match, the terms that the message lacks.
     pub missing_terms: Vec<String>,
+    /// Whether the message has the terms only inside longer words. A search returns such hits only if it has no others.
+    #[serde(skip)]
+    pub inside_words: bool,
 }
 
 /// The hits collected so far. Matches inside longer words are returned only if there is no whole-word match.
@@ -93,7 +96,8 @@ impl<'a> Hits<'a> {
         // and may truncate a long result in mid-word.
         let is_cut = prose.is_some() || bytes("role") == b"tool" && stored.len() > INDEXED_RESULT_CHARS;
         let is_proved = candidate.matched_by_index && !is_cut && !stored.starts_with(content::MARKER.as_bytes());
-        let found = match if is_proved { Fit::Words } else { self.terms.fit(&texts) } {
+        let fit = if is_proved { Fit::Words } else { self.terms.fit(&texts) };
+        let found = match fit {
             Fit::Words => &mut self.words,
             Fit::InsideWords if self.words.hits.is_empty() => &mut self.inside_words,
             _ => return Ok(()),
@@ -121,6 +125,7 @@ impl<'a> Hits<'a> {
             handle: (row.is_result && !row.is_stub).then(|| Handle::of(stored)),
             title: None,
             in_title: false,
+            inside_words: fit == Fit::InsideWords,
             missing_terms: if self.terms.takes_any { self.terms.missing_in(&texts) } else { Vec::new() },
         };
         match found.hits.get_mut(place) {

@@ -45,6 +45,7 @@ fn hit(reader: &dyn Reader, id: &str, title: &str, terms: &Terms) -> Result<Opti
         handle: None,
         title: None,
         in_title: true,
+        inside_words: false,
         missing_terms: if terms.takes_any { terms.missing_in(&[title.as_bytes()]) } else { Vec::new() },
     }))
 }
