@@ -1,6 +1,9 @@
 //! Where a transcript can be divided, and which rows a compaction must keep.
 
+use std::collections::HashMap;
 use std::ops::Range;
+
+use serde_json::Value;
 
 use super::sections::is_ours;
 use crate::hermes::summary::users_own_words;
@@ -10,6 +13,8 @@ use crate::prune::Transcript;
 
 /// The tools of Claude Code, Codex, LangChain and OpenCode that get the whole todo list as their arguments.
 const TODO_WRITERS: [&str; 4] = ["TodoWrite", "update_plan", "write_todos", "todowrite"];
+
+const HOSTED_CALLS: [&str; 3] = ["server_tool_use", "mcp_tool_use", "mcp_approval_request"];
 
 pub(super) struct Layout {
     pub(super) head_len: usize,
@@ -27,7 +32,7 @@ impl Layout {
     pub(super) fn of(transcript: &Transcript) -> Self {
         let rows = transcript.rows();
         let head_len = rows.iter().take_while(|row| row.is_instruction()).count();
-        let writes_todos = |call: &serde_json::Value| TODO_WRITERS.iter().any(|tool| call["function"]["name"] == *tool);
+        let writes_todos = |call: &Value| TODO_WRITERS.iter().any(|tool| call["function"]["name"] == *tool);
         let todo_call = rows.iter().rposition(|row| row.tool_calls().iter().any(writes_todos));
         Self {
             head_len,
@@ -69,17 +74,22 @@ fn starts(transcript: &Transcript, head_len: usize) -> Vec<usize> {
     let mut starts = Vec::new();
     // Whether the assistant's rows so far include a call or a reasoning item, which its next row belongs with.
     let mut is_answer_open = false;
+    let mut hosted = HostedCalls::default();
     for (at, row) in rows.iter().enumerate().skip(head_len) {
         let is_assistant = row.role() == "assistant";
         // A user's message in a provider's shape that was stored whole holds results.
         let holds_results = row.is_tool_result() || row.continues() || !is_assistant && row.has_provider_shape();
-        if let Some(caller) = transcript.caller_of(at) {
+        if let Some(caller) = transcript.caller_of(at).into_iter().chain(hosted.follow(at, row)).min() {
             starts.truncate(starts.partition_point(|&start| start <= caller));
         } else if !(holds_results || is_assistant && is_answer_open) {
             starts.push(at);
         }
         let is_reasoning = row.text().is_empty() || row.get("is_reasoning").is_some_and(|flag| flag == true);
         is_answer_open = is_assistant && (is_answer_open || !row.tool_calls().is_empty() || is_reasoning);
+    }
+    if let Some(&unanswered) = hosted.unanswered.values().min() {
+        starts.truncate(starts.partition_point(|&start| start <= unanswered));
+        return starts;
     }
     let last_group = &rows[starts.last().copied().unwrap_or(head_len)..];
     let calls: usize = last_group.iter().map(|row| row.tool_calls().len()).sum();
@@ -89,4 +99,37 @@ fn starts(transcript: &Transcript, head_len: usize) -> Vec<usize> {
         starts.push(rows.len());
     }
     starts
+}
+
+/// The calls that the provider runs itself, and its requests for approval. They are blocks of an answer, and their
+/// results can be blocks of a later one.
+#[derive(Default)]
+struct HostedCalls<'a> {
+    /// The row of each, by its id.
+    all: HashMap<&'a str, usize>,
+    unanswered: HashMap<&'a str, usize>,
+}
+
+impl<'a> HostedCalls<'a> {
+    /// Returns the earliest earlier row with a call that this row answers.
+    fn follow(&mut self, at: usize, row: &'a Message) -> Option<usize> {
+        let blocks = content::parts(row.content());
+        let is_call = |block: &&Value| block["type"].as_str().is_some_and(|kind| HOSTED_CALLS.contains(&kind));
+        let calls = Vec::from_iter(blocks.iter().filter(is_call).filter_map(|block| Some((block["id"].as_str()?, at))));
+        // A call that has no result when the turn ends will get none.
+        if calls.is_empty() && row.role() == "assistant" && row.tool_calls().is_empty()
+            || !self.unanswered.is_empty() && !row.continues() && is_request(row)
+        {
+            self.unanswered.clear();
+        }
+        self.all.extend(calls.iter().copied());
+        self.unanswered.extend(calls);
+        let answered =
+            blocks.iter().filter_map(|block| block["tool_use_id"].as_str().or(block["approval_request_id"].as_str()));
+        let caller = |id| {
+            self.unanswered.remove(id);
+            self.all.get(id).copied()
+        };
+        answered.filter_map(caller).filter(|&caller| caller < at).min()
+    }
 }

@@ -54,7 +54,10 @@ fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: Hermes
             let joins = |&body: &usize| {
                 release == HermesRelease::Current || row.has_handle || entries[body].shown.event_key != row.event_key
             };
-            let of_body = result_places.get(&uid).copied().filter(|_| row.is_stub).filter(joins);
+            let earlier = result_places.get(&uid).copied();
+            // A restore gives the body back to the live copy of a stub, and not to an archived one before it.
+            let of_own_stub = earlier.filter(|&at: &usize| row.is_result && entries[at].shown.has_handle);
+            let of_body = earlier.filter(|_| row.is_stub).filter(joins).or(of_own_stub);
             let place = *places.entry((uid, row.text_key, row.is_summary)).or_insert(of_body.unwrap_or(entries.len()));
             if row.is_result {
                 result_places.insert(uid, place);

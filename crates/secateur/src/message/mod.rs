@@ -313,6 +313,12 @@ impl Message {
     }
 }
 
+/// The name and the arguments of a call of a function or of a custom tool.
+pub(crate) fn name_and_arguments(call: &Value) -> (&Value, &Value) {
+    let called = call.get("function").or(call.get("custom")).unwrap_or(call);
+    (&called["name"], called.get("arguments").unwrap_or(&called["input"]))
+}
+
 pub(crate) fn too_deep() -> Error {
     Error::new(ErrorKind::LimitExceeded, format!("the message is nested more than {MAX_DEPTH} levels deep"))
         .with_hint("store the deep value as a string")

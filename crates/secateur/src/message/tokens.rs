@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Message, content};
+use super::{Message, content, name_and_arguments};
 use crate::json;
 
 pub(crate) const PER_MESSAGE: u64 = 10;
@@ -20,7 +20,7 @@ pub(super) fn of_row(message: &Message) -> u64 {
 
 /// The tokens of a row's text and call arguments alone, which every provider sends to the model.
 pub(crate) fn of_words(row: &Message) -> u64 {
-    let arguments = row.tool_calls().iter().filter_map(|call| call["function"]["arguments"].as_str());
+    let arguments = row.tool_calls().iter().filter_map(|call| name_and_arguments(call).1.as_str());
     by_characters(&row.text()) + arguments.map(by_characters).sum::<u64>()
 }
 
@@ -61,8 +61,12 @@ fn of_content(body: &Value) -> u64 {
 
 /// One token for each East Asian character, and one for every four other bytes.
 fn of_text(text: &str, more_bytes: usize) -> u64 {
-    let dense = if text.is_ascii() { 0 } else { text.chars().filter(|&c| is_dense(c)).count() };
+    let dense = count_dense(text);
     (dense + (text.len() - 3 * dense + more_bytes).div_ceil(BYTES_PER_TOKEN)) as u64
+}
+
+fn count_dense(text: &str) -> usize {
+    if text.is_ascii() { 0 } else { text.chars().filter(|&c| is_dense(c)).count() }
 }
 
 fn is_dense(c: char) -> bool {
@@ -108,8 +112,10 @@ fn of_reasoning(message: &Message) -> u64 {
     thought + replayed.sum::<u64>()
 }
 
+/// Hermes counts such a text by its characters alone, which for East Asian ones would be a quarter of the truth.
 fn by_characters(text: &str) -> u64 {
-    (text.chars().count() / BYTES_PER_TOKEN) as u64
+    let dense = count_dense(text);
+    (dense + (text.chars().count() - dense) / BYTES_PER_TOKEN) as u64
 }
 
 #[cfg(test)]

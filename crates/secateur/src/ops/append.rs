@@ -136,10 +136,11 @@ fn receipt_for(session: &LockedSession<'_>, key: &str) -> Result<Option<Receipt>
 }
 
 fn digest_of(messages: &[Message]) -> String {
+    let exact = Vec::from_iter(messages.iter().flat_map(Message::rounded_numbers)).join(" ");
     let mut messages = serde_json::json!(messages);
     // Another process may spell the same message with its keys in another order.
     messages.sort_all_objects();
-    short_hash(&messages.to_string())
+    short_hash(&(messages.to_string() + &exact))
 }
 
 fn write_with_receipts(appends: &[(&LockedSession<'_>, &Append)]) -> Result<Vec<Vec<MessageId>>> {

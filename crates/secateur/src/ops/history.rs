@@ -12,7 +12,7 @@ use crate::hermes::columns::HermesRelease;
 use crate::hermes::history::{self, Entry};
 use crate::hermes::limits::TIMESTAMPS;
 use crate::hermes::row::{RowState, StoredRow};
-use crate::message::{Handle, Message, MessageId, content};
+use crate::message::{Handle, Message, MessageId, content, name_and_arguments};
 
 /// One message of the history.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -30,6 +30,9 @@ pub struct HistoryEntry {
     pub text: String,
     /// How many images the message contains.
     pub images: usize,
+    /// If it has any, the handle that recalls it with them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images_handle: Option<Handle>,
     /// The calls that an assistant makes.
     pub tool_calls: Vec<ToolCall>,
     /// The tool that a result comes from.
@@ -88,16 +91,18 @@ impl HistoryEntry {
     fn of(entry: Entry<'_>, stored: &StoredRow, message: &Message) -> Self {
         let spelled = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let call = |call: &Value| {
-            let function = call.get("function").unwrap_or(call);
-            ToolCall { name: spelled(&function["name"]), arguments: spelled(&function["arguments"]) }
+            let (name, arguments) = name_and_arguments(call);
+            ToolCall { name: spelled(name), arguments: spelled(arguments) }
         };
+        let images = content::count_images(message.content());
         Self {
             message_id: MessageId(entry.latest.id),
             role: message.role().to_owned(),
             timestamp: stored.row.get("timestamp").number().filter(|time| TIMESTAMPS.contains(time)),
             live: entry.latest.state == RowState::Live,
             text: message.text().into_owned(),
-            images: content::count_images(message.content()),
+            images,
+            images_handle: (images > 0).then(|| message.body_handle()),
             tool_calls: message.tool_calls().iter().map(call).collect(),
             tool_name: stored.row.get("tool_name").text().map(String::from),
             handle: message.handle(),

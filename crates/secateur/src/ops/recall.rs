@@ -5,8 +5,9 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::{Order, RowQuery, Select, more_if};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fit::FoldRecord;
-use crate::message::content;
+use crate::hermes::row::StoredRow;
 use crate::message::handle::Handle;
+use crate::message::{Message, content};
 use crate::ops::fit::folded_text;
 
 pub(crate) fn recall(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
@@ -35,8 +36,11 @@ pub(crate) fn stored_body(reader: &dyn Reader, session_id: &str, handle: Handle)
 fn in_other_rows(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Option<Vec<u8>>> {
     let (mut body, mut record) = (None, None);
     let newest_first = RowQuery::of(session_id).in_order(Order::NewestFirst);
-    reader.rows(&newest_first, Select::These(&["content", "display_metadata"]), &mut |row| {
-        body = Some(row.bytes("content")).filter(|body| Handle::of(body) == handle).map(Vec::from);
+    reader.rows(&newest_first, Select::These(&StoredRow::COLUMNS), &mut |row| {
+        let has_no_body = row.bytes("content").is_empty() && !row.bytes("display_metadata").is_empty();
+        let in_note = has_no_body.then(|| StoredRow::read(row).message().body_in_note()).flatten();
+        let stored = in_note.as_ref().and_then(Message::stored_body).unwrap_or(row.bytes("content").into());
+        body = (Handle::of(&stored) == handle).then(|| stored.into_owned());
         record = FoldRecord::in_metadata(row.get("display_metadata")).filter(|record| record.handle() == handle);
         more_if(body.is_none() && record.is_none())
     })?;

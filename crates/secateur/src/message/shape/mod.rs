@@ -77,6 +77,12 @@ impl Message {
     pub(super) fn only_in_note(&self) -> Option<&Value> {
         self.fields.get(note::KEY).filter(|note| note.get("slots").is_none()).map(|note| &note["rest"])
     }
+
+    /// What a recall gives for a row that has everything in its note: its image, or else its JSON.
+    pub(crate) fn body_in_note(&self) -> Option<Self> {
+        let item = self.only_in_note()?;
+        Some(Self::new(self.role(), responses::image_in(item).unwrap_or_else(|| item.to_string().into())))
+    }
 }
 
 /// The rows of each message.

@@ -32,6 +32,9 @@ struct Slot {
     /// The row has the value as JSON text.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     json: bool,
+    /// For a list that a stub cannot replace as it is: the place of the stub, in a list that `rest` has for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stub: Option<String>,
 }
 
 impl Note {
@@ -43,8 +46,8 @@ impl Note {
             let path = slot.row.strip_prefix('/')?;
             let (key, inside) = path.split_at(path.find('/').unwrap_or(path.len()));
             let value = row.fields.get(key)?.pointer(inside)?;
-            *part.pointer_mut(&slot.given)? =
-                if slot.json { json::parse(value.as_str()?).ok()? } else { value.clone() };
+            let place = slot.stub.as_ref().filter(|_| value.is_string()).unwrap_or(&slot.given);
+            *part.pointer_mut(place)? = if slot.json { json::parse(value.as_str()?).ok()? } else { value.clone() };
         }
         Some((note, part))
     }
@@ -73,7 +76,7 @@ impl Part {
     }
 
     fn take(&mut self, given: &str, row: String, json: bool) -> Value {
-        self.note.slots.push(Slot { given: given.to_owned(), row, json });
+        self.note.slots.push(Slot { given: given.to_owned(), row, json, stub: None });
         self.note.rest.pointer_mut(given).map(Value::take).unwrap_or_default()
     }
 
@@ -92,6 +95,14 @@ impl Part {
         let given = if is_one_text { &format!("{given}/0/text") } else { given };
         let body = self.take(given, "/content".into(), false);
         self.fields.insert("content".into(), body);
+    }
+
+    /// Makes this list the row's body. If a text replaces that, it is sent at the place `stub` inside `holder`.
+    pub(super) fn move_list_to_body(&mut self, given: &str, holder: Value, stub: &str) {
+        let Some(list) = self.note.rest.pointer_mut(given).map(|list| std::mem::replace(list, holder)) else { return };
+        let stub = Some(format!("{given}{stub}"));
+        self.note.slots.push(Slot { given: given.to_owned(), row: "/content".into(), json: false, stub });
+        self.fields.insert("content".into(), list);
     }
 
     /// Adds this value to one of the row's lists.

@@ -1,6 +1,6 @@
 //! Turning an item of OpenAI's Responses API into a row. Items with a role are chat messages already.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::note::Part;
 use crate::message::Message;
@@ -29,9 +29,21 @@ pub(super) fn part(message: &Message) -> Part {
     match call_id.filter(|id| id.is_string()) {
         Some(call_id) if kind.ends_with("_output") => {
             let takes_stub = item["output"].is_string() || TEXT_OR_LIST.contains(&kind);
+            let commands =
+                item["output"].as_array().filter(|_| kind == "shell_call_output").map_or(&[][..], Vec::as_slice);
+            let is_one_stream = matches!(commands, [only] if only["stdout"].is_string() && only["stderr"] == "");
+            let outcome = outcome_of(commands);
             let mut part = Part::result_of(call_id, item);
             if takes_stub {
                 part.move_to_body("/output");
+            } else if is_one_stream {
+                part.move_to_body("/output/0/stdout");
+            } else if let Some(outcome) = outcome {
+                part.move_list_to_body(
+                    "/output",
+                    json!([{"stdout": null, "stderr": "", "outcome": outcome}]),
+                    "/0/stdout",
+                );
             }
             part
         }
@@ -54,4 +66,27 @@ pub(super) fn part(message: &Message) -> Part {
             part
         }
     }
+}
+
+/// How a shell call ended: as the first of its commands that failed, or else as the last.
+fn outcome_of(commands: &[Value]) -> Option<Value> {
+    let outcomes = || commands.iter().filter_map(|command| command.get("outcome"));
+    outcomes().find(|outcome| outcome["exit_code"] != 0).or(outcomes().next_back()).cloned()
+}
+
+/// The image of a screenshot or of a generated picture, as a list of parts. It stays in the note, as no stub may
+/// replace it.
+pub(super) fn image_in(item: &Value) -> Option<Value> {
+    let url = match item["type"].as_str()? {
+        "computer_call_output" => item["output"]["image_url"].as_str()?.to_owned(),
+        "image_generation_call" => {
+            format!(
+                "data:image/{};base64,{}",
+                item["output_format"].as_str().unwrap_or("png"),
+                item["result"].as_str()?
+            )
+        }
+        _ => return None,
+    };
+    Some(json!([{"type": "input_image", "image_url": url}]))
 }

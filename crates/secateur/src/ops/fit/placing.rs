@@ -26,7 +26,8 @@ pub(super) fn place_summary(
     let LockedSession { writer, id: session_id, .. } = *session;
     let columns = writer.columns()?;
     writer.stamp(&mut summary, &mut RowClock::starting_at(now()))?;
-    let is_between = |id: MessageId| before < Some(id) && after.first().is_none_or(|next| id < next.id);
+    // A summary that ends the transcript takes a new id, so that an append that expects the old end fails.
+    let is_between = |id: MessageId| before < Some(id) && after.first().is_some_and(|next| id < next.id);
     let take_slot = |id: MessageId, changes: &Changes| {
         writer.copy_rows(session_id, &[id], changes)?;
         writer.replace_row(session_id, id, &summary).map(|()| Vec::new())
@@ -55,7 +56,7 @@ pub(super) fn place_summary(
 }
 
 /// Appends a live copy of the row, and archives the row.
-pub(super) fn copy_to_end(session: &LockedSession<'_>, row: &StoredRow) -> Result<MessageId> {
+pub(crate) fn copy_to_end(session: &LockedSession<'_>, row: &StoredRow) -> Result<MessageId> {
     let copy = session.writer.copy_rows(session.id, &[row.id], &RowState::Live.flags())?;
     session.writer.update_row(session.id, row.id, &RowState::Archived.flags())?;
     Ok(copy)
@@ -63,7 +64,7 @@ pub(super) fn copy_to_end(session: &LockedSession<'_>, row: &StoredRow) -> Resul
 
 /// Gives a row a new id by copying and deleting it, since updating an id would break the search indexes. Its twins move
 /// too, because a twin must follow its row.
-fn move_to_end(session: &LockedSession<'_>, row: &StoredRow) -> Result<MessageId> {
+pub(crate) fn move_to_end(session: &LockedSession<'_>, row: &StoredRow) -> Result<MessageId> {
     let LockedSession { writer, id: session_id, .. } = *session;
     let mut old_ids = Vec::from_iter(writer.twins_of(session_id, row)?.iter().map(|twin| twin.id));
     let new_id = writer.copy_rows(session_id, &[row.id], &Changes::new())?;

@@ -1,13 +1,15 @@
 //! Undoing a compaction: making its folded rows live again, and bringing back the summary before it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::folded::{Found, find};
 use super::placing::copy_to_end;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
+use crate::engine::query::Select;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fit::{Fate, FoldRecord};
+use crate::fit::{Fate, FoldRecord, RowKey};
+use crate::hermes::record::RowRef;
 use crate::hermes::row::{RowState, StoredRow};
 use crate::hermes::session::rearm_patch;
 use crate::hermes::twin::{before_retirement, retirement};
@@ -37,15 +39,37 @@ pub(crate) fn unfold(session: &LockedSession<'_>) -> Result<u64> {
     })
 }
 
-/// Undoes the latest compaction if it has folded anything that came after this live row, or if its summary is this row
+/// Undoes the latest compaction if any has folded something that came after this live row, or if its summary is this row
 /// or follows it. Returns whether it did. A row must not be withdrawn before that, or its answers would stay folded and
 /// the messages before it would lose their summary.
 pub(crate) fn unfold_after(session: &LockedSession<'_>, row: &StoredRow) -> Result<bool> {
     let Some((summary, record)) = live_summary(session)? else { return Ok(false) };
     let keys = FoldRecord::keys_of(&row.message());
-    let mut later = record.rows().skip_while(|(_, key)| !keys.iter().any(|own| own == key));
-    let is_in_the_way = summary.id >= row.id || later.any(|(fate, _)| fate != Fate::Kept);
+    let is_in_the_way = summary.id >= row.id || has_folded_after(session, &record, &keys)?;
     Ok(is_in_the_way && undo(session, &summary, &record)?.is_some())
+}
+
+/// Whether this compaction, or an earlier one that also kept the row with these keys, has folded a later row.
+fn has_folded_after(session: &LockedSession<'_>, latest: &FoldRecord, keys: &[RowKey]) -> Result<bool> {
+    let fates_from_row = |record: &FoldRecord| {
+        Vec::from_iter(record.rows().skip_while(|(_, key)| !keys.iter().any(|own| own == key)).map(|(fate, _)| fate))
+    };
+    let has_folded = |record: &FoldRecord| fates_from_row(record).iter().any(|&fate| fate != Fate::Kept);
+    if has_folded(latest) || fates_from_row(latest).is_empty() || latest.earlier.is_none() {
+        return Ok(has_folded(latest));
+    }
+    let of_row = |row: RowRef<'_>| FoldRecord::in_metadata(row.get("display_metadata"));
+    let records =
+        session.writer.collect_rows(&session.rows().with_role("user"), Select::These(&["display_metadata"]), of_row)?;
+    let mut by_handle: HashMap<_, _> = records.into_iter().flatten().map(|it| (it.handle().to_string(), it)).collect();
+    let mut next = latest.earlier.clone();
+    while let Some(record) = next.and_then(|handle| by_handle.remove(&handle)) {
+        if has_folded(&record) {
+            return Ok(true);
+        }
+        next = record.earlier;
+    }
+    Ok(false)
 }
 
 /// Returns how many rows are live again, or `None` if the session has none of the folded rows.

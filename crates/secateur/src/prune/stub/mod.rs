@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::json;
 use crate::message::handle::STUB_CHARS;
-use crate::message::{Handle, content};
+use crate::message::{Handle, content, name_and_arguments};
 
 const NAME_CHARS: usize = 40;
 const ERROR_CHARS: usize = 80;
@@ -30,9 +30,9 @@ pub(super) struct Call<'a> {
 impl<'a> Call<'a> {
     /// `named` is the tool name stored on the result. It is used if the call is missing.
     pub(super) fn new(call: &'a Value, named: Option<&'a str>) -> Self {
-        let function = call.get("function").unwrap_or(call);
-        let tool = function.get("name").and_then(Value::as_str).or(named).filter(|name| !name.is_empty());
-        Self { tool: tool.unwrap_or("unknown"), arguments: function.get("arguments") }
+        let (name, arguments) = name_and_arguments(call);
+        let tool = name.as_str().or(named).filter(|name| !name.is_empty());
+        Self { tool: tool.unwrap_or("unknown"), arguments: Some(arguments) }
     }
 
     fn arguments(&self) -> Map<String, Value> {

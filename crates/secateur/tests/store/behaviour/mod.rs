@@ -5,6 +5,7 @@ mod commit;
 mod compaction;
 mod cost;
 mod fit;
+mod fit_edges;
 mod fork;
 mod messages;
 mod model;

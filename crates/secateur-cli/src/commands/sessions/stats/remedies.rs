@@ -40,7 +40,7 @@ pub(super) fn for_large_parts(stats: &Stats, program: &str) -> Vec<PartRemedy> {
         "word index" | "trigram index" | "row indexes" | "row overhead" if has_copies => {
             (Some("dedupe"), "it shrinks with the copies")
         }
-        "other tables" => (None, "Hermes or another program needs them, and Secateur leaves them alone"),
+        "other tables" => (None, "they belong to the format or to another program, so they are left alone"),
         _ => of_sessions,
     };
     let large = stats.parts.iter().filter(|part| part.bytes as f64 >= stats.file_bytes as f64 * LEAST_SHARE);
