@@ -3,7 +3,7 @@
 pub(crate) const SUMMARY_LABEL: &str = "Summary of earlier turns";
 
 /// The tags that enclose added text, each with a label for readers.
-const TAGS: [(&str, &str); 20] = [
+const TAGS: [(&str, &str); 21] = [
     ("system-reminder", "Added context"),
     ("local-command-caveat", "Reminder"),
     ("command-name", "Command"),
@@ -12,6 +12,7 @@ const TAGS: [(&str, &str); 20] = [
     ("local-command-stderr", "Command output"),
     ("bash-stdout", "Command output"),
     ("bash-stderr", "Command output"),
+    ("user_shell_command", "Command"),
     ("ide_opened_file", "Editor context"),
     ("ide_selection", "Editor context"),
     ("ide_diagnostics", "Editor context"),
@@ -38,6 +39,10 @@ const OPENINGS: [(&str, &str); 6] = [
     ("# AGENTS.md instructions", "Instructions"),
     ("[Request interrupted by user", "Interruption"),
 ];
+
+/// Codex's editor extensions put their context between these two headings, and the user's words after them.
+const EDITOR_CONTEXT: &str = "# Context from my IDE setup:";
+const EDITOR_REQUEST: &str = "## My request for Codex:";
 
 /// A stretch of a user's message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +82,10 @@ pub(crate) fn first_typed(text: &str) -> &str {
 }
 
 fn whole_message(rest: &str) -> Option<(Piece<'_>, usize)> {
+    if rest.starts_with(EDITOR_CONTEXT) {
+        let length = rest.find(EDITOR_REQUEST).map_or(rest.len(), |at| at + EDITOR_REQUEST.len());
+        return Some((Piece::Added { label: "Editor context", text: &rest[..length] }, length));
+    }
     let (_, label) = OPENINGS.iter().find(|(opening, _)| rest.starts_with(opening))?;
     // What the user types after an interruption can be in the same message.
     let length = if rest.starts_with('[') { rest.find('\n').unwrap_or(rest.len()) } else { rest.len() };
@@ -114,6 +123,8 @@ mod tests {
             ("<command-name>/clear</command-name><command-args></command-args>", ""),
             ("[Request interrupted by user]\nnot there", "not there"),
             ("# AGENTS.md instructions for /a\n\n<INSTRUCTIONS>x</INSTRUCTIONS>", ""),
+            ("# Context from my IDE setup:\n\n## Active file: a.rs\n\n## My request for Codex:\nfix it\n", "fix it"),
+            ("<user_shell_command>\n<command>ls</command>\n</user_shell_command>", ""),
             ("what is <skill>this</skill>?", "what is <skill>this</skill>?"),
             ("<skill> has no end", "<skill> has no end"),
             ("it says:\nBase directory for this skill: /a", "it says:\nBase directory for this skill: /a"),

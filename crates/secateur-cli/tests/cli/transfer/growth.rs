@@ -134,3 +134,68 @@ fn other_files_in_a_folder_are_skipped_and_nobody_without_hermes_hears_of_it() {
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && said.contains("skipped 1 file") && !said.contains("Hermes"), "{said}");
 }
+
+fn rewind_to(number: u8) -> Value {
+    json!({"type": "last-prompt", "explicit": true, "leafUuid": format!("u{number}"), "sessionId": "cc"})
+}
+
+#[test]
+fn a_rewind_of_a_frozen_session_waits_for_its_thaw() {
+    let home = Home::new();
+    home.import("log", &claude_chat(4));
+    home.json(&["sessions", "freeze", "--all"]);
+    home.write("log", lines(&[claude_chat(4), vec![rewind_to(2)]].concat()));
+    home.refuses(&["sessions", "import", "log"], "sessions thaw");
+    home.json(&["sessions", "thaw", "cc"]);
+    home.json(&["sessions", "import", "log"]);
+    assert_eq!(home.rows_of("cc"), "w1 w2 [w3] [w4]");
+}
+
+#[test]
+fn a_fitted_session_follows_a_rewind_and_keeps_its_summary_unless_that_is_undone_too() {
+    let home = Home::new();
+    let step =
+        |at| claude(at, at - 1, ["assistant", "user"][at as usize % 2], format!("step{at}. {}", "hedge ".repeat(200)));
+    let log = Vec::from_iter((1..=40).map(step));
+    let live = || home.run(&["context", "show", "cc"]).stdout;
+    home.import("log", &log);
+    home.json(&["context", "fit", "cc", "--budget", "6000"]);
+    home.import("log", &[log.clone(), vec![rewind_to(38)]].concat());
+    assert!(live().contains("[CONTEXT SUMMARY]") && live().contains("step38.") && !live().contains("step39."));
+    home.import("log", &[log, vec![claude(41, 4, "user", "instead")]].concat());
+    assert_eq!((live().lines().count(), live().matches("step").count()), (5, 4));
+    home.assert_sound();
+}
+
+#[test]
+fn a_queued_prompt_that_the_model_saw_after_an_import_is_found() {
+    let home = Home::new();
+    let queue = |operation| json!({"type": "queue-operation", "operation": operation, "content": "marigold", "timestamp": "2026-01-01T00:00:02.5Z"});
+    home.import("log", &[claude_chat(2), vec![queue("enqueue")]].concat());
+    home.import("log", &[claude_chat(2), vec![queue("enqueue"), queue("remove"), claude(3, 2, "user", "w3")]].concat());
+    assert_eq!(home.json(&["sessions", "search", "marigold"]).as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_mended_line_takes_its_place_in_the_history() {
+    let home = Home::new();
+    home.write("log", lines(&claude_chat(2)) + "{\"type\n" + &lines(&claude_chat(5)[3..]));
+    home.exits(1, &["sessions", "import", "log"]);
+    assert_eq!(home.import("log", &claude_chat(5))["rows"], 1);
+    assert_eq!(home.rows_of("cc"), "w1 w2 w3 w4 w5");
+}
+
+#[test]
+fn an_older_copy_leaves_the_title_and_a_late_file_of_a_result_is_read() {
+    let home = Home::new();
+    let preview = "<persisted-output>\nFull output saved to: /x/cc/tool-results/t.txt\n</persisted-output>";
+    let mut result = claude(3, 2, "user", "");
+    result["message"]["content"] = json!([{"type": "tool_result", "tool_use_id": "t", "content": preview}]);
+    let chat = [claude_chat(2), vec![result]].concat();
+    home.import("cc.jsonl", &[chat.clone(), vec![json!({"type": "custom-title", "customTitle": "Mine"})]].concat());
+    home.import("old", &chat);
+    assert_eq!(home.scalar::<String>("SELECT title FROM sessions"), "Mine");
+    std::fs::create_dir_all(home.path().join("cc/tool-results")).unwrap();
+    home.write("cc/tool-results/t.txt", "marigold");
+    assert_eq!(home.json(&["sessions", "import", "cc.jsonl"])["rows"], 1);
+}

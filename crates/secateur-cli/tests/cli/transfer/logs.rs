@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::lines;
+use super::{claude, lines};
 use crate::support::Home;
 
 fn call(id: &str, name: &str, arguments: &str) -> Value {
@@ -131,4 +131,26 @@ fn codex_items_become_turns_and_its_events_are_left_out() {
     ]);
     assert_eq!(home.json(&["context", "show", "cx"]), expected);
     assert_eq!(home.scalar::<String>("SELECT system_prompt || started_at FROM sessions"), "Be brief.1767225600.0");
+}
+
+#[test]
+fn subagents_without_ids_are_kept_apart_and_a_generated_prompt_is_no_title() {
+    let home = Home::new();
+    let flagged = |flag: &str, mut record: Value| {
+        record[flag] = true.into();
+        record
+    };
+    let side = |at, parent, text| flagged("isSidechain", claude(at, parent, "user", text));
+    let main = [flagged("isMeta", claude(1, 0, "user", "Please analyze")), claude(2, 1, "user", "my words")];
+    home.import("log", &[&main[..], &[side(3, 0, "a"), side(4, 0, "b"), side(5, 3, "c")]].concat());
+    assert_eq!([home.rows_of("cc_agent-side"), home.rows_of("cc_agent-side2")], ["a c", "b"]);
+    assert_eq!(home.scalar::<String>("SELECT title FROM sessions WHERE id = 'cc'"), "my words");
+}
+
+#[test]
+fn an_export_of_prompts_alone_is_refused() {
+    let home = Home::new();
+    home.import("log", &[claude(1, 0, "user", "my words")]);
+    home.run(&["sessions", "export", "--only", "user-prompts", "prompts.jsonl"]);
+    home.refuses(&["sessions", "import", "prompts.jsonl"], "prompts alone");
 }

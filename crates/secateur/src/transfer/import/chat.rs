@@ -65,7 +65,10 @@ impl Chat {
     /// Gives the session its program's title for it, or else the first words that the user typed in it.
     pub(super) fn entitle(&mut self, given: Option<String>, left_out: &mut LeftOut) {
         let first_words = |is_inherited: bool| {
-            let prompts = self.turns.iter().filter(|turn| turn.role == "user" && turn.state != RowState::Withdrawn);
+            let prompts = self
+                .turns
+                .iter()
+                .filter(|turn| turn.role == "user" && !turn.is_generated && turn.state != RowState::Withdrawn);
             let previews = prompts.filter(|turn| turn.is_inherited == is_inherited).map(|it| preview_of(&it.text()));
             previews.into_iter().find(|preview| !preview.is_empty())
         };

@@ -65,6 +65,10 @@ impl<'a> Reader<'a> {
         };
         Ok(match () {
             () if object.has("messages") || object.has("sessions") || hermes::is_session(&object) => Self::Sessions,
+            () if ["session_id", "role", "text"].iter().all(|key| object.has(key)) && !object.has("content") => {
+                return Err(Error::invalid("this is an export of prompts alone, which holds no session")
+                    .with_hint("export the whole sessions, and import those"));
+            }
             () if object.has("role") => Self::Messages(Vec::new()),
             () if object.has("payload") || object.has("id") && object.has("instructions") => {
                 Self::Codex(codex::Log::new(rollouts, progress).into())

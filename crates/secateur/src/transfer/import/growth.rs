@@ -1,6 +1,6 @@
 //! Bringing a stored session up to date with a file in which it has grown. No stored text is removed.
 
-use super::pairing::{Arriving, Pairing};
+use super::pairing::Pairing;
 use super::{Incoming, LeftOut, originals};
 use crate::engine::Reader;
 use crate::engine::edits::Edits;
@@ -10,9 +10,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
 use crate::hermes::row::{Changes, RowState};
-use crate::hermes::title::{is_title_for, title_of};
+use crate::hermes::title::{clean_title, is_title_for, title_of};
 use crate::message::MessageId;
 use crate::ops::client::LockedSession;
+use crate::ops::fit::{copy_to_end, move_to_end};
+use crate::ops::list::first_prompt;
 use crate::ops::recall::recall;
 use crate::progress::Progress;
 use crate::time::now;
@@ -47,14 +49,18 @@ pub(super) struct Growth<'a> {
     title: Option<String>,
     /// Whether the session has also been continued in the store. Its transcript is then only added to.
     has_own_messages: bool,
+    /// Whether a compaction of ours must be undone first, as its summary tells of turns that the file has undone.
+    pub(super) needs_unfolding: bool,
 }
 
 #[derive(Clone, Copy)]
 enum Addition {
     /// The file's row at this position.
     New(usize),
-    /// A live row that now comes after a new one. Hermes replays rows by id, so it is archived and copied.
+    /// A live row that now comes after a new one. Hermes replays rows by id, so it gets a new one.
     Moved(MessageId),
+    /// The same, for a row that the file also has at its earlier place. It is archived and copied.
+    Copied(MessageId),
 }
 
 impl<'a> Growth<'a> {
@@ -81,24 +87,30 @@ impl<'a> Growth<'a> {
             additions: Vec::new(),
             title: None,
             has_own_messages: pairing.has_own_messages,
+            needs_unfolding: false,
         };
         // A file with nothing new may be an old copy, so it can only withdraw the last turns or rename a log's session.
         let has_grown = first_new.is_some();
         if has_grown || !pairing.has_own_messages {
             growth.retired.extend(pairing.undone.iter().map(|&id| (id, RowState::Withdrawn)));
-            growth.follow(&pairing.rows, has_grown);
+            growth.follow(&pairing, has_grown);
+            growth.needs_unfolding = pairing.summarizes_undone;
+            if has_grown {
+                growth.retired.extend(pairing.delivered.iter().map(|&id| (id, RowState::Archived)));
+            }
             if has_grown || incoming.is_log {
-                growth.title = new_title(incoming, &stored, reader)?;
+                growth.title = new_title(incoming, &stored, has_grown, reader)?;
             }
         }
         Ok(Some(growth))
     }
 
-    fn follow(&mut self, rows: &[Arriving], has_grown: bool) {
+    fn follow(&mut self, pairing: &Pairing, has_grown: bool) {
+        let rows = &pairing.rows;
         // A rewind can also undo a compaction, so a file that withdraws a turn is followed in full.
         let withdraws = rows.iter().any(|row| row.state == RowState::Withdrawn && row.live_row.is_some());
         let is_newer = has_grown || withdraws || !self.retired.is_empty();
-        let may_reorder = is_newer && !self.has_own_messages;
+        let may_reorder = is_newer && !self.has_own_messages && !pairing.is_fitted;
         // The id of the last live row, for as long as all live rows can stay where they are.
         let mut last_in_place = Some(MessageId(i64::MIN));
         for (at, row) in rows.iter().enumerate() {
@@ -107,7 +119,7 @@ impl<'a> Growth<'a> {
                 (RowState::Live, Some(id)) => {
                     last_in_place = last_in_place.filter(|&last| last < id).map(|_| id);
                     if last_in_place.is_none() && may_reorder {
-                        self.additions.push(Addition::Moved(id));
+                        self.additions.push(if row.has_copies { Addition::Copied(id) } else { Addition::Moved(id) });
                     }
                 }
                 (RowState::Live, None) if !row.is_known || may_reorder => {
@@ -121,12 +133,16 @@ impl<'a> Growth<'a> {
         }
     }
 
-    pub(super) fn adds_messages(&self) -> bool {
+    fn adds_messages(&self) -> bool {
         self.edits.len() + self.additions.len() > 0
     }
 
+    pub(super) fn changes_messages(&self) -> bool {
+        self.adds_messages() || !self.retired.is_empty()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        !self.adds_messages() && self.retired.is_empty() && self.title.is_none()
+        !self.changes_messages() && self.title.is_none()
     }
 
     /// Returns the number of rows that were added.
@@ -143,10 +159,10 @@ impl<'a> Growth<'a> {
         self.retired.iter().try_for_each(|&(row, state)| writer.update_row(id, row, &state.flags()))?;
         let mut latest = None;
         for run in self.additions.chunk_by(|one, next| matches!((one, next), (Addition::New(_), Addition::New(_)))) {
-            if let [Addition::Moved(row)] = *run {
+            if let [addition @ (Addition::Moved(row) | Addition::Copied(row))] = *run {
                 writer.columns()?.require_no_message_referrers()?;
-                writer.copy_rows(id, &[row], &RowState::Live.flags())?;
-                writer.update_row(id, row, &RowState::Archived.flags())?;
+                let to_end = if matches!(addition, Addition::Moved(_)) { move_to_end } else { copy_to_end };
+                writer.first_row(&session.rows().with_id(row))?.map(|row| to_end(session, &row)).transpose()?;
                 continue;
             }
             let positions = run.iter().filter_map(|it| if let Addition::New(at) = it { Some(*at) } else { None });
@@ -159,7 +175,8 @@ impl<'a> Growth<'a> {
         writer.update_session(id, &self.session_changes(latest))?;
         writer.make_hermes_reload(id)?;
         writer.recount(id)?;
-        Ok((self.edits.len() + self.additions.len() + originals.len()) as u64)
+        let added = self.additions.iter().filter(|addition| !matches!(addition, Addition::Moved(_))).count();
+        Ok((self.edits.len() + added + originals.len()) as u64)
     }
 
     fn edit(&self, session: &LockedSession<'_>, id: MessageId, at: usize) -> Result<()> {
@@ -198,11 +215,14 @@ fn is_same_session(incoming: &Incoming<'_>, stored: &Record, pairing: &Pairing) 
 }
 
 /// The file's title, if it differs and is free, and neither the user nor Hermes has chosen the stored one.
-fn new_title(incoming: &Incoming<'_>, stored: &Record, reader: &dyn Reader) -> Result<Option<String>> {
+fn new_title(incoming: &Incoming<'_>, stored: &Record, has_grown: bool, reader: &dyn Reader) -> Result<Option<String>> {
     let Some(title) = title_of(&incoming.session.row) else { return Ok(None) };
     if let Some(old) = title_of(stored) {
         let is_from_file = reader.columns()?.has_session_column("title_source") && stored.get("title_source").is_null();
-        if !is_from_file || is_title_for(&old, &title) {
+        // An older copy of a log has no title of its own yet, only its first words.
+        let first_words = first_prompt(reader, incoming.id().as_str().into())?.map(|(_, words)| clean_title(&words));
+        let is_outdated = !has_grown && first_words.is_some_and(|words| words.is_ok_and(|words| words == title));
+        if !is_from_file || is_outdated || is_title_for(&old, &title) {
             return Ok(None);
         }
     }

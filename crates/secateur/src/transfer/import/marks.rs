@@ -26,8 +26,9 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    /// `None` for a pipe, and for a file that is missing. `name` is a title that is kept outside the files.
-    pub(super) fn of(files: &[PathBuf], name: Option<&str>) -> Option<Self> {
+    /// `None` for a pipe, and for a file that is missing. `outside` is the state of what is kept outside the files, such as
+    /// a title.
+    pub(super) fn of(files: &[PathBuf], outside: Option<&str>) -> Option<Self> {
         let short = |bytes: &[u8]| blake3::hash(bytes).to_hex()[..24].to_owned();
         let state_of = |file: &PathBuf| {
             let found = file.metadata().ok().filter(|found| found.is_file())?;
@@ -35,7 +36,7 @@ impl Stamp {
         };
         let states = files.iter().map(state_of).collect::<Option<Vec<_>>>()?;
         let key = short(std::path::absolute(files.first()?).ok()?.as_os_str().as_encoded_bytes());
-        Some(Self { key, state: short(serde_json::json!([states, name]).to_string().as_bytes()) })
+        Some(Self { key, state: short(serde_json::json!([states, outside]).to_string().as_bytes()) })
     }
 }
 
@@ -68,7 +69,7 @@ pub(super) struct Marks {
 
 /// Differs if the session has been deleted and imported from another file, and after most other changes.
 fn outline(session: &SessionEntry) -> String {
-    serde_json::json!([session.started_at, session.last_active, session.message_count]).to_string()
+    serde_json::json!([session.started_at, session.last_active, session.message_count, session.title]).to_string()
 }
 
 impl Marks {

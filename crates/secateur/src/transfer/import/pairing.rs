@@ -6,9 +6,11 @@ use super::Incoming;
 use crate::engine::Reader;
 use crate::engine::query::{MORE, RowQuery, Select};
 use crate::error::Result;
+use crate::fit::FoldRecord;
 use crate::hermes::record::Record;
 use crate::hermes::row::RowState;
 use crate::hermes::same_message::message_digest;
+use crate::hermes::twin::MODEL_ONLY;
 use crate::hermes::version::{Key, key_of};
 use crate::message::{Handle, MessageId};
 use crate::ops::recall::recall;
@@ -35,6 +37,8 @@ struct Stored {
     hashes: [Hashes; 2],
     size: usize,
     is_paired: bool,
+    /// Whether it is a summary that `fit` wrote.
+    is_fits: bool,
 }
 
 /// A row of the file.
@@ -44,6 +48,8 @@ pub(super) struct Arriving {
     pub(super) is_known: bool,
     /// The live row that holds this message. If the message is not known, that row has an earlier version of it.
     pub(super) live_row: Option<MessageId>,
+    /// Whether the file has other rows of this message.
+    pub(super) has_copies: bool,
     hashes: Hashes,
     size: usize,
     has_time: bool,
@@ -57,6 +63,12 @@ pub(super) struct Pairing {
     pub(super) has_own_messages: bool,
     /// The archived rows of the store that the file has only as withdrawn.
     pub(super) undone: Vec<MessageId>,
+    /// The withdrawn rows of the store that the file has only as archived, such as a queued prompt that was then used.
+    pub(super) delivered: Vec<MessageId>,
+    /// Whether a log's session has a summary that `fit` wrote. That is no message of its own.
+    pub(super) is_fitted: bool,
+    /// Whether that summary may stand for turns that the file has undone.
+    pub(super) summarizes_undone: bool,
 }
 
 fn size_of(row: &Record) -> usize {
@@ -67,6 +79,7 @@ impl Pairing {
     pub(super) fn of(incoming: &Incoming<'_>, reader: &dyn Reader) -> Result<Self> {
         let id = incoming.id();
         let (mut live, mut archived) = (Vec::new(), Vec::new());
+        let mut withdrawn = HashMap::new();
         let mut timed = HashSet::new();
         // How often each message was said, at different times.
         let mut untimed: HashMap<Key, u64> = HashMap::new();
@@ -78,9 +91,12 @@ impl Pairing {
             *untimed.entry(hashes[1].said).or_default() += u64::from(timed.insert(with_time.said));
             let id = stored.message_id();
             match RowState::of(row.get("active"), row.get("compacted")) {
-                RowState::Live => live.push(Stored { id, hashes, size: size_of(&row), is_paired: false }),
-                RowState::Archived => archived.push((id, with_time.said)),
-                RowState::Withdrawn => {}
+                RowState::Live => {
+                    let is_fits = FoldRecord::in_metadata(stored.get("display_metadata")).is_some();
+                    live.push(Stored { id, hashes, size: size_of(&row), is_paired: false, is_fits });
+                }
+                RowState::Archived => archived.push((id, with_time.said, row.metadata().get(MODEL_ONLY).is_some())),
+                RowState::Withdrawn => _ = withdrawn.insert(with_time.said, id),
             }
             MORE
         })?;
@@ -104,19 +120,35 @@ impl Pairing {
             };
             let is_known = if has_time { timed.contains(&hashes.said) } else { use_up() } || is_carried_original();
             let is_answer = row.get("role").bytes() == Some(b"assistant");
-            rows.push(Arriving { state, is_known, live_row: None, hashes, size: size_of(&row), has_time, is_answer });
+            rows.push(Arriving {
+                state,
+                is_known,
+                live_row: None,
+                has_copies: false,
+                hashes,
+                size: size_of(&row),
+                has_time,
+                is_answer,
+            });
         }
         pair(&mut rows, &mut live, incoming.is_log);
-        let mut is_only_withdrawn = HashMap::new();
-        for row in &rows {
-            *is_only_withdrawn.entry(row.hashes.said).or_insert(true) &= row.state == RowState::Withdrawn;
-        }
-        archived.retain(|(_, said)| is_only_withdrawn.get(said) == Some(&true));
+        let mut states: HashMap<Key, Vec<RowState>> = HashMap::new();
+        rows.iter().for_each(|row| states.entry(row.hashes.said).or_default().push(row.state));
+        rows.iter_mut().for_each(|row| row.has_copies = states[&row.hashes.said].len() > 1);
+        let is_only = |state, said: &Key| states.get(said).is_some_and(|all| all.iter().all(|it| *it == state));
+        let visible = live.iter().map(|row| &row.hashes[0].said).chain(archived.iter().map(|(_, said, _)| said));
+        visible.for_each(|said| _ = withdrawn.remove(said));
+        withdrawn.retain(|said, _| incoming.is_log && is_only(RowState::Archived, said));
+        archived.retain(|(_, said, _)| is_only(RowState::Withdrawn, said));
+        let is_fitted = incoming.is_log && live.iter().any(|row| row.is_fits);
         Ok(Self {
             rows,
             has_stored_rows: !timed.is_empty(),
-            has_own_messages: live.iter().any(|row| !row.is_paired),
-            undone: archived.into_iter().map(|(id, _)| id).collect(),
+            has_own_messages: live.iter().any(|row| !(row.is_paired || is_fitted && row.is_fits)),
+            is_fitted,
+            summarizes_undone: is_fitted && archived.iter().any(|(_, _, is_twin)| !is_twin),
+            undone: archived.into_iter().map(|(id, ..)| id).collect(),
+            delivered: withdrawn.into_values().collect(),
         })
     }
 }

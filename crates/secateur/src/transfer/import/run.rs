@@ -58,7 +58,8 @@ impl<'a> Run<'a> {
         let thread = Rollouts::thread_in(&path).filter(|_| path.is_file());
         let files = thread.map(|thread| rollouts.files_of(thread)).filter(|files| !files.is_empty());
         let files = files.unwrap_or_else(|| vec![path.clone()]);
-        let stamp = Stamp::of(&files, thread.and_then(|thread| rollouts.name_of(thread)));
+        let results = claude_code::state_of_moved_results(&path);
+        let stamp = Stamp::of(&files, thread.and_then(|thread| rollouts.name_of(thread)).or(results.as_deref()));
         if stamp.as_ref().is_some_and(|stamp| !self.visited.insert(stamp.key.clone())) && !is_named {
             return Ok(());
         }

@@ -29,6 +29,8 @@ pub(super) struct Turn {
     pub(super) state: RowState,
     /// Whether a fork took it over from the conversation that it was forked from.
     pub(super) is_inherited: bool,
+    /// Whether the program wrote it in the user's name, as the prompt of a command.
+    pub(super) is_generated: bool,
     pub(super) time: Option<f64>,
     pub(super) parts: Vec<Part>,
     /// The tool calls, as JSON in OpenAI's format.

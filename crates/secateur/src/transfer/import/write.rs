@@ -10,6 +10,7 @@ use crate::hermes::cell::Cell;
 use crate::hermes::columns::Columns;
 use crate::hermes::record::SessionRecord;
 use crate::ops::client::{Client, LockedSession};
+use crate::ops::fit::unfold;
 use crate::progress::Progress;
 use crate::remedy::Remedy;
 use crate::time::now;
@@ -32,8 +33,8 @@ impl Incoming<'_> {
     pub(super) fn write(&self, client: &mut Client, progress: &dyn Progress) -> Result<Written> {
         let id = self.id();
         let is_up_to_date = client.read_with_frozen(|reader| match Growth::plan(self, reader)? {
-            Some(growth) if growth.adds_messages() && reader.is_frozen(&id)? => {
-                let message = format!("session {id:?} has new messages, but it is frozen");
+            Some(growth) if growth.changes_messages() && reader.is_frozen(&id)? => {
+                let message = format!("session {id:?} has new or undone messages, but it is frozen");
                 Err(Error::new(ErrorKind::AlreadyExists, message).with_remedy(Remedy::ThawAndImport))
             }
             Some(growth) => Ok(growth.is_empty() || reader.is_frozen(&id)?),
@@ -44,7 +45,15 @@ impl Incoming<'_> {
         }
         client.write(&id, |session| {
             let mut left_out = LeftOut::default();
-            Ok(match Growth::plan(self, session.writer)? {
+            let mut growth = Growth::plan(self, session.writer)?;
+            while growth.as_ref().is_some_and(|growth| growth.needs_unfolding) {
+                match unfold(session) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => break,
+                    unfolded => _ = unfolded?,
+                }
+                growth = Growth::plan(self, session.writer)?;
+            }
+            Ok(match growth {
                 Some(growth) if growth.is_empty() => Written::AlreadyThere,
                 Some(growth) => Written::Grown { rows: growth.apply(session, &mut left_out, progress)?, left_out },
                 None => self.insert(session, progress)?,

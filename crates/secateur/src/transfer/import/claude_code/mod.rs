@@ -6,10 +6,10 @@ mod side_files;
 mod thread;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-pub(super) use side_files::subagents_folder;
+pub(super) use side_files::{state_of_moved_results, subagents_folder};
 use thread::Thread;
 
 use super::source::Object;
@@ -26,6 +26,9 @@ pub(super) struct Log {
     /// The main conversation under `None`, and each subagent's under its id.
     threads: BTreeMap<Option<String>, Thread>,
     titles: Vec<Title>,
+    /// The names given to the subagents that have no id, by the uuids of their records.
+    unnamed_subagents: HashMap<String, String>,
+    unnamed_count: usize,
 }
 
 struct Title {
@@ -39,7 +42,8 @@ impl Log {
     pub(super) fn add(&mut self, mut record: Object<'_>, left_out: &mut LeftOut) -> Result<()> {
         let kind = record.take_text("type").unwrap_or_else(|| "untyped".to_owned());
         let is_subagent = record.take_flag("isSidechain");
-        let agent = is_subagent.then(|| record.take_text("agentId").unwrap_or_else(|| "side".to_owned()));
+        let agent =
+            is_subagent.then(|| record.take_text("agentId").unwrap_or_else(|| self.unnamed_subagent_of(&record)));
         let session_id = record.take_text("sessionId").filter(|id| !id.is_empty());
         if matches!(kind.as_str(), "user" | "assistant") {
             let made_in = record.take_text("requestSessionId");
@@ -57,6 +61,19 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// Older logs mix the records of all subagents with no id. Each subagent's first record has no parent.
+    fn unnamed_subagent_of(&mut self, record: &Object<'_>) -> String {
+        let known =
+            ["uuid", "parentUuid"].iter().find_map(|key| self.unnamed_subagents.get(&record.text(key)?)).cloned();
+        let name = known.unwrap_or_else(|| {
+            let is_first = record.get("parentUuid").is_some_and(|parent| parent.is_null());
+            self.unnamed_count += usize::from(is_first || self.unnamed_count == 0);
+            if self.unnamed_count == 1 { "side".to_owned() } else { format!("side{}", self.unnamed_count) }
+        });
+        self.unnamed_subagents.extend(record.text("uuid").map(|uuid| (uuid, name.clone())));
+        name
     }
 
     fn continue_as(&mut self, session_id: Option<String>) {

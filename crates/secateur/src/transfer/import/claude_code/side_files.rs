@@ -9,10 +9,21 @@ use crate::lines::MAX_LINE_BYTES;
 use crate::transfer::import::LeftOut;
 use crate::transfer::import::turn::{Part, Turn, quoted};
 
+const RESULTS_FOLDER: &str = "tool-results";
+
 /// The folder with the logs of this log's subagents, if there is one.
 pub(crate) fn subagents_folder(log: &Path) -> Option<PathBuf> {
+    folder_beside(log, "subagents")
+}
+
+/// Changes when a result's file is added, which may happen after the log was imported.
+pub(crate) fn state_of_moved_results(log: &Path) -> Option<String> {
+    Some(format!("{:?}", folder_beside(log, RESULTS_FOLDER)?.metadata().ok()?.modified().ok()?))
+}
+
+fn folder_beside(log: &Path, name: &str) -> Option<PathBuf> {
     let (session, _) = log.file_name()?.to_str()?.split_once(".jsonl")?;
-    Some(log.with_file_name(session).join("subagents")).filter(|folder| folder.is_dir())
+    Some(log.with_file_name(session).join(name)).filter(|folder| folder.is_dir())
 }
 
 /// Adds the whole text of each result that Claude Code moved to a file, as an archived turn. The preview that the model
@@ -45,7 +56,7 @@ fn moved_to(turn: &Turn) -> Option<PathBuf> {
     let path = text.split_once("saved to: ")?.1.lines().next()?.trim();
     let [name, folder, session] = Vec::from_iter(path.rsplit(['/', '\\']).take(3)).try_into().ok()?;
     let is_plain = |part: &str| !matches!(part, "" | "." | "..");
-    (folder == "tool-results" && is_plain(name) && is_plain(session)).then(|| [session, folder, name].iter().collect())
+    (folder == RESULTS_FOLDER && is_plain(name) && is_plain(session)).then(|| [session, folder, name].iter().collect())
 }
 
 fn read(file: &Path, log: &Path) -> Option<String> {

@@ -59,6 +59,7 @@ impl Thread {
         chat.note("model", message.take_string("model").filter(|model| model.text != "\"<synthetic>\""), left_out);
         let time = take_time(&mut record, left_out);
         let is_sent = !record.take_flag("isApiErrorMessage");
+        let is_generated = record.take_flag("isMeta");
         left_out.add_keys(&record, "records");
 
         let id = message.take_text("id");
@@ -70,6 +71,7 @@ impl Thread {
         let continued = id.as_ref().and_then(|id| self.open_answers.remove(id));
         let first_new = chat.turns.len();
         let open = anthropic::add(&mut chat.turns, continued, &role, message, time);
+        chat.turns[first_new..].iter_mut().for_each(|turn| turn.is_generated = is_generated);
         self.open_answers.extend(id.clone().zip(open));
         if role == "assistant" {
             self.usage.insert(id.unwrap_or_else(|| format!("#{first_new}")), tokens);
