@@ -189,7 +189,7 @@ pub(super) fn copy(
                     if !is_sure && sessions.existed(session) {
                         store.archive(place.rowid)?;
                     }
-                    sessions.note_row(session, place.origin != Origin::Tree, is_new || !is_sure);
+                    sessions.note_row(session, place.origin != Origin::Tree, is_new, !is_sure);
                     copied_event = Some(row.event());
                     copied.push(place.rowid);
                 }
@@ -265,7 +265,7 @@ pub(super) fn add_rivals(
             let is_stored =
                 same_message.exists(["session_id", "timestamp", "role", "content"].map(|it| row.get(it)))?;
             if !is_stored && store.insert(&row.census.messages, None, row.values)? {
-                sessions.note_row(row.get("session_id"), true, true);
+                sessions.note_row(row.get("session_id"), true, true, false);
                 report.renumbered_rows += 1;
             }
             Ok(())

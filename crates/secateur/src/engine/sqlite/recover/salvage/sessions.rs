@@ -27,6 +27,8 @@ pub(super) struct Session {
     pub(super) lost_rows: Vec<LostRow>,
     /// Whether some of its messages came from pages that the tree does not lead to.
     pub(super) has_loose_rows: bool,
+    /// Whether some of its messages were written later than other pages of the file, as in a copy made during writes.
+    pub(super) has_newer_rows: bool,
     /// Whether it has messages that are kept even if it is not known to have existed.
     is_needed: bool,
 }
@@ -76,10 +78,11 @@ impl Sessions {
         self.in_tree.contains(&key) || self.is_damaged && (listed.contains(&key) || !is_list_whole)
     }
 
-    pub(super) fn note_row(&mut self, id: CellRef<'_>, is_loose: bool, is_needed: bool) {
+    pub(super) fn note_row(&mut self, id: CellRef<'_>, is_loose: bool, is_newer: bool, is_doubtful: bool) {
         let session = self.entry(id);
+        session.has_newer_rows |= is_newer;
         session.has_loose_rows |= is_loose;
-        session.is_needed |= is_needed;
+        session.is_needed |= is_newer || is_doubtful;
     }
 
     pub(super) fn note_lost(&mut self, session: Key, row: LostRow) {

@@ -77,7 +77,7 @@ pub(super) fn plan(rows: &[Row], lost: &[LostRow], expected: Option<u64>) -> Rep
     entries.sort_by_key(|entry| entry.id);
     let distinct = is_placed.iter().filter(|&&is_placed| is_placed).count() as u64;
     let found = entries.len() as u64 + repair.missing_live;
-    if expected.is_some_and(|expected| expected != found || distinct != entries.len() as u64 && !lost.is_empty()) {
+    if expected.is_some_and(|expected| expected != found || distinct != entries.len() as u64) {
         let wanted = expected.unwrap_or(0).saturating_sub(distinct + repair.missing_live);
         let fillers = history.latest_archived(&is_placed, wanted as usize);
         repair.missing_live += wanted - fillers.len() as u64;
@@ -191,5 +191,30 @@ impl<'a> History<'a> {
         let leaving =
             self.rows.iter().zip(stays_live).filter(|(row, stays)| !stays && row.version.state == RowState::Live);
         repair.archive = leaving.map(|(row, _)| row.version.id).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hermes::cell::CellRef;
+
+    fn row(id: i64, uid: &'static str, is_live: bool) -> Row {
+        let version = Version::read(|column| match column {
+            "id" => CellRef::Integer(id),
+            "active" => CellRef::Integer(is_live.into()),
+            "compacted" => CellRef::Integer((!is_live).into()),
+            "role" => "user".into(),
+            "message_uid" | "content" => uid.into(),
+            _ => CellRef::Null,
+        });
+        Row { version, time: None }
+    }
+
+    #[test]
+    fn a_stale_live_row_does_not_make_up_for_a_missing_one() {
+        let rows = [row(1, "a", false), row(2, "b", true), row(3, "c", false), row(4, "a", true), row(5, "b", true)];
+        let repair = plan(&rows, &[], Some(3));
+        assert_eq!((repair.archive, repair.copy), (vec![2], vec![(3, None)]));
     }
 }

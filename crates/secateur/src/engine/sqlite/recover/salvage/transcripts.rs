@@ -44,7 +44,9 @@ pub(super) fn rebuild(
         let expected = session.expected_live_rows.filter(|_| is_disturbed).and_then(|count| count.try_into().ok());
         let is_miscounted = expected.is_some_and(|expected: u64| expected != live_rows.cast_unsigned());
         let mut repair = Repair::default();
-        if is_miscounted || !session.lost_rows.is_empty() {
+        // Stale live rows and missing ones can cancel out, so a right count does not settle it.
+        let may_be_mixed = session.has_newer_rows || !session.lost_rows.is_empty();
+        if is_miscounted || may_be_mixed {
             repair = transcript::plan(&rows_of(&writer, &id)?, &session.lost_rows, expected);
         }
         let is_changed = repair.archive.len() + repair.revive.len() + repair.copy.len() > 0;
