@@ -32,11 +32,13 @@ static KEYWORD: LazyLock<Regex> =
 
 /// What follows a keyword up to the value: the rest of the name, the sign, and any opening quote.
 static SIGN: LazyLock<Regex> = LazyLock::new(|| {
-    let declared_type = r"[ \t]?:[ \t]?(?i-u:[a-z_.&'<\[ ]{0,20}(?:str|string|final))[\]>?]{0,3}(?: \| None)? = ?";
-    let sign = r"[ \t]{0,40}(?::=|=>|==|[=:])(?:\*\* )?[ \t]{0,40}";
-    pattern(&format!(
-        r#"^([A-Za-z0-9_.-]{{0,64}})\\*(?:["'`]|\*\*)?\]?({declared_type}|{sign}| |>)(?:[fbru]?(\\*["'`]))?"#
-    ))
+    let declared_type =
+        r"(?:[ \t]?:[ \t]?| )(?i-u:[a-z_.&'<\[ ]{0,20}(?:str|string|bytes|final))[\]>?]{0,3}(?: ?\| ?None)? = ?";
+    let sign = r"[ \t]{0,40}(?::=|\?=|=>|==|[=:])(?:\*\* )?[ \t]{0,40}";
+    // A variable that is given as a name and a value, as in Kubernetes.
+    let own_line = r#"(?:,|\r?\n)[ \t]{0,40}\\*"?[vV]alue\\*"?: ?"#;
+    let quote = r#"(?:[fbru]?("""|'''|\\*["'`]))?"#;
+    pattern(&format!(r#"^([A-Za-z0-9_.-]{{0,64}})\\*(?:["'`]|\*\*)?\]?({declared_type}|{sign}|{own_line}| |>){quote}"#))
 });
 
 fn is_in(list: &str, word: &str) -> bool {
@@ -62,6 +64,13 @@ fn hint_in(name: &str) -> Hint {
         () if words.iter().any(|word| is_in(MAYBE_WORDS, word) || word.ends_with("token")) => Hint::Maybe,
         () => Hint::Nothing,
     }
+}
+
+/// Whether the number under this key of a JSON object is a secret, and not a count such as `pass` or an `auth_time`.
+pub(super) fn is_secret_number(key: &str, number: &str) -> bool {
+    let last_word = words_of(key).pop().unwrap_or_default();
+    number.len() >= 6
+        && (hint_in(&last_word) == Hint::Secret || hint_in(key) == Hint::Secret && is_in("key token", &last_word))
 }
 
 pub(super) fn names_a_secret(name: &str) -> bool {
@@ -116,7 +125,10 @@ fn secret_after(text: &str, keyword_start: usize, keyword_end: usize) -> Option<
     let name_start = keyword_start - text[..keyword_start].bytes().rev().take(64).take_while(is_of_name).count();
     let name = &text[name_start..keyword_end + groups[1].len()];
     let (before, sign, quote) = (&text[..name_start], &groups[2], groups.get(3).map(|quote| quote.as_str()));
-    if sign.trim() == "==" || sign == " " && !name.starts_with("--") || sign == ">" && !before.ends_with('<') {
+    if sign.trim() == "=="
+        || sign == " " && !takes_next_word(before, name, quote)
+        || sign == ">" && !before.ends_with('<')
+    {
         return None;
     }
     let mut start = keyword_end + groups[0].len();
@@ -146,8 +158,16 @@ fn secret_after(text: &str, keyword_start: usize, keyword_end: usize) -> Option<
         _ if name == "PASS" && sign.contains(':') || name == "PWD" => Hint::Nothing,
         hint => hint,
     };
-    let is_code = quote.is_none() && sign != "=" && sign != ">" && is_expression(value, sign, &words, is_variable);
+    let line = text[start..text.floor_char_boundary(start + MOST_BYTES)].lines().next().unwrap_or_default();
+    let is_prose = groups[0].contains(['*', '`']) && value.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let is_code = quote.is_none()
+        && (is_prose || sign != "=" && sign != ">" && is_expression(value, line, sign, &words, is_variable));
     (!is_code && is_secret(hint, value)).then(|| Secret { range: start..start + value.len(), kind: Kind::Assignment })
+}
+
+/// Whether a space alone assigns to this name: after a flag, in a Dockerfile, or in SQL.
+fn takes_next_word(before: &str, name: &str, quote: Option<&str>) -> bool {
+    name.starts_with("--") || before.ends_with("ENV ") || name == "PASSWORD" && quote == Some("'")
 }
 
 /// The length of a leading `Bearer ` or `Basic `.
@@ -195,11 +215,11 @@ fn value_at<'a>(text: &'a str, quote: Option<&str>, reach: Reach) -> &'a str {
 }
 
 /// Whether an unquoted value is part of a program, as in `token := next()` or `Auth: auth`.
-fn is_expression(value: &str, sign: &str, words_of_name: &[String], is_variable: bool) -> bool {
+fn is_expression(value: &str, line: &str, sign: &str, words_of_name: &[String], is_variable: bool) -> bool {
     static CALL: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^[&*!]?[A-Za-z_][A-Za-z0-9_.:]*[(\[{]|^[a-z]+(?:\.[A-Za-z_]+)+$|^--|^-$"));
     sign.contains(":=") && !is_variable
         || sign == " " && value.starts_with('-')
-        || CALL.find(value).is_some_and(|name| classes_in(name.as_str()) < 3)
+        || CALL.find(value).is_some_and(|name| classes_in(name.as_str()) < 3 || line.contains([')', ']', '}']))
         || sign.contains(':') && words_of(value) == words_of_name && value.chars().all(|c| !c.is_ascii_digit())
 }

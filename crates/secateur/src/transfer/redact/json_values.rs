@@ -49,9 +49,9 @@ impl Names {
             self.declared = None;
         }
         match (between.as_str(), previous.as_str()) {
-            (":", "value") => self.declared.take(),
+            (":", "value" | "Value") => self.declared.take(),
             (":", key) => {
-                if ["name", "key"].contains(&key) {
+                if ["name", "Name", "key", "Key"].contains(&key) {
                     self.declared = Some(self.previous.clone());
                 }
                 Some(previous)

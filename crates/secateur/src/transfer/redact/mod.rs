@@ -22,8 +22,6 @@ use crate::message::content::MARKER;
 
 /// How many levels of JSON inside strings are decoded. Deeper ones are searched as plain text.
 const JSON_LEVELS: u8 = 4;
-/// A shorter number under a name such as `pass` is more likely a count.
-const LEAST_SECRET_DIGITS: usize = 6;
 
 /// Masks text, and counts what it has masked.
 pub(super) struct Redactor<'a> {
@@ -100,8 +98,8 @@ impl<'a> Redactor<'a> {
                 true => written.into(),
                 false => serde_json::from_str(&json::mend(written)).unwrap_or_default(),
             };
-            let name = names.of_next(text, &range, &value).filter(|_| !is_number || value.len() >= LEAST_SECRET_DIGITS);
-            let masked = match name.is_some_and(|name| assignments::is_secret_member(&name, &value)) {
+            let is_secret = if is_number { assignments::is_secret_number } else { assignments::is_secret_member };
+            let masked = match names.of_next(text, &range, &value).is_some_and(|name| is_secret(&name, &value)) {
                 true => self.count(Kind::Assignment).to_owned().into(),
                 false if is_number && self.known.find(&value).is_empty() => continue,
                 false => self.mask(&value, json_levels),

@@ -32,7 +32,7 @@ static PREFIXED: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// In each pattern, the first group that takes part in a match is the secret.
-static FORMS: LazyLock<[(Kind, Regex); 11]> = LazyLock::new(|| {
+static FORMS: LazyLock<[(Kind, Regex); 12]> = LazyLock::new(|| {
     let header = "PRIVATE KEY(?: BLOCK)?-----";
     [
         (Kind::PrivateKey, &*format!(r"(-----BEGIN[A-Z0-9 ]*{header}(?s:.*?)(?:-----END[A-Z0-9 ]*{header}|$))")),
@@ -43,10 +43,14 @@ static FORMS: LazyLock<[(Kind, Regex); 11]> = LazyLock::new(|| {
         (Kind::InUrl, r#"://[^\s:/@"']*:([^\s/"]+|[^\s"@0-9/][^\s"@]*)@"#),
         // The user is an e-mail address; the password starts like a port; a stub, quote or title ends inside it.
         (Kind::InUrl, r#"://[^\s:/@"']+@[^\s:/@"']+:([^\s/"]+)@"#),
-        (Kind::InUrl, r#"(?:postgres|postgresql|mysql|mongodb|srv|rediss?|amqps?)://[^\s:/@"']*:([^\s"@]+)@"#),
+        (
+            Kind::InUrl,
+            r#"(?:postgres|postgresql|mysql|mongodb|rediss?|amqps?)(?:\+[a-z0-9]+)?://[^\s:/@"']*:([^\s"@]+)@"#,
+        ),
         (Kind::InUrl, r#"://[^\s:/"'\[]*:([0-9]*[^\s/"@0-9.][^\s/"@]*)(?:\.\.\.|\n\[cut from |\n</quote>)"#),
         (Kind::InUrl, r#"://([^\s:/@"']{8,})@"#),
         (Kind::Assignment, r#"curl [^\n]{0,200}?(?:-u|--user) ['"]?[^\s:'"]+:([^\s'"]+)"#),
+        (Kind::Assignment, r#"mysql[a-z]* [^\n]{0,200}? -p['"]?([^\s'"$]+)"#),
         (Kind::Phone, r"(\+[1-9][0-9]{6,14})(?-u:\b)"),
     ]
     .map(|(kind, source)| (kind, pattern(source)))
