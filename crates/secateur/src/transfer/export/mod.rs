@@ -1,5 +1,6 @@
 //! Exporting sessions. Rows are streamed one at a time, and each session is read from one snapshot.
 
+mod dropped;
 pub(crate) mod files;
 mod html;
 mod jsonl;

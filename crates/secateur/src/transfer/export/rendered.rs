@@ -1,25 +1,19 @@
 //! Rendering a message's Markdown as HTML that runs nothing and fetches nothing.
 
-use std::ops::Range;
-
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
+use super::dropped::with_dropped_text;
 use super::shown::printable;
 
 const SAFE_LINKS: [&str; 3] = ["https://", "http://", "mailto:"];
 
 /// HTML in the text is shown as text, and an image becomes a link. A link that is not to the web is shown as its text.
-/// A message that Markdown would drop words from is shown as it was typed.
 pub(super) fn rendered(markdown: &str) -> String {
     let source = printable(markdown);
     // For each link or image that has begun: the address to show as text after it, or `None` if it is a real link.
     let mut open_links = Vec::new();
     let parser = Parser::new_ext(&source, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
-    let parsed = Vec::from_iter(parser.into_offset_iter());
-    if drops_words(&source, &parsed) {
-        return format!("<p class=\"markup\">{}</p>\n", html_escape::encode_text(&source));
-    }
-    let events = parsed.into_iter().map(|(event, range)| match event {
+    let events = with_dropped_text(&source, parser.into_offset_iter()).into_iter().map(|(event, range)| match event {
         Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
         Event::Start(Tag::HtmlBlock) => Event::Html("<p class=\"markup\">".into()),
         Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
@@ -27,7 +21,7 @@ pub(super) fn rendered(markdown: &str) -> String {
         Event::Text(_) if source[range.clone()].starts_with('&') && source[range.clone()].ends_with(';') => {
             Event::Text(source[range].into())
         }
-        Event::Text(text) if is_in_windows_path(&source[..range.start]) && !text.starts_with(char::is_alphanumeric) => {
+        Event::Text(text) if is_in_windows_path(&source, range.start) && !text.starts_with(char::is_alphanumeric) => {
             Event::Text(format!("\\{text}").into())
         }
         Event::SoftBreak => Event::HardBreak,
@@ -52,31 +46,13 @@ pub(super) fn rendered(markdown: &str) -> String {
     html
 }
 
-/// Whether a letter is in no text that is shown. Markdown takes `[ERROR]: refused` for the definition of a link, and
-/// drops a table's surplus cells, a link's title and what follows the language on a fence.
-fn drops_words(source: &str, parsed: &[(Event<'_>, Range<usize>)]) -> bool {
-    let mut shown_to = 0;
-    for (event, range) in parsed {
-        let shown = match event {
-            Event::Start(Tag::Link { title, .. } | Tag::Image { title, .. }) if !title.is_empty() => return true,
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) if info.contains(' ') => return true,
-            Event::Start(Tag::CodeBlock(_) | Tag::Link { .. } | Tag::Image { .. }) => range,
-            Event::Text(_) | Event::Code(_) | Event::Html(_) | Event::InlineHtml(_) => range,
-            _ => continue,
-        };
-        if source.get(shown_to..shown.start).is_some_and(|gap| gap.contains(char::is_alphabetic)) {
-            return true;
-        }
-        shown_to = shown_to.max(shown.end);
-    }
-    source[shown_to..].contains(char::is_alphabetic)
-}
-
-/// Whether this text ends with a backslash of a path such as `C:\Users\`, which Markdown would take for an escape.
-fn is_in_windows_path(before: &str) -> bool {
+/// Whether a backslash of a path such as `C:\Users\` or `\\server\` comes just before `at`. Markdown takes it for an
+/// escape.
+fn is_in_windows_path(source: &str, at: usize) -> bool {
     const LONGEST_PATH: usize = 260;
-    let recent = &before[before.ceil_char_boundary(before.len().saturating_sub(LONGEST_PATH))..];
-    recent.ends_with('\\') && recent.rsplit(char::is_whitespace).next().is_some_and(|word| word.contains(":\\"))
+    let recent = &source[source.ceil_char_boundary(at.saturating_sub(LONGEST_PATH))..at];
+    let word = recent.rsplit(char::is_whitespace).next().unwrap_or_default();
+    word.ends_with('\\') && (word.contains(":\\") || source[at - word.len()..].starts_with("\\\\"))
 }
 
 /// A message's headings rank below those of the page.
@@ -95,6 +71,9 @@ mod tests {
             ("| a | b |\n|---|---|\n| `ps | wc` | counts |", "counts"),
             ("```sh make all\n```", "make all"),
             ("[a](https://example.org \"the title\")", "the title"),
+            ("[1]: 404", "404"),
+            ("| 1 | 2 |\n|---|---|\n| 3 | 4 | 567 |", "567"),
+            (r"on \\server\share\.git", r"\\server\share\.git"),
             (r"see C:\Users\.ssh\_x", r"C:\Users\.ssh\_x"),
         ];
         cases.iter().for_each(|(markdown, words)| assert!(rendered(markdown).contains(words), "{markdown}"));
@@ -103,6 +82,8 @@ mod tests {
     #[test]
     fn ordinary_markdown_is_rendered() {
         let markdown = "# A\n1. **b** \\* [c](https://example.org)\n\n```rust\nd\n```\n| e |\n|---|\n| `f` |";
+        assert!(!rendered(markdown).contains("markup"));
+        assert!(rendered("**b** [c][1]\n\n[1]: https://example.org").contains("<strong>b</strong> <a href"));
         assert!(["<h3>", "<strong>b</strong> * ", "<pre>", "<table>"].iter().all(|it| rendered(markdown).contains(it)));
     }
 }
