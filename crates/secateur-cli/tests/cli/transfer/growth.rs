@@ -199,3 +199,56 @@ fn an_older_copy_leaves_the_title_and_a_late_file_of_a_result_is_read() {
     home.write("cc/tool-results/t.txt", "marigold");
     assert_eq!(home.json(&["sessions", "import", "cc.jsonl"])["rows"], 1);
 }
+
+/// A question, a call, its result and an answer.
+fn turn(number: usize) -> Vec<Message> {
+    let id = format!("call{number}");
+    vec![
+        Message::new("user", format!("ask{number} {}", "hedge ".repeat(200))),
+        Message::tool_call(&id, "test", "{}"),
+        Message::tool_result(&id, "All tests pass."),
+        Message::new("assistant", format!("done{number} {}", "rose ".repeat(400))),
+    ]
+}
+
+#[test]
+fn a_session_that_is_moved_again_after_each_fit_or_its_undoing_has_the_same_history() {
+    let (source, target) = (Home::new(), Home::new());
+    source.add_session("s", &turn(0));
+    let fit = ["context", "fit", "s", "--budget", "700"];
+    let undo = ["context", "restore", "s", "--compaction"];
+    for (number, command) in [&["sessions", "list"][..], &fit, &fit, &undo, &undo, &fit].into_iter().enumerate() {
+        source.store().append_batch("s", &turn(number + 1)).unwrap();
+        source.json(command);
+        target.write("in.jsonl", source.run(&["sessions", "export", "-"]).stdout);
+        target.json(&["sessions", "import", "in.jsonl"]);
+        let [here, there] = [&source, &target].map(|home| {
+            let store = home.store();
+            let summaries = store.history("s").unwrap().iter().filter(|it| it.text.starts_with("[CONTEXT")).count();
+            (store.full_history("s").unwrap(), store.messages("s").unwrap(), summaries)
+        });
+        assert!(here == there, "after {command:?}, step {number}");
+    }
+}
+
+#[test]
+fn a_fitted_session_follows_a_compaction_in_its_log() {
+    let home = Home::new();
+    let step = |at| claude(at, at - 1, ["assistant", "user"][at as usize % 2], "hedge ".repeat(200));
+    let log = Vec::from_iter((1..=20).map(step));
+    home.import("log", &log);
+    home.json(&["context", "fit", "cc", "--budget", "3000"]);
+    let boundary = json!({"type": "system", "subtype": "compact_boundary", "uuid": "u21", "parentUuid": null});
+    home.import("log", &[log, vec![boundary, claude(22, 21, "user", "theirs")]].concat());
+    assert_eq!(Vec::from_iter(home.store().messages("cc").unwrap().iter().map(|it| it.text().len())), [6]);
+}
+
+#[test]
+fn a_packed_log_that_is_cut_off_fails_in_a_folder_too() {
+    let home = Home::new();
+    std::fs::create_dir(home.path().join("logs")).unwrap();
+    home.write("logs/good.jsonl", lines(&claude_chat(2)));
+    home.write("logs/cut.jsonl.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xab\x56");
+    home.refuses(&["sessions", "import", "logs"], "cut off or damaged");
+    assert_eq!(home.rows_of("cc"), "w1 w2");
+}

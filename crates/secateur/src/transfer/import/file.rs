@@ -1,6 +1,8 @@
 //! Importing one file: detecting its format, and writing each session in it to the store.
 
 use std::collections::HashMap;
+use std::error::Error as _;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::codex::Rollouts;
@@ -102,6 +104,8 @@ pub(super) fn import(
     };
     let mut reader = None;
     let read = files.iter().try_for_each(|path| file.read(path, &mut reader));
+    // A packed file that cannot be unpacked may well hold a session, so it is a failure even in a folder.
+    let is_unreadable = read.as_ref().is_err_and(|error| error.source().is_some_and(|cause| cause.is::<io::Error>()));
     match read.and_then(|()| file.finish(reader)) {
         Err(error) if file.fatal || error.kind() == ErrorKind::Interrupted => return Err(error),
         Err(error) => file.fail(None, error),
@@ -110,7 +114,7 @@ pub(super) fn import(
     let FileImport { target, mut found, mut outcome, left_out, .. } = file;
     let failures = &mut target.report.failures;
     let is_malformed = |failure: &Failure| failure.kind == ErrorKind::InvalidInput && failure.session_id.is_none();
-    if !is_named && found.format.is_none() && failures[earlier_failures..].iter().all(is_malformed) {
+    if !is_named && !is_unreadable && found.format.is_none() && failures[earlier_failures..].iter().all(is_malformed) {
         found.skipped = failures.drain(earlier_failures..).next().map(|failure| failure.error);
         outcome.is_complete = true;
     } else {

@@ -7,10 +7,12 @@ use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::SessionQuery;
 use crate::error::{Error, ErrorKind, Result};
+use crate::fit::FoldRecord;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
-use crate::hermes::row::{Changes, RowState};
+use crate::hermes::row::{Changes, RowState, StoredRow};
 use crate::hermes::title::{clean_title, is_title_for, title_of};
+use crate::hermes::twin::retirement;
 use crate::message::MessageId;
 use crate::ops::client::LockedSession;
 use crate::ops::fit::{copy_to_end, move_to_end};
@@ -49,7 +51,7 @@ pub(super) struct Growth<'a> {
     title: Option<String>,
     /// Whether the session has also been continued in the store. Its transcript is then only added to.
     has_own_messages: bool,
-    /// Whether a compaction of ours must be undone first, as its summary tells of turns that the file has undone.
+    /// Whether a compaction of ours must be undone first, as the file has undone or compacted its turns.
     pub(super) needs_unfolding: bool,
 }
 
@@ -59,7 +61,7 @@ enum Addition {
     New(usize),
     /// A live row that now comes after a new one. Hermes replays rows by id, so it gets a new one.
     Moved(MessageId),
-    /// The same, for a row that the file also has at its earlier place. It is archived and copied.
+    /// The same, for a row that must still be displayed at its earlier place. It is archived and copied.
     Copied(MessageId),
 }
 
@@ -94,7 +96,7 @@ impl<'a> Growth<'a> {
         if has_grown || !pairing.has_own_messages {
             growth.retired.extend(pairing.undone.iter().map(|&id| (id, RowState::Withdrawn)));
             growth.follow(&pairing, has_grown);
-            growth.needs_unfolding = pairing.summarizes_undone;
+            growth.needs_unfolding = pairing.is_summary_outdated;
             if has_grown {
                 growth.retired.extend(pairing.delivered.iter().map(|&id| (id, RowState::Archived)));
             }
@@ -119,7 +121,8 @@ impl<'a> Growth<'a> {
                 (RowState::Live, Some(id)) => {
                     last_in_place = last_in_place.filter(|&last| last < id).map(|_| id);
                     if last_in_place.is_none() && may_reorder {
-                        self.additions.push(if row.has_copies { Addition::Copied(id) } else { Addition::Moved(id) });
+                        let keeps_place = row.has_copies || Some(id) < pairing.last_archived;
+                        self.additions.push(if keeps_place { Addition::Copied(id) } else { Addition::Moved(id) });
                     }
                 }
                 (RowState::Live, None) if !row.is_known || may_reorder => {
@@ -156,7 +159,7 @@ impl<'a> Growth<'a> {
         session.require_open()?;
         session.require_unleased(None)?;
         self.edits.iter().try_for_each(|&(row, at)| self.edit(session, row, at))?;
-        self.retired.iter().try_for_each(|&(row, state)| writer.update_row(id, row, &state.flags()))?;
+        self.retired.iter().try_for_each(|&(row, state)| retire(session, row, state))?;
         let mut latest = None;
         for run in self.additions.chunk_by(|one, next| matches!((one, next), (Addition::New(_), Addition::New(_)))) {
             if let [addition @ (Addition::Moved(row) | Addition::Copied(row))] = *run {
@@ -200,6 +203,18 @@ impl<'a> Growth<'a> {
         let title = self.title.clone().map(|title| ("title", title.into()));
         running.map(|name| (name, row.get(name).clone())).chain(title).collect()
     }
+}
+
+/// A summary of ours that is no longer live is hidden too, as it is where it was replaced.
+fn retire(session: &LockedSession<'_>, id: MessageId, state: RowState) -> Result<()> {
+    let writer = session.writer;
+    let is_summary =
+        |stored: &StoredRow| FoldRecord::in_metadata(stored.row.get("display_metadata").as_ref()).is_some();
+    let changes = match writer.first_row(&session.rows().with_id(id))?.filter(is_summary) {
+        Some(summary) if state == RowState::Archived => retirement(&summary.row, &*writer.columns()?),
+        _ => state.flags(),
+    };
+    writer.update_row(session.id, id, &changes)
 }
 
 /// Whether a file with new messages continues the stored session. A log does, even if the store has gone on as well.

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::Incoming;
 use crate::engine::Reader;
-use crate::engine::query::{MORE, RowQuery, Select};
+use crate::engine::lookups::Lookups;
+use crate::engine::query::{MORE, RowQuery, Select, more_if};
 use crate::error::Result;
 use crate::fit::FoldRecord;
 use crate::hermes::record::Record;
@@ -12,8 +13,7 @@ use crate::hermes::row::RowState;
 use crate::hermes::same_message::message_digest;
 use crate::hermes::twin::MODEL_ONLY;
 use crate::hermes::version::{Key, key_of};
-use crate::message::{Handle, MessageId};
-use crate::ops::recall::recall;
+use crate::message::MessageId;
 
 /// A hash of what a row says, and one of its role, time and call id, which an edit does not change.
 #[derive(Clone, Copy)]
@@ -67,8 +67,10 @@ pub(super) struct Pairing {
     pub(super) delivered: Vec<MessageId>,
     /// Whether a log's session has a summary that `fit` wrote. That is no message of its own.
     pub(super) is_fitted: bool,
-    /// Whether that summary may stand for turns that the file has undone.
-    pub(super) summarizes_undone: bool,
+    /// Whether that summary may stand for turns that the file has undone or compacted.
+    pub(super) is_summary_outdated: bool,
+    /// The newest archived row that is displayed.
+    pub(super) last_archived: Option<MessageId>,
 }
 
 fn size_of(row: &Record) -> usize {
@@ -110,15 +112,8 @@ impl Pairing {
             let has_time = !row.get("timestamp").is_null();
             let mut use_up =
                 || untimed.get_mut(&hashes.said).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
-            // An export of one session also carries the originals that its ancestors have for its stubs.
-            let is_carried_original = || {
-                let handle = Handle::of(row.get("content").bytes().unwrap_or_default());
-                !incoming.is_log
-                    && state != RowState::Live
-                    && row.get("role").bytes() == Some(b"tool")
-                    && recall(reader, &id, handle).is_ok()
-            };
-            let is_known = if has_time { timed.contains(&hashes.said) } else { use_up() } || is_carried_original();
+            let is_known = if has_time { timed.contains(&hashes.said) } else { use_up() }
+                || !incoming.is_log && state != RowState::Live && is_carried_original(reader, &id, &row)?;
             let is_answer = row.get("role").bytes() == Some(b"assistant");
             rows.push(Arriving {
                 state,
@@ -139,6 +134,8 @@ impl Pairing {
         let visible = live.iter().map(|row| &row.hashes[0].said).chain(archived.iter().map(|(_, said, _)| said));
         visible.for_each(|said| _ = withdrawn.remove(said));
         withdrawn.retain(|said, _| incoming.is_log && is_only(RowState::Archived, said));
+        let last_archived = archived.iter().filter(|(_, _, is_twin)| !is_twin).map(|(id, ..)| *id).max();
+        let is_compacted = rows.iter().any(|row| row.state == RowState::Archived && row.live_row.is_some());
         archived.retain(|(_, said, _)| is_only(RowState::Withdrawn, said));
         let is_fitted = incoming.is_log && live.iter().any(|row| row.is_fits);
         Ok(Self {
@@ -146,11 +143,24 @@ impl Pairing {
             has_stored_rows: !timed.is_empty(),
             has_own_messages: live.iter().any(|row| !(row.is_paired || is_fitted && row.is_fits)),
             is_fitted,
-            summarizes_undone: is_fitted && archived.iter().any(|(_, _, is_twin)| !is_twin),
+            is_summary_outdated: is_fitted && (is_compacted || archived.iter().any(|(_, _, is_twin)| !is_twin)),
+            last_archived,
             undone: archived.into_iter().map(|(id, ..)| id).collect(),
             delivered: withdrawn.into_values().collect(),
         })
     }
+}
+
+/// An export of one session also carries, as twins, the originals that its ancestors have for its stubs.
+fn is_carried_original(reader: &dyn Reader, session_id: &str, row: &Record) -> Result<bool> {
+    let mut is_stored = false;
+    if row.get("role").bytes() == Some(b"tool") && row.metadata().get(MODEL_ONLY).is_some() {
+        reader.each_result_in_line(session_id, |_, result| {
+            is_stored = ["tool_call_id", "content"].iter().all(|name| result.get(name) == row.get(name).as_ref());
+            more_if(!is_stored)
+        })?;
+    }
+    Ok(is_stored)
 }
 
 /// Gives each live row to a row of the file: to a live one if possible, and to an equal one before an edited one.
