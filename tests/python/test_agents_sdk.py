@@ -12,6 +12,7 @@ from agents import OpenAIResponsesCompactionSession, RunConfig, SessionSettings,
 from agents.run import CallModelData, ModelInputData
 from scripted_agents import Script, answer, chat_of_items, openai_agent, openai_turn, prompts_in
 from strict_provider import check_responses
+from support import secateur
 
 from secateur import AlreadyExistsError, OverBudgetError
 from secateur.agents import SecateurSession, recall_tool
@@ -289,3 +290,70 @@ def test_a_stub_does_not_bring_another_owners_text_and_a_lost_original_is_logged
     with caplog.at_level(logging.WARNING):
         asyncio.run(SecateurSession("late", owner="ann").add_items(items))
     assert "without their originals" in caplog.text
+
+
+def test_a_call_id_that_each_run_uses_again_gets_its_own_cut():
+    session = SecateurSession("chat", budget=3000)
+    for number, words in enumerate([5, 5000]):
+        run = [
+            {"role": "user", "content": f"go {number}"},
+            answer("", [("call_0", "build", {"part": number})]),
+            {"role": "tool", "tool_call_id": "call_0", "content": "hedge " * words},
+            answer("done"),
+        ]
+        talk(script := Script.of(run), run, session, filtered=session)
+    assert size_of(script.requests[-1]) <= 3000
+    assert json.dumps(script.requests[-1]).count("[cut from") == 1
+
+
+def shortened(session, items):
+    data = CallModelData(ModelInputData(items, None), None, None)
+    return asyncio.run(session.input_filter(data)).input
+
+
+def test_a_request_never_gets_the_stub_of_another_call_with_its_id():
+    session = after(turn(0) + turn(1), SecateurSession("chat", prune=EAGER))
+    stub = next(item for item in items_of(session) if HANDLE.search(item.get("output", "")))
+    call = {"type": "function_call", "call_id": stub["call_id"], "name": "build", "arguments": '{"part": "sub"}'}
+    request = [{"role": "user", "content": "help"}, call, stub | {"output": "its own"}]
+    assert shortened(session, request) == request
+
+
+def test_the_prompts_of_failed_runs_are_folded_too():
+    session = SecateurSession("chat", budget=3000)
+    for number in range(6):
+        prompt = {"role": "user", "content": f"ask{number} " + "hedge " * 800}
+        request = [*items_of(session), prompt]
+        asyncio.run(session.add_items([prompt]))
+        sent = shortened(session, request)
+        assert sent[-1] == prompt or sent[-2] == prompt
+        assert size_of(chat_of_items(sent)) <= 3000
+
+
+def test_a_hosted_approval_stays_with_its_request():
+    session, request = SecateurSession("chat", budget=1200), [{"role": "user", "content": "go"}]
+    asyncio.run(session.add_items(request))
+    for number in range(4):
+        new = [
+            {"type": "mcp_approval_request", "id": f"ask{number}", "name": "n", "arguments": "{}"},
+            {"type": "function_call", "call_id": f"call{number}", "name": "f", "arguments": "hedge " * 300},
+            {"type": "function_call_output", "call_id": f"call{number}", "output": "ok"},
+            {"type": "mcp_approval_response", "approval_request_id": f"ask{number}", "approve": True},
+        ]
+        asyncio.run(session.add_items(new))
+        sent = shortened(session, request := request + new)
+        assert sent[-4:] == new
+        assert {it["approval_request_id"] for it in sent if "approve" in it} <= {it.get("id") for it in sent}
+        asyncio.run(session.add_items(said := [{"role": "assistant", "content": f"ok{number}"}]))
+        request += said
+    assert len(sent) < len(request) - 1
+
+
+def test_an_owner_reads_and_clears_a_frozen_session_and_nobody_else_does(tmp_path):
+    own, other = (SecateurSession("chat", tmp_path / "state.db", owner=owner) for owner in ("ann", "bob"))
+    after(turn(0), own).store.end_session("chat", "done")
+    secateur(tmp_path / "state.db", "sessions", "freeze", "chat", "--online")
+    asyncio.run(other.clear_session())
+    assert (history_of(other), history_of(own)) == ([], turn(0))
+    asyncio.run(own.clear_session())
+    assert own.store.list_sessions(frozen=True) == []

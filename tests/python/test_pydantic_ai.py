@@ -7,9 +7,10 @@ from itertools import chain
 
 import pytest
 from adapter_support import EAGER, HANDLE, check_requests, example_script, history_in, log_of, turn
-from pydantic_ai import Agent, BinaryContent, ModelRetry
+from pydantic_ai import Agent, BinaryContent, ModelRetry, ToolReturn
 from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.messages import CompactionPart, ModelRequest
+from pydantic_ai.messages import CompactionPart, ModelRequest, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 from scripted_agents import Script, answer, chat_of_pydantic, prompts_in, pydantic_agent, pydantic_model, pydantic_turn
 from support import ROOT
 
@@ -113,6 +114,23 @@ def test_results_that_are_data_or_images_become_stubs_and_can_be_recalled(tmp_pa
     talk(pydantic_agent(script, [capability]), [*run, {"role": "user", "content": "Show them."}])
     data, (_, image) = (message["content"] for message in script.requests[-1][-2:])
     assert json.loads(data)["content"].startswith('{"log":"partdata') and image.data == IMAGE.data
+
+
+def test_a_tools_extra_content_does_not_take_the_place_of_the_users_request(tmp_path):
+    prompt, requests = "Keep " + "every hedge " * 200, []
+
+    def model(messages, _):
+        requests.append([getattr(part, "content", None) for message in messages for part in message.parts])
+        return ModelResponse([ToolCallPart("look", {}, f"c{len(requests)}") if len(requests) < 9 else TextPart("ok")])
+
+    agent = Agent(FunctionModel(model), capabilities=[SecateurCapability(tmp_path / "state.db", budget=4000)])
+
+    @agent.tool_plain
+    def look():
+        return ToolReturn(f"page {len(requests)} " + "rose " * 800, content="Here is the page.")
+
+    agent.run_sync(prompt, conversation_id="chat")
+    assert all(prompt in request for request in requests) and "[CONTEXT SUMMARY]" in str(requests[-1])
 
 
 def test_the_example_runs(capsys):

@@ -64,6 +64,17 @@ class Conversation:
             raise AlreadyExistsError(message, "give each user's conversations ids of their own")
         return info
 
+    def require_owner(self, or_frozen: bool) -> Call[None]:
+        """As `info`, but with `or_frozen` it also accepts a frozen session of this owner."""
+        try:
+            yield from self.info()
+        except NotFoundError:
+            frozen = (
+                (yield from self.calls.list_sessions(frozen=True, owner=self.owner, limit=2**31)) if or_frozen else []
+            )
+            if all(entry["id"] != self.id for entry in frozen):
+                raise
+
     def open(self) -> Call[SessionInfo]:
         """As `info`, but it creates a missing session."""
         with suppress(NotFoundError):

@@ -9,7 +9,7 @@ from .._adapters.settings import Conversation
 from .._calls import Call
 from .._errors import NotFoundError
 from .._types import Message
-from ._items import Item, items_of, outputs_of, shell_text, to_chat, with_outputs
+from ._items import HOSTED_MCP_KINDS, Item, items_of, shell_text, to_chat
 
 _PROMPT_ROLES = ("user", "system", "developer")
 
@@ -18,11 +18,32 @@ def _key(item: Item) -> Hashable:
     """An output is known by its call, since its body may be a stub in one place and not in another."""
     message = to_chat(item)
     if calls := chat.call_ids(message):
-        return calls
+        # Some providers number the calls of each run from the start.
+        return (*calls, chat.digest(message)) if "tool_calls" in message else calls
     # The runner may drop an item's id.
-    return (
-        chat.digest(message) if message["content"] else chat.hash_of(chat.as_text(sorted((item | {"id": ""}).items())))
-    )
+    if message["content"] and item.get("type") not in HOSTED_MCP_KINDS:
+        return chat.digest(message)
+    return chat.hash_of(chat.as_text(sorted((item | {"id": ""}).items())))
+
+
+def _outputs_by_call(items: list[Item]) -> dict[Hashable, int]:
+    """The position of each output, by its call and by how many equal calls come after that one."""
+    calls: dict[object, Hashable] = {}
+    answered: dict[Hashable, list[int]] = {}
+    for at, item in enumerate(items):
+        if "output" in item and "call_id" in item:
+            answered.setdefault(calls.get(item["call_id"], item["call_id"]), []).append(at)
+        elif "call_id" in item:
+            calls[item["call_id"]] = _key(item)
+    return {(call, later): at for call, places in answered.items() for later, at in enumerate(reversed(places))}
+
+
+def _with_stubs(items: list[Item], live: list[Item]) -> list[Item]:
+    stored, shortened = _outputs_by_call(live), list(items)
+    for call, at in _outputs_by_call(items).items():
+        if call in stored and chat.stub_handle(shell_text(body := live[stored[call]]["output"]) or body):
+            shortened[at] = items[at] | {"output": body}
+    return shortened
 
 
 def _end_of_history(items: list[Item]) -> int:
@@ -39,6 +60,8 @@ class InputFilter:
         self._stored: set[Hashable] = set()
         self._summaries: list[Item] | None = None
         self.was_used = False
+        self.read: list[Item] = []
+        """The items that the runner last read from the session."""
 
     def shorten(self, conversation: Conversation, items: list[Item], instructions: str | None) -> Call[list[Item]]:
         self.was_used = True
@@ -59,8 +82,7 @@ class InputFilter:
                 live = items_of((yield from conversation.calls.messages(conversation.id)))
                 shortened, _ = yield from self._folded(conversation, items, keys, live)
             items = shortened
-        stubs = {call: body for call, body in outputs_of(live).items() if chat.stub_handle(shell_text(body) or body)}
-        return with_outputs(items, stubs)
+        return _with_stubs(items, live)
 
     def _continues(self, items: list[Item], keys: list[Hashable], live: list[Item]) -> bool:
         """Whether the request is this session's. An agent that runs as a tool inherits the filter, but not the session.
@@ -69,11 +91,15 @@ class InputFilter:
         """
         if any(map(chat.is_summary, items)):
             return True
-        calls = [key for key in keys if isinstance(key, tuple)]
+        calls = [key for key, item in zip(keys, items, strict=True) if "call_id" in item and "output" not in item]
         answers = [key for key, item in zip(keys, items, strict=True) if item.get("role") not in _PROMPT_ROLES]
         if answers:
             return not live or not self._stored.isdisjoint(calls or answers)
-        return _end_of_history(live) == 0
+        return _end_of_history(live) == 0 or self._length_of_read(items) > 0
+
+    def _length_of_read(self, items: list[Item]) -> int:
+        """How many items the runner has read, if the request starts with them."""
+        return len(self.read) if items[: len(self.read)] == self.read else 0
 
     def _folded(
         self, conversation: Conversation, items: list[Item], keys: list[Hashable], live: list[Item]
@@ -84,6 +110,8 @@ class InputFilter:
         # The user may paste a summary as the new prompt.
         is_pasted = items and chat.is_summary(items[-1]) and items[-1] not in summaries
         end, known = _end_of_history(items[:-1] if is_pasted else items), self._stored
+        # After runs that failed, the history itself ends in prompts.
+        end = max(end, self._length_of_read(items))
         known.update(live_keys)
         unknown = [at for at in range(end) if keys[at] not in known and not chat.is_summary(items[at])]
         if unknown and summaries and summaries != self._summaries:

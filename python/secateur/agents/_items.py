@@ -18,6 +18,7 @@ from .._wire import scrub
 
 NOTE_KEY = "openai_agents_item"
 _NOTE_VERSION = 1
+HOSTED_MCP_KINDS = ("mcp_approval_request", "mcp_approval_response", "mcp_call")
 
 Item = dict[str, Any]
 _Path = list[str | int]
@@ -49,6 +50,9 @@ def _split(item: Item) -> tuple[Message, _Path, Any]:
     elif item.get("type") == "reasoning" and (summary := _summary_of(item)):
         # The note has the whole item. The flag keeps a compaction from parting it from the item that follows.
         message |= {"content": summary, "is_reasoning": True}
+    elif item.get("type") in HOSTED_MCP_KINDS and _is_plain(item):
+        # Repeated as a block, so that it is counted and searched, and stays with its approval.
+        message["content"] = [item]
     elif not path and message["role"] == "tool":
         message["content"] = shell_text(item.get("output"))
     else:

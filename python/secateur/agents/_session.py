@@ -95,16 +95,17 @@ class SecateurSession(SessionABC):
         messages = await self._read(last)
         _copies.remember(messages, _copies.Source(self._address.name, self.session_id))
         items = items_of(messages)
+        wanted = items[-last:] if last else items
         if self._settings.shortens:
-            self._outputs_read = outputs_of(items)
-        return cast(list[TResponseInputItem], items[-last:] if last else items)
+            self._outputs_read, self._filter.read = outputs_of(items), list(wanted)
+        return cast(list[TResponseInputItem], wanted)
 
     _windowed_get_items = get_items
 
     async def get_full_history(self) -> list[TResponseInputItem]:
         """Every item once, in order: compacted ones too, with outputs in full."""
         conversation = self._conversation
-        messages = await self._if_stored(conversation.calls.full_history(conversation.id))
+        messages = await self._if_stored(conversation.calls.full_history(conversation.id), or_frozen=True)
         return cast(list[TResponseInputItem], items_of(messages or []))
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
@@ -129,7 +130,7 @@ class SecateurSession(SessionABC):
         if _being_compacted.get() is self:
             await _settled(self._run(_compaction.replace_all(self._conversation, [])))
         else:
-            await _settled(self._if_stored(self._conversation.calls.delete_session(self.session_id)))
+            await _settled(self._if_stored(self._conversation.calls.delete_session(self.session_id), or_frozen=True))
 
     def recall_tool(self) -> FunctionTool:
         """A tool that lets the model read a stub's original in this session, one page at a time."""
@@ -200,11 +201,11 @@ class SecateurSession(SessionABC):
     async def _run(self, step: Call[_T]) -> _T:
         return await self._open_clients()[1]._run(step)
 
-    async def _if_stored(self, step: Call[_T]) -> _T | None:
+    async def _if_stored(self, step: Call[_T], *, or_frozen: bool = False) -> _T | None:
         """A missing session is just empty, as the first item creates it. A missing store is an error."""
         try:
             if self._owner is not None:
-                await self._run(self._conversation.info())
+                await self._run(self._conversation.require_owner(or_frozen))
             return await self._run(step)
         except NotFoundError:
             if self._address.file and not self._address.file.exists():

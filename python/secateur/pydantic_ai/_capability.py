@@ -63,8 +63,8 @@ class SecateurCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        history, messages = to_chat(ctx.messages), request_context.messages
-        sent = history if messages == ctx.messages else to_chat(messages)
+        history, messages = to_chat(ctx.messages, ctx.prompt), request_context.messages
+        sent = history if messages == ctx.messages else to_chat(messages, ctx.prompt)
         parts = request_context.model_request_parameters.instruction_parts or ()
         instructions = "\n\n".join(part.content for part in parts)
         changes = await self._run(ctx, lambda it: self._sessions.follower(it, history).shorten(sent, instructions))
@@ -89,7 +89,7 @@ class SecateurCapability(AbstractCapability[Any]):
         raise error
 
     async def _save(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
-        await self._run(ctx, lambda it: self._sessions.follower(it, to_chat(messages)).save())
+        await self._run(ctx, lambda it: self._sessions.follower(it, to_chat(messages, ctx.prompt)).save())
 
     async def _run(self, ctx: RunContext[Any], step: Callable[[Conversation], Call[_T]]) -> _T:
         if ctx.conversation_id is None:

@@ -33,13 +33,18 @@ from ..tools import image_part
 _WITH_WORDS = (SystemPromptPart, UserPromptPart, ToolReturnPart, RetryFeedbackPart, CompactionPart)
 
 
-def to_chat(messages: Iterable[ModelMessage]) -> list[Message]:
+def to_chat(messages: Iterable[ModelMessage], prompt: object) -> list[Message]:
+    """`prompt` is the run's. Any other that comes with tool results is the extra content of one of those."""
     converted = []
     for message in messages:
         if isinstance(message, ModelResponse):
             converted.append(_from_response(message))
         else:
-            converted += [_from_part(part) for part in message.parts if isinstance(part, _WITH_WORDS)]
+            has_results = any(isinstance(part, ToolReturnPart) for part in message.parts)
+            for part in (part for part in message.parts if isinstance(part, _WITH_WORDS)):
+                is_of_tool = has_results and isinstance(part, UserPromptPart) and part.content != prompt
+                is_feedback = is_of_tool or isinstance(part, RetryFeedbackPart)
+                converted.append(_from_part(part) | ({"is_feedback": True} if is_feedback else {}))
     return converted
 
 

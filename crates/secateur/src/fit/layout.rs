@@ -65,6 +65,7 @@ impl Layout {
 /// Whether a person wrote or attached some of this row.
 fn is_request(row: &Message) -> bool {
     row.role() == "user"
+        && !row.is_feedback()
         && !row.has_provider_shape()
         && (!first_typed(users_own_words(&row.text())).is_empty() || content::count_images(row.content()) > 0)
 }
@@ -95,7 +96,10 @@ fn starts(transcript: &Transcript, head_len: usize) -> Vec<usize> {
     let calls: usize = last_group.iter().map(|row| row.tool_calls().len()).sum();
     let awaits_results = calls > last_group.iter().filter(|row| row.is_tool_result()).count();
     let ends_in_answer = rows.last().is_some_and(|last| last.role() == "assistant" && last.has_provider_shape());
-    if !(awaits_results || is_answer_open || ends_in_answer) {
+    // The provider has yet to see an approval at the end.
+    let is_approval = |block: &Value| block["type"] == "mcp_approval_response";
+    let ends_in_approval = rows.last().is_some_and(|last| content::parts(last.content()).iter().any(is_approval));
+    if !(awaits_results || is_answer_open || ends_in_answer || ends_in_approval) {
         starts.push(rows.len());
     }
     starts

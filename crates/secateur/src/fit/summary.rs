@@ -76,7 +76,7 @@ fn without_notice(summary: &str) -> &str {
 
 /// What a person typed in this row, or an instruction that was given in the middle of the conversation.
 fn quote(row: &Message, max_tokens: u64) -> Option<String> {
-    if row.role() != "user" && !row.is_instruction() || row.has_provider_shape() {
+    if row.role() != "user" && !row.is_instruction() || row.has_provider_shape() || row.is_feedback() {
         return None;
     }
     let text = row.text();

@@ -240,6 +240,11 @@ impl Message {
         self.role() == "tool"
     }
 
+    /// Whether a framework sent this in the user's name, for a tool or a validator.
+    pub(crate) fn is_feedback(&self) -> bool {
+        self.get("is_feedback").is_some_and(|flag| flag == true)
+    }
+
     pub(crate) fn is_instruction(&self) -> bool {
         matches!(self.role(), "system" | "developer") && !self.is_summary()
     }
