@@ -1,7 +1,9 @@
 """Finding the `secateur` program that was installed with this package."""
 
 import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -23,6 +25,11 @@ def find_binary() -> Path:
 def _installed() -> Iterator[Path]:
     site = Path(__file__).parents[1]
     # `secateur plugin enable` puts it here. So does `pip install --target`, whose RECORD file may say otherwise.
-    yield site / "bin" / "secateur"
+    own = site / "bin" / "secateur"
+    # Restoring a backup of Hermes's takes away the permission to run it.
+    if own.is_file() and not os.access(own, os.X_OK):
+        with suppress(OSError):
+            own.chmod(own.stat().st_mode | stat.S_IXUSR)
+    yield own
     for distribution in metadata.distributions(name="secateur"):
         yield from (Path(str(file.locate())) for file in distribution.files or () if file.name == "secateur")

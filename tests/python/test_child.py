@@ -14,7 +14,7 @@ import pytest
 from package_support import lossy_binary
 from support import ROOT
 
-from secateur import ChildDiedError, SecateurError, Store
+from secateur import ChildDiedError, SecateurError, Store, _binary
 
 OK = {"role": "user", "content": "ok"}
 
@@ -191,3 +191,11 @@ def test_a_program_that_is_missing_or_speaks_another_protocol_is_named(tmp_path,
     program.chmod(0o755)
     with pytest.raises(SecateurError, match=r"9\.0 speaks protocol 2"):
         Store(tmp_path / "state.db")
+
+
+def test_the_plugins_program_runs_after_a_restore_has_dropped_its_mode(tmp_path, monkeypatch):
+    (program := tmp_path / "bin" / "secateur").parent.mkdir()
+    program.touch(mode=0o644)
+    monkeypatch.delenv("SECATEUR_BIN", raising=False)
+    monkeypatch.setattr(_binary, "__file__", str(tmp_path / "secateur" / "_binary.py"))
+    assert _binary.find_binary() == program

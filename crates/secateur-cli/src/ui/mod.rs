@@ -28,12 +28,13 @@ pub(crate) fn suggest_commands_with(flag: Option<String>) {
     STORE_FLAG.set(flag);
 }
 
-fn with_store_flag(message: String) -> String {
+pub(crate) fn with_store_flag(message: String) -> String {
     let Some(flag) = STORE_FLAG.with_borrow(Clone::clone) else { return message };
-    let complete = |part: &str| match part.starts_with("secateur ") && !part.contains(" --db ") {
-        true => format!("{part} {flag}"),
-        false => part.to_owned(),
-    };
+    let complete =
+        |part: &str| match part.starts_with("secateur ") && !part.contains(" --db ") && !part.ends_with(&flag) {
+            true => format!("{part} {flag}"),
+            false => part.to_owned(),
+        };
     message.split('`').map(complete).collect::<Vec<_>>().join("`")
 }
 

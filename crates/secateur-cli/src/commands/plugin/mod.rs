@@ -84,6 +84,7 @@ impl Command {
         let mut statuses = Vec::new();
         let mut failures = Vec::new();
         for home::Profile { name, home } in home::all_profiles()? {
+            ui::suggest_commands_with(global.for_profile(&name).store_flag());
             match Config::read(home.join("config.yaml")).and_then(|config| self.run_on(config)) {
                 Ok(status) => statuses.push(status.of_profile(name)),
                 Err(error) => {

@@ -57,7 +57,7 @@ pub(super) struct Finding {
 
 impl Finding {
     fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { what: what.into(), fix: fix.into() }
+        Self { what: what.into(), fix: crate::ui::with_store_flag(fix.into()) }
     }
 }
 

@@ -273,3 +273,14 @@ fn hermess_python_is_found_from_its_command_or_its_installers_folder() {
     let status = run("status");
     assert_eq!((&status["active"], &status["python"]), (&json!(true), &json!(home.path().join("python"))));
 }
+
+#[test]
+fn a_suggested_command_names_the_profile() {
+    let home = Home::new();
+    std::fs::create_dir_all(home.path().join("profiles/work")).unwrap();
+    home.write("profiles/work/config.yaml", "");
+    for choice in [&["-p", "work"][..], &["--all-profiles"]] {
+        let printed = home.command(&[&["plugin", "status"], choice].concat()).output().unwrap().stdout;
+        assert!(String::from_utf8(printed).unwrap().contains("`secateur plugin enable -p work`"), "{choice:?}");
+    }
+}
