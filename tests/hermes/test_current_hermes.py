@@ -230,6 +230,29 @@ def test_upstreams_twin_is_shown_once_and_recalled_and_leaves_with_its_turn(db):
     with opened(db) as connection:
         writers.undo(connection, "s", asked["id"])
     assert secateur(db, "sessions", "search", "output") == secateur(db, "sessions", "show", "s") == []
+    assert secateur(db, "sessions", "check")["findings"] == []
+
+
+def test_upstreams_twin_stays_a_twin_through_an_import_and_an_undone_fit(db, tmp_path):
+    with opened(db) as connection:
+        start(connection, "s", ended_at=None, end_reason=None)
+        chat = Chat(connection, "s", random.Random(1), restamps=False)
+        chat.turn()
+        writers.prune_in_place(connection, "s", chat.live()[2]["id"], STUB)
+        for _ in range(12):
+            chat.turn()
+
+    def texts(store):
+        return [entry["text"] for entry in secateur(store, "sessions", "show", "s")]
+
+    shown, live = texts(db), secateur(db, "context", "show", "s")
+    secateur(db, "sessions", "export", tmp_path / "out.jsonl")
+    secateur(tmp_path / "other.db", "sessions", "import", tmp_path / "out.jsonl")
+    assert texts(tmp_path / "other.db") == shown
+    assert secateur(db, "context", "fit", "s", "--budget", 600)["folded"] > 4
+    secateur(db, "context", "restore", "s", "--compaction")
+    assert secateur(db, "context", "show", "s")[:4] == live[:4]
+    assert texts(db)[:4] == shown[:4] and len(texts(db)) == len(shown)
 
 
 def test_stats_names_the_ledger_and_knows_that_retention_is_off(db):

@@ -178,3 +178,17 @@ fn a_secret_that_a_summary_has_indexed_is_in_no_redacted_export() {
         assert!(exported.contains("CONTEXT SUMMARY") && !exported.contains("k8Jq2mZx7Lp4"), "{format}");
     }
 }
+
+#[test]
+fn a_stub_is_shown_with_its_archived_result_in_a_store_without_uids() {
+    let home = Home::new();
+    home.add_session("s", &tool_rounds(30, 9000));
+    let mut store = home.store();
+    store.archive_and_compact("s", &store.messages("s").unwrap(), &Default::default()).unwrap();
+    drop(store);
+    home.sql().execute_batch("UPDATE messages SET message_uid = NULL").unwrap();
+    let shown = || home.json(&["sessions", "show", "s"]).as_array().unwrap().len();
+    let before = shown();
+    assert_ne!(home.json(&["context", "prune", "s", "--prune-tokens", "1000"])["edits"], 0);
+    assert_eq!(shown(), before);
+}

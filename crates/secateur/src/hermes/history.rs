@@ -50,7 +50,8 @@ fn without_repeats<'a>(lines: impl Iterator<Item = &'a Version>, release: Hermes
     let mut places = HashMap::default();
     let mut result_places = HashMap::default();
     for row in lines {
-        let place = row.uid.map_or(entries.len(), |uid| {
+        // Hermes 0.19 has no uids, but its copies keep their times.
+        let place = row.uid.or(row.is_result.then_some(row.event_key)).map_or(entries.len(), |uid| {
             let joins = |&body: &usize| {
                 release == HermesRelease::Current || row.has_handle || entries[body].shown.event_key != row.event_key
             };

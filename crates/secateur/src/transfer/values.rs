@@ -45,6 +45,9 @@ pub(super) struct Extras {
     /// The messages had no session row.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) orphan: bool,
+    /// Whether the message is a twin that current Hermes wrote.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) twin: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) redacted: bool,
 }

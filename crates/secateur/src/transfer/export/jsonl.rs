@@ -9,8 +9,9 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, Select};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
-use crate::hermes::columns::DISPLAY_COLUMNS;
+use crate::hermes::columns::{DISPLAY_COLUMNS, HermesRelease};
 use crate::hermes::record::{PROMPTS, Record};
+use crate::hermes::standing::Standings;
 use crate::message::{Handle, MessageId};
 use crate::transfer::export::plan::name_of;
 use crate::transfer::export::subject::Subject;
@@ -27,10 +28,12 @@ pub(super) fn write_session(subject: &Subject<'_>, out: &mut dyn Write) -> Resul
     let last_active = subject.reader.entry(&subject.name())?.and_then(|entry| entry.last_active);
     write!(out, "\"last_active\": {}, \"{EXTRAS_KEY}\": {}, \"messages\": [", json!(last_active), json!(extras))?;
     let mut rows = 0;
+    let twins = hermess_twins(subject)?;
     let mut write_row = |row: Record| {
+        let is_twin = row.get("id").as_ref().integer().is_some_and(|id| twins.contains(&id));
         out.write_all(if rows == 0 { b"" } else { b", " })?;
         rows += 1;
-        write_message(&subject.masks.row(row), out)?;
+        write_message(&subject.masks.row(row), is_twin, out)?;
         subject.step()
     };
     let mut last_id = MessageId(0);
@@ -76,8 +79,18 @@ fn own_row(subject: &Subject<'_>) -> Result<(Vec<(String, String)>, Extras)> {
     Ok((shown, extras))
 }
 
-fn write_message(row: &Record, out: &mut dyn Write) -> Result<()> {
-    let mut extras = Extras::default();
+/// The ids of the twins that current Hermes has written. Only a display column, which is not exported, marks them.
+fn hermess_twins(subject: &Subject<'_>) -> Result<BTreeSet<i64>> {
+    if subject.reader.release()? != HermesRelease::Current {
+        return Ok(BTreeSet::new());
+    }
+    let rows = subject.reader.versions(&subject.rows())?;
+    let standings = Standings::of(&rows);
+    Ok(rows.iter().filter(|row| standings.is_twin(row) && !row.is_model_only).map(|row| row.id).collect())
+}
+
+fn write_message(row: &Record, twin: bool, out: &mut dyn Write) -> Result<()> {
+    let mut extras = Extras { twin, ..Extras::default() };
     let mut separator = "{";
     for (name, cell) in row.0.iter().map(|(name, cell)| (name.as_str(), cell)) {
         if DISPLAY_COLUMNS.contains(&name) || name == "_compressed_summary" && *cell == Cell::Integer(0) {
@@ -91,7 +104,7 @@ fn write_message(row: &Record, out: &mut dyn Write) -> Result<()> {
             write!(out, "{}{}: {plain}", std::mem::replace(&mut separator, ", "), json!(name))?;
         }
     }
-    if !extras.exact.is_empty() {
+    if twin || !extras.exact.is_empty() {
         write!(out, ", \"{EXTRAS_KEY}\": {}", json!(extras))?;
     }
     Ok(out.write_all(b"}")?)

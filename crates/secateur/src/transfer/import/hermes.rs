@@ -25,7 +25,12 @@ pub(super) fn read<'a>(value: Json<'a>, object: &Object<'a>, left_out: &mut Left
         require_within_limits(object, &messages).map_err(|error| value.locate(error))?;
     }
     count_changed_values(object, left_out);
-    messages.iter().filter_map(|it| it.object()).for_each(|message| count_changed_values(&message, left_out));
+    for (at, message) in messages.iter().enumerate().filter_map(|(at, it)| Some((at, it.object()?))) {
+        count_changed_values(&message, left_out);
+        if message.get(EXTRAS_KEY).is_some_and(|extras| Extras::parse(extras.text).is_ok_and(|it| it.twin)) {
+            incoming.twins.insert(at);
+        }
+    }
     incoming.is_redacted = redacted::is_marked(object);
     incoming.count = messages.len();
     incoming.row = Box::new(move |at, _| {

@@ -21,7 +21,7 @@ mod target;
 mod turn;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -125,6 +125,8 @@ struct Incoming<'a> {
     row: Box<MakeRow<'a>>,
     /// The originals of the session's stubs, to be stored as twins.
     originals: Vec<Message>,
+    /// The positions of the rows that are stored as twins of ours, although they lack the flag.
+    twins: BTreeSet<usize>,
 }
 
 type MakeRow<'a> = dyn Fn(usize, &Columns) -> Result<Record> + 'a;
@@ -142,6 +144,7 @@ impl Incoming<'_> {
             count: 0,
             row: Box::new(|_, _| Ok(Record::default())),
             originals: Vec::new(),
+            twins: BTreeSet::new(),
         }
     }
 

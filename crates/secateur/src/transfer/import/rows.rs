@@ -4,6 +4,7 @@ use super::{Incoming, LeftOut};
 use crate::error::Result;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Batch;
+use crate::hermes::twin::twin_metadata;
 use crate::ops::client::LockedSession;
 use crate::progress::{Progress, step};
 use crate::time::RowClock;
@@ -26,6 +27,9 @@ impl Incoming<'_> {
         while let Some(at) = positions.next() {
             let mut row = (self.row)(at, &columns)?;
             row.set("session_id", self.id());
+            if self.twins.contains(&at) {
+                row.set("display_metadata", twin_metadata(row.metadata()));
+            }
             time = row.get("timestamp").number().unwrap_or_else(|| RowClock::starting_at(time).tick());
             latest = latest.max(time);
             if row.get("timestamp").is_null() {

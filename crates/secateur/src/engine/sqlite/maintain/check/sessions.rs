@@ -9,6 +9,7 @@ use crate::engine::sqlite::reader::SqliteReader;
 use crate::engine::sqlite::schema::VISIBLE;
 use crate::error::Result;
 use crate::hermes::cell::Cell;
+use crate::hermes::columns::HermesRelease;
 use crate::progress::Progress;
 
 pub(super) fn check(store: &Db, report: &mut CheckReport, progress: &dyn Progress) -> Result<()> {
@@ -39,6 +40,17 @@ pub(crate) fn misplaced_row(store: &Db, session_id: &str) -> Result<Option<i64>>
              WHERE id IN (SELECT id FROM messages WHERE session_id = ?1) AND {VISIBLE} ORDER BY id"
     ))?;
     let (mut messages, mut places, mut misplaced) = (HashMap::new(), HashMap::new(), None);
+    // A twin of current Hermes's keeps the place of its stub when that is withdrawn.
+    if store.schema()?.release() == HermesRelease::Current {
+        let mut withdrawn = store.conn.prepare_cached(&format!(
+            "SELECT id, role, timestamp, tool_call_id FROM messages WHERE session_id = ?1 AND {VISIBLE} IS NOT 1"
+        ))?;
+        for row in
+            withdrawn.query_map([session_id], |row| Ok((row.get(0)?, [row.get(1)?, row.get(2)?, row.get(3)?])))?
+        {
+            messages.extend([row?]);
+        }
+    }
     let mut rows = visible.query([session_id])?;
     while let Some(row) = rows.next()? {
         let (id, identity, order): (i64, Cell, Cell) = (row.get(0)?, row.get(1)?, row.get(2)?);
