@@ -51,6 +51,12 @@ impl Handle {
         Self::in_stub(last_line).filter(|_| last_line.starts_with(CUT_OPENING))
     }
 
+    /// Every handle that a text mentions.
+    pub(crate) fn all_in(text: &[u8]) -> impl Iterator<Item = Self> {
+        let digits = |at: usize| str::from_utf8(text.get(at + PREFIX.len()..)?.get(..DIGITS)?).ok();
+        memchr::memmem::find_iter(text, PREFIX).filter_map(move |at| Self::from_digits(digits(at)?))
+    }
+
     fn from_digits(digits: &str) -> Option<Self> {
         let well_formed = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
         u64::from_str_radix(digits, 16).ok().filter(|_| well_formed).map(Self)

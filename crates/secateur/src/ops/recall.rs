@@ -5,10 +5,15 @@ use crate::engine::lookups::Lookups;
 use crate::engine::query::{Order, RowQuery, Select, more_if};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fit::FoldRecord;
+use crate::hermes::record::RowRef;
 use crate::hermes::row::StoredRow;
+use crate::json::RawObject;
+use crate::message::content;
 use crate::message::handle::Handle;
-use crate::message::{Message, content};
 use crate::ops::fit::folded_text;
+
+/// The key in `display_metadata` of a row that a branch was given for a handle in its summary. It holds that handle.
+pub(super) const STANDS_FOR_KEY: &str = "secateur_recalls";
 
 pub(crate) fn recall(reader: &dyn Reader, session_id: &str, handle: Handle) -> Result<Vec<u8>> {
     stored_body(reader, session_id, handle).map(|stored| recalled(&stored))
@@ -37,17 +42,27 @@ fn in_other_rows(reader: &dyn Reader, session_id: &str, handle: Handle) -> Resul
     let (mut body, mut record) = (None, None);
     let newest_first = RowQuery::of(session_id).in_order(Order::NewestFirst);
     reader.rows(&newest_first, Select::These(&StoredRow::COLUMNS), &mut |row| {
-        let has_no_body = row.bytes("content").is_empty() && !row.bytes("display_metadata").is_empty();
-        let in_note = has_no_body.then(|| StoredRow::read(row).message().body_in_note()).flatten();
-        let stored = in_note.as_ref().and_then(Message::stored_body).unwrap_or(row.bytes("content").into());
-        body = (Handle::of(&stored) == handle).then(|| stored.into_owned());
-        record = FoldRecord::in_metadata(row.get("display_metadata")).filter(|record| record.handle() == handle);
-        more_if(body.is_none() && record.is_none())
+        body = Some(body_with_handle(row)).filter(|(_, own)| *own == handle).map(|(body, _)| body);
+        record =
+            record.take().or(FoldRecord::in_metadata(row.get("display_metadata")).filter(|it| it.handle() == handle));
+        more_if(body.is_none())
     })?;
-    match record {
-        Some(record) => Ok(Some(folded_text(reader, session_id, &record)?.into_bytes())),
+    match record.filter(|_| body.is_none()) {
+        Some(record) => Ok(folded_text(reader, session_id, &record)?.map(String::into_bytes)),
         None => Ok(body),
     }
+}
+
+/// What a recall reads from this row, and the handle that does so. The row must have [`StoredRow::COLUMNS`].
+pub(super) fn body_with_handle(row: RowRef<'_>) -> (Vec<u8>, Handle) {
+    let metadata = row.get("display_metadata").text().unwrap_or_default();
+    let has_no_body = row.bytes("content").is_empty() && !metadata.is_empty();
+    let in_note = has_no_body.then(|| StoredRow::read(row).message().body_in_note()?.stored_body().map(Vec::from));
+    let body = in_note.flatten().unwrap_or_else(|| row.bytes("content").to_vec());
+    let stands_for = metadata.contains(STANDS_FOR_KEY).then(|| RawObject::parse(&metadata)).flatten();
+    let given = stands_for.and_then(|it| Handle::all_in(it.get(STANDS_FOR_KEY)?.as_bytes()).next());
+    let handle = given.unwrap_or_else(|| Handle::of(&body));
+    (body, handle)
 }
 
 /// What a recall returns for a stored body: text as it is, and a list of parts as its JSON.

@@ -5,7 +5,7 @@ use secateur::{Compaction, ConfigPatch, ErrorKind, Fit, Fork, Message, NewSessio
 use serde_json::json;
 
 use crate::life::{Checked, Life, Outcome, require};
-use crate::snapshot::{Version, bodies, words_in};
+use crate::snapshot::{Version, bodies, summary_in, words_in};
 
 impl Life {
     /// A question, a call and its result, which has a key of its own.
@@ -45,6 +45,7 @@ impl Life {
         let identity = format!("identity{}", self.next_number());
         self.details.push(format!("as {id} ({identity})"));
         let version = Version {
+            summaries: Default::default(),
             id: id.into(),
             identity: identity.clone(),
             frozen: false,
@@ -179,12 +180,17 @@ impl Life {
         let fit = Fit::new(self.random.u64(330..600));
         store.session(&id)?.fit(&mut store, &fit)?;
         require(store.full_history(&id)? == history, || "a fit changed the history".into())?;
+        let version = self.in_store(&id).clone();
+        let mut words = &version.words | &words_in(&json!(messages).to_string());
+        words.extend(self.behind_stubs(&version).chain(self.behind_summaries(&version)));
+        for summary in bodies(&store, &id)?.iter().filter_map(summary_in) {
+            self.summarized.entry(summary.to_owned()).or_default().extend(words.iter().cloned());
+        }
         self.wrote(&store, &id, &messages)
     }
 
     pub(crate) fn undo_fit(&mut self) -> Outcome {
-        let has_summary =
-            |it: &Version| it.live.iter().any(|body| body.as_str().is_some_and(|text| text.starts_with("[CONTEXT")));
+        let has_summary = |it: &Version| it.live.iter().any(|body| summary_in(body).is_some());
         let Some(Version { id, .. }) = self.pick(|it| !it.frozen && has_summary(it)) else { return Ok(false) };
         let mut store = self.store()?;
         match store.restore_compaction(&id) {

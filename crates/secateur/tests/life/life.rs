@@ -34,6 +34,8 @@ pub(crate) struct Life {
     /// The words that were written to each session, by identity. An export may add those of its ancestors.
     pub(crate) written: BTreeMap<String, Words>,
     pub(crate) originals: BTreeMap<Handle, String>,
+    /// For each summary, the words that it may lead to.
+    pub(crate) summarized: BTreeMap<String, Words>,
     /// Every id that a session has had.
     pub(crate) ids: BTreeSet<String>,
     /// The stubs that a branch began with, each with the branch's identity.
@@ -46,6 +48,8 @@ pub(crate) struct Life {
     pub(crate) undo_files: Vec<PathBuf>,
     /// The store and its cold file are from different times, so a command may refuse to work on them.
     pub(crate) mismatched: bool,
+    /// The user has put a backup in place, which may have taken away an ancestor of a frozen session.
+    pub(crate) has_replaced_a_file: bool,
 }
 
 impl Life {
@@ -63,6 +67,7 @@ impl Life {
             transcripts: BTreeMap::new(),
             written: BTreeMap::new(),
             originals: BTreeMap::new(),
+            summarized: BTreeMap::new(),
             ids: BTreeSet::new(),
             inherited: BTreeSet::new(),
             deleted: BTreeSet::new(),
@@ -70,6 +75,7 @@ impl Life {
             backup: None,
             undo_files: Vec::new(),
             mismatched: false,
+            has_replaced_a_file: false,
         }
     }
 
@@ -125,6 +131,10 @@ impl Life {
         handles.flat_map(|handle| words_in(&self.originals[handle]))
     }
 
+    pub(crate) fn behind_summaries(&self, version: &Version) -> impl Iterator<Item = String> {
+        version.summaries.iter().flat_map(|summary| self.summarized[summary].iter().cloned())
+    }
+
     /// Requires that the store at `path` has all of `expected` and nothing deleted, and returns what it has.
     pub(crate) fn check(&self, path: &Path, expected: &[Version]) -> Checked<Vec<Version>> {
         let found = snapshot::take(path)?;
@@ -156,6 +166,9 @@ impl Life {
             for handle in version.stubs().filter(|handle| !self.thrown_away.contains(handle)) {
                 let body = store.recall_anywhere(id, handle).map_err(|error| format!("a stub is stranded: {error}"))?;
                 require(body == self.originals[&handle].as_bytes(), || format!("{handle} recalls another body"))?;
+            }
+            for handle in version.summarized().filter(|_| !self.has_replaced_a_file) {
+                store.recall_anywhere(id, handle).map_err(|error| format!("a summary is stranded: {error}"))?;
             }
         }
         Ok(found)

@@ -142,7 +142,9 @@ impl Life {
     }
 
     fn messages_of(&self, versions: &[Version]) -> BTreeSet<String> {
-        let words = versions.iter().flat_map(|version| self.behind_stubs(version).chain(version.words.iter().cloned()));
+        let words = versions.iter().flat_map(|version| {
+            self.behind_stubs(version).chain(self.behind_summaries(version)).chain(version.words.iter().cloned())
+        });
         words.map(|word| message_of(&word).to_owned()).collect()
     }
 
@@ -186,6 +188,7 @@ impl Life {
     /// The user gives up what was written since the backup, and gets back what was deleted since.
     fn put_back(&mut self, suffixes: &[&str]) -> Checked<Option<Vec<Version>>> {
         let Some((backup, versions)) = self.backup.clone() else { return Ok(None) };
+        self.has_replaced_a_file = true;
         for suffix in [suffixes, &["-wal", "-shm"]].concat() {
             let [from, to] = [&backup, &self.path].map(|store| beside(store, suffix));
             if to.exists() {

@@ -37,6 +37,8 @@ pub(crate) struct Version {
     pub(crate) words: Words,
     /// The handles in rows of any state.
     pub(crate) handles: BTreeSet<Handle>,
+    /// The summaries in rows of any state.
+    pub(crate) summaries: BTreeSet<String>,
     /// The bodies of the live rows.
     pub(crate) live: Vec<Value>,
 }
@@ -45,6 +47,18 @@ impl Version {
     pub(crate) fn stubs(&self) -> impl Iterator<Item = Handle> {
         self.live.iter().filter_map(handle_in)
     }
+
+    /// The handles of the messages that the live summary quotes or outlines.
+    pub(crate) fn summarized(&self) -> impl Iterator<Item = Handle> {
+        let sections = self.live.iter().filter_map(|body| Some(summary_in(body)?.split_once("</folded>")?.1));
+        sections
+            .flat_map(|text| text.match_indices("recall:").filter_map(|(at, _)| text.get(at..at + 23)?.parse().ok()))
+    }
+}
+
+/// Without what another writer may have added to it.
+pub(crate) fn summary_in(body: &Value) -> Option<&str> {
+    body.as_str().filter(|text| text.starts_with("[CONTEXT SUMMARY"))?.split("--- END OF").next()
 }
 
 fn handle_in(body: &Value) -> Option<Handle> {
@@ -70,11 +84,12 @@ pub(crate) fn take(path: &Path) -> Checked<Vec<Version>> {
         let [id, identity] = ["id", "model"].map(|key| session[key].as_str().unwrap().to_owned());
         let rows = session["messages"].as_array().unwrap().iter();
         let handles = rows.clone().filter_map(|row| handle_in(&row["content"])).collect();
+        let summaries = rows.clone().filter_map(|row| summary_in(&row["content"])).map(String::from).collect();
         let live = Vec::from_iter(rows.filter(|row| row["active"] == 1).map(|row| row["content"].clone()));
         let in_store = store.session_info(&id).is_ok_and(|info| info.model.as_ref() == Some(&identity))
             && bodies(&store, &id)? == live
             && versions.iter().all(|earlier| earlier.id != id || earlier.frozen);
-        versions.push(Version { id, identity, frozen: !in_store, words: words_in(line), handles, live });
+        versions.push(Version { id, identity, frozen: !in_store, words: words_in(line), handles, summaries, live });
     }
     Ok(versions)
 }

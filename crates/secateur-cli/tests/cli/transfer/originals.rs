@@ -1,5 +1,7 @@
 //! Originals follow their stubs.
 
+use std::collections::BTreeMap;
+
 use secateur::{ConfigPatch, Handle, Message, NewSession};
 use serde_json::json;
 
@@ -175,4 +177,47 @@ fn restore_reads_from_a_frozen_parent_and_leaves_no_extra_row() {
     assert_eq!(home.json(&["context", "restore", "child"])["restored"], 1);
     assert_eq!(home.last_message("child")["content"], body());
     assert_eq!(home.scalar::<u64>("SELECT count(*) FROM messages"), 3);
+}
+
+/// Every handle that can be reached from the branch's live transcript, with what it recalls.
+fn reachable_from_branch(home: &Home) -> BTreeMap<String, String> {
+    let mut texts = vec![home.run(&["context", "show", "branch"]).stdout];
+    let (store, mut found) = (home.store(), BTreeMap::new());
+    while let Some(text) = texts.pop() {
+        for handle in text.match_indices("recall:").map(|(at, _)| &text[at..at + 23]) {
+            let recalled = String::from_utf8(store.recall("branch", handle.parse().unwrap()).unwrap()).unwrap();
+            if found.insert(handle.to_owned(), recalled.clone()).is_none() {
+                texts.push(recalled);
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn all_that_a_branchs_summary_recalls_survives_an_export_and_the_deletion_of_its_parent() {
+    let (home, elsewhere) = (Home::new(), Home::new());
+    home.add_pruned_parent();
+    for number in 0..3 {
+        let said =
+            ["user", "assistant"].map(|role| Message::new(role, format!("{role}{number} {}", "hedge ".repeat(600))));
+        home.store().append_batch("parent", &said).unwrap();
+        home.json(&["context", "fit", "parent", "--budget", "1500"]);
+    }
+    home.add_branch("branch", "parent");
+    let (expected, shown) = (reachable_from_branch(&home), home.json(&["sessions", "show", "branch"]));
+    assert!(expected.values().any(|text| *text == body()));
+
+    elsewhere.write("in.jsonl", home.run(&["sessions", "export", "--session-id", "branch", "-"]).stdout);
+    elsewhere.json(&["sessions", "import", "in.jsonl"]);
+    assert!(reachable_from_branch(&elsewhere) == expected);
+
+    assert!(home.run(&["sessions", "delete", "parent", "--dry-run"]).stderr.contains("branch"));
+    home.json(&["sessions", "delete", "parent"]);
+    assert!(reachable_from_branch(&home) == expected);
+    assert_eq!(
+        (home.json(&["sessions", "show", "branch"]), home.store().adopt_originals("branch").unwrap()),
+        (shown, 0)
+    );
+    home.assert_sound();
 }

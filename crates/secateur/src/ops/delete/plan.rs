@@ -174,7 +174,7 @@ pub(super) fn inherited_by_survivors(
 fn handed_on(inheritances: &[Inheritance]) -> Vec<HandedOn> {
     let mut handles: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for it in inheritances {
-        handles.entry((it.parted_from(), it.heir())).or_default().insert(it.handle);
+        handles.entry((&*it.parted_from, &*it.heir)).or_default().insert(it.handle);
     }
     let entry = |((from, to), handles): ((&str, &str), BTreeSet<_>)| HandedOn {
         from: from.into(),

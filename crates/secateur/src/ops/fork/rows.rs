@@ -15,7 +15,7 @@ use crate::hermes::standing::Standings;
 use crate::hermes::version::Version;
 use crate::message::{Handle, MessageId};
 use crate::ops::full_history::full_history_rows;
-use crate::ops::originals::twins_to_adopt;
+use crate::ops::originals::{rows_for_summaries, twins_to_adopt};
 
 pub(super) fn up_to(reader: &dyn Reader, session_id: &str, at: Option<MessageId>) -> Result<Vec<Record>> {
     let rows = reader.records(&RowQuery::of(session_id).complete())?;
@@ -45,6 +45,7 @@ pub(super) fn up_to(reader: &dyn Reader, session_id: &str, at: Option<MessageId>
     }
     add_originals(&mut rows, twins_to_adopt(reader, session_id)?);
     add_originals(&mut rows, cut);
+    rows.extend(rows_for_summaries(reader, session_id)?);
     Ok(rows)
 }
 

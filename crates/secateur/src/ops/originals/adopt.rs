@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::find::{Claim, Inheritance, inherited_across, inherited_by};
+use super::find::{Claim, Inheritance, Need, inherited_across, inherited_by};
+use super::summaries::behind_summaries;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{RowQuery, Select};
 use crate::engine::{Reader, Writer};
 use crate::error::Result;
 use crate::hermes::columns::DISPLAY_COLUMNS;
 use crate::hermes::lineage::reach;
-use crate::hermes::record::{Record, RowRef};
+use crate::hermes::record::Record;
 use crate::hermes::row::RowState;
 use crate::hermes::twin::{SHARED_WITH_STUB, twin_metadata};
 use crate::ops::client::{Client, LockedSession};
@@ -19,16 +20,30 @@ pub(crate) fn twins_for(
     reader: &dyn Reader,
     mut inheritances: Vec<Inheritance>,
 ) -> Result<BTreeMap<String, Vec<Record>>> {
-    inheritances.sort_by_cached_key(|it| (it.source.session.clone(), it.source.row));
+    inheritances.sort_by_cached_key(|it| match &it.need {
+        Need::Twin(source, _) => Some((source.session.clone(), source.row)),
+        Need::Row(_) => None,
+    });
     let mut twins: BTreeMap<String, Vec<Record>> = BTreeMap::new();
-    for Inheritance { source, claim, .. } in &inheritances {
-        let original = reader.records(&RowQuery::of(&source.session).with_id(source.row))?.pop();
-        twins.entry(claim.heir.clone()).or_default().extend(original.map(|original| twin_of(original, claim)));
+    for Inheritance { heir, need, .. } in inheritances {
+        let twin = match need {
+            Need::Twin(source, claim) => {
+                let original = reader.records(&RowQuery::of(&source.session).with_id(source.row))?.pop();
+                original.map(|original| twin_of(original, &claim))
+            }
+            Need::Row(row) => Some(row),
+        };
+        twins.entry(heir).or_default().extend(twin);
     }
     Ok(twins)
 }
 
-/// The twins that would make this session independent of its ancestors.
+/// The rows that would make this session's summaries independent of its ancestors.
+pub(crate) fn rows_for_summaries(reader: &dyn Reader, session_id: &str) -> Result<Vec<Record>> {
+    Ok(behind_summaries(reader, session_id)?.into_iter().map(|it| it.row).collect())
+}
+
+/// The twins that would make this session's stubs independent of its ancestors.
 pub(crate) fn twins_to_adopt(reader: &dyn Reader, session_id: &str) -> Result<Vec<Record>> {
     Ok(twins_for(reader, inherited_by(reader, session_id)?)?.remove(session_id).unwrap_or_default())
 }
@@ -57,12 +72,13 @@ fn twin_of(mut original: Record, claim: &Claim) -> Record {
 pub(crate) fn add_twins(writer: &dyn Writer, session_id: &str, twins: &[Record]) -> Result<u64> {
     const COMPARED: [&str; 2] = ["tool_call_id", "content"];
     let mut missing = Vec::new();
-    for twin in twins {
-        let at_that_time = RowQuery::of(session_id).at_time(twin.get("timestamp"));
-        let is_same = |row: RowRef<'_>| COMPARED.iter().all(|name| row.get(name) == twin.get(name).as_ref());
-        if !writer.collect_rows(&at_that_time, Select::These(&COMPARED), is_same)?.contains(&true) {
-            missing.push(twin.clone());
-        }
+    // The rows for a summary share one time.
+    for twins in twins.chunk_by(|one, next| one.get("timestamp") == next.get("timestamp")) {
+        let at_that_time = RowQuery::of(session_id).at_time(twins[0].get("timestamp"));
+        let stored = writer.collect_rows(&at_that_time, Select::These(&COMPARED), |row| row.to_record())?;
+        let is_stored =
+            |twin: &Record| stored.iter().any(|row| COMPARED.iter().all(|name| row.get(name) == twin.get(name)));
+        missing.extend(twins.iter().filter(|twin| !is_stored(twin)).cloned());
     }
     if !missing.is_empty() {
         writer.insert_records(session_id, &missing)?;
@@ -82,7 +98,8 @@ fn adopt(client: &mut Client, session_id: &str, twins: &[Record]) -> Result<u64>
 
 /// Gives a session twins of the originals that only its ancestors have, and returns how many it added.
 pub(crate) fn adopt_originals(client: &mut Client, session_id: &str) -> Result<u64> {
-    let twins = missing_twins(client, session_id)?;
+    let mut twins = missing_twins(client, session_id)?;
+    twins.extend(client.read_with_frozen(|reader| rows_for_summaries(reader, session_id))?);
     adopt(client, session_id, &twins)
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::summaries::{Recalled, behind_summaries};
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, RowQuery, more_if};
@@ -9,6 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::lineage::{Family, Members, reach};
 use crate::hermes::owner::LineOwner;
+use crate::hermes::record::Record;
 use crate::hermes::row::RowState;
 use crate::hermes::twin::SHARED_WITH_STUB;
 use crate::message::{Handle, MessageId, content};
@@ -36,22 +38,28 @@ pub(super) struct Source {
     pub(super) row: MessageId,
 }
 
-/// An original that a session needs a twin of.
+/// Something of an ancestor's that a session needs a copy of.
 #[derive(Debug, Clone)]
 pub(crate) struct Inheritance {
     pub(crate) handle: Handle,
-    pub(super) source: Source,
-    pub(super) claim: Claim,
+    pub(crate) heir: String,
+    /// The ancestor whose removal would cut the heir off from it.
+    pub(crate) parted_from: String,
+    pub(super) need: Need,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Need {
+    /// A twin of this row, for a stub.
+    Twin(Source, Box<Claim>),
+    /// This row, for a summary.
+    Row(Record),
 }
 
 impl Inheritance {
-    pub(crate) fn heir(&self) -> &str {
-        &self.claim.heir
-    }
-
-    /// The ancestor whose removal would cut the heir off from the original.
-    pub(crate) fn parted_from(&self) -> &str {
-        self.claim.parted_from.as_deref().unwrap_or(&self.source.session)
+    fn of_stub(handle: Handle, source: Source, claim: Claim) -> Self {
+        let parted_from = claim.parted_from.clone().unwrap_or_else(|| source.session.clone());
+        Self { handle, heir: claim.heir.clone(), parted_from, need: Need::Twin(source, claim.into()) }
     }
 }
 
@@ -129,7 +137,7 @@ impl Claims {
                             self.0.entry(deeper).or_default().push(Claim { lookalike: None, ..claim.clone() });
                             look_again = true;
                         }
-                        found.push(Inheritance { handle, source: source.clone(), claim });
+                        found.push(Inheritance::of_stub(handle, source.clone(), claim));
                     }
                 }
                 more_if(!self.0.is_empty())
@@ -151,7 +159,7 @@ impl Claims {
         for (handle, claims) in self.0 {
             for claim in claims {
                 if let Some((source, true)) = claim.lookalike.clone() {
-                    found.push(Inheritance { handle, source, claim });
+                    found.push(Inheritance::of_stub(handle, source, claim));
                 }
             }
         }
@@ -221,5 +229,32 @@ pub(crate) fn inherited_across(
     }
     // Claims remain here only if the parent links form a cycle.
     pending.into_values().for_each(|claims| claims.finish(&mut found));
+    for &heir in heirs {
+        match inherited_by_summaries(reader, family, heir, &is_cut) {
+            Err(error) if error.kind() == ErrorKind::Damaged && family.sessions[heir].frozen => {}
+            inherited => found.extend(inherited?),
+        }
+    }
     Ok(found)
+}
+
+/// What the heir's summaries recall from beyond the first link that is cut.
+fn inherited_by_summaries(
+    reader: &dyn Reader,
+    family: &Family,
+    heir: usize,
+    is_cut: impl Fn(usize, usize) -> bool,
+) -> Result<Vec<Inheritance>> {
+    let id = |at: usize| family.sessions[at].id.clone();
+    let recalled = behind_summaries(reader, &id(heir))?;
+    let farthest = recalled.iter().map(|it| it.distance).max().unwrap_or(0);
+    let line = Vec::from_iter(std::iter::successors(Some(heir), |&at| family.parent(at)).take(farthest + 1));
+    let Some(kept_links) = line.windows(2).position(|link| is_cut(link[0], link[1])) else { return Ok(Vec::new()) };
+    let inheritance = |it: Recalled| Inheritance {
+        handle: it.handle,
+        heir: id(heir),
+        parted_from: id(line[kept_links + 1]),
+        need: Need::Row(it.row),
+    };
+    Ok(recalled.into_iter().filter(|it| it.distance > kept_links).map(inheritance).collect())
 }

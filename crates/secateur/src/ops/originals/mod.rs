@@ -5,6 +5,9 @@
 
 mod adopt;
 mod find;
+mod summaries;
 
-pub(crate) use adopt::{add_twins, adopt_in_groups, adopt_originals, missing_twins, twins_for, twins_to_adopt};
+pub(crate) use adopt::{
+    add_twins, adopt_in_groups, adopt_originals, missing_twins, rows_for_summaries, twins_for, twins_to_adopt,
+};
 pub(crate) use find::{Inheritance, inherited_across};

@@ -10,7 +10,7 @@ use crate::hermes::session::ORPHAN_SOURCE;
 use crate::hermes::summary::preview_of;
 use crate::hermes::title::{clean_title, is_title_for, title_of};
 use crate::ops::list::first_prompt;
-use crate::ops::originals::twins_to_adopt;
+use crate::ops::originals::{rows_for_summaries, twins_to_adopt};
 use crate::ops::results::Results;
 use crate::progress::{Progress, step};
 use crate::transfer::export::masks::Masks;
@@ -42,7 +42,9 @@ impl<'a> Subject<'a> {
         progress: &'a dyn Progress,
     ) -> Result<Option<Self>> {
         let heir = id.as_ref().valid_text().filter(|_| with_inherited);
-        let inherited = heir.map(|id| twins_to_adopt(reader, id)).transpose()?.unwrap_or_default();
+        let of_ancestors =
+            |id| Result::<_>::Ok([twins_to_adopt(reader, id)?, rows_for_summaries(reader, id)?].concat());
+        let inherited = heir.map(of_ancestors).transpose()?.unwrap_or_default();
         let Some(mut session) = reader.session_record(id.as_ref())? else { return Ok(None) };
         // Reading every value now finds any damage before a part of the session has been written.
         let mut first_time = Cell::Null;
