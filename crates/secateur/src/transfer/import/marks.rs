@@ -26,8 +26,8 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    /// `None` for a pipe, and for a file that is missing. `outside` is the state of what is kept outside the files, such as
-    /// a title.
+    /// `None` for a pipe, and for a file that is missing. `outside` is the state of what is kept outside the files,
+    /// such as a title.
     pub(super) fn of(files: &[PathBuf], outside: Option<&str>) -> Option<Self> {
         let short = |bytes: &[u8]| blake3::hash(bytes).to_hex()[..24].to_owned();
         let state_of = |file: &PathBuf| {

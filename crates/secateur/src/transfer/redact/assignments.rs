@@ -90,9 +90,10 @@ fn is_secret(hint: Hint, value: &str) -> bool {
 /// Whether the value only says where the secret is, or that there is none.
 fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^(?:\$[A-Z_][A-Z0-9_]*$|\$\(|\$\{(?:\{|[^-]*$|\w+:?-[$}])|\{(?:$|[{\x22'\\]|.*\})|\[REDACTED|<[a-z_ -]+>$|%[sv]$|\*+$|os\.(?:[gG]etenv|environ)|process\.env)",
-        )
+        // A default value, as in `${NAME:-value}`, is no reference.
+        let variable = r"\$[A-Z_][A-Z0-9_]*$|\$\(|\$\{(?:\{|[^-]*$|\w+:?-[$}])";
+        let placeholder = r#"\{(?:$|[{"'\\]|.*\})|\[REDACTED|<[a-z_ -]+>$|%[sv]$|\*+$"#;
+        pattern(&format!(r"^(?:{variable}|{placeholder}|os\.(?:[gG]etenv|environ)|process\.env)"))
     });
     value.is_empty() || REFERENCE.is_match(value) || value.len() < 10 && is_in(NOT_VALUES, &value.to_ascii_lowercase())
 }

@@ -18,7 +18,8 @@ pub(crate) fn next_step(findings: &[Finding]) -> String {
         (Some(Finding { kind: FindingKind::Pages | FindingKind::Schema, .. }), _) => crate::errors::RECOVER.into(),
         (Some(Finding { kind: FindingKind::ColdFile, .. }), _) => {
             "put this store's newest cold file back, from a backup if need be. Without one, `secateur sessions thaw \
-             --all` brings back every undamaged session, and `repair --accept-cold-file` gives up the others. If it came with a cloned profile, move it away"
+             --all` brings back every undamaged session, and `repair --accept-cold-file` gives up the others. \
+             If it came with a cloned profile, move it away"
                 .into()
         }
         (None, 0) => "they only waste space, which `secateur sessions optimize` returns".into(),
