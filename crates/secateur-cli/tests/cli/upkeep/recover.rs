@@ -180,3 +180,13 @@ fn an_export_gets_past_a_dead_page_of_the_sessions_table() {
     assert!((40..60).contains(&report["sessions"].as_array().unwrap().len()), "{report}");
     assert!(stderr.contains(r#"session "s30" is left out"#), "{stderr}");
 }
+
+#[test]
+fn messages_come_back_without_the_schema_and_every_sessions_row() {
+    let home = Home::with_conversations(&["one"]);
+    let expected = home.transcript("state.db", "one");
+    home.zero_page(home.scalar("SELECT rootpage FROM sqlite_schema WHERE name = 'sessions'"));
+    home.zero_pages_with("CREATE ", false);
+    assert_eq!(states(&home.json_of_failure(&RECOVER).0), json!({"one": "holed"}));
+    assert_eq!(home.transcript("new.db", "one"), expected);
+}

@@ -40,7 +40,8 @@ const WIDTHS_IN_0_19: [usize; 2] = [21, 46];
 /// Definitions for those of the main tables that are not in `found`.
 ///
 /// The column order of `messages` and `sessions` depends on who created the store. Of the known orders, the one is
-/// taken that fits the most `shapes`. If none fits, or two fit equally, the table is left out.
+/// taken that fits the most `shapes`. If two fit equally, or no message fits any, the table is left out. If no
+/// session is left, any order will do for the placeholders.
 pub(super) fn stand_ins(found: &[Table], shapes: &[Vec<CellRef<'_>>]) -> Result<Vec<Table>> {
     let template = Connection::open_in_memory()?;
     template.execute_batch(TABLES)?;
@@ -70,6 +71,8 @@ pub(super) fn stand_ins(found: &[Table], shapes: &[Vec<CellRef<'_>>]) -> Result<
             table.fields.truncate(width);
             table.sql = definition(name, &table.fields);
             tables.push(table);
+        } else if best == 0 && name == "sessions" {
+            tables.push(ours);
         }
     }
     for name in UNCHANGED.into_iter().filter(is_lost) {
