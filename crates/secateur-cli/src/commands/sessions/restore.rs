@@ -10,6 +10,7 @@ use super::shared::phrases::sessions_and_rows;
 use super::shared::retention::{retention_days, warn_of_retention};
 use crate::failure::failed;
 use crate::global::Global;
+use crate::surroundings::configured_journal_mode;
 use crate::ui::{self, Bar, text};
 
 /// The most findings to print.
@@ -31,7 +32,8 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let store = global.store_path()?;
-        let plan = plan_restore_backup(&store, &self.backup, &Bar::start())?;
+        let mut plan = plan_restore_backup(&store, &self.backup, &Bar::start())?;
+        plan.journal_mode = global.config().ok().as_ref().and_then(configured_journal_mode);
         for finding in plan.report.findings.iter().take(SHOWN) {
             ui::warn(format_args!("in the backup, {}", text::line(&finding.message)));
         }

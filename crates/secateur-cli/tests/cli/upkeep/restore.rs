@@ -145,3 +145,13 @@ fn a_damaged_backup_a_foreign_file_and_a_held_store_are_refused() {
     assert!(fs::read(home.db()).unwrap() == before);
     assert!(files_in(home.path()).keys().all(|name| !name.contains("replaced")));
 }
+
+#[test]
+fn a_damaged_store_is_replaced_in_the_configured_journal_mode() {
+    let home = Home::with_conversations(&["one"]);
+    home.json(&["sessions", "backup", "backup.db"]);
+    home.write("config.yaml", "database: {journal_mode: delete}");
+    home.zero_page(1);
+    home.json(&["sessions", "restore", "backup.db"]);
+    assert_eq!(home.scalar::<String>("PRAGMA journal_mode"), "delete");
+}

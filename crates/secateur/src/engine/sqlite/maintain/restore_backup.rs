@@ -37,6 +37,8 @@ const OLD: &str = "old";
 pub struct BackupRestorePlan {
     /// What the store will hold. Where the replaced files are kept is filled in by [`restore_backup`].
     pub report: BackupRestoreReport,
+    /// The journal mode to use if the store is missing or damaged. By default it is the backup's.
+    pub journal_mode: Option<JournalMode>,
     store: PathBuf,
     draft: Draft,
 }
@@ -101,7 +103,7 @@ pub fn plan_restore_backup(
     let texts =
         report.failures.iter_mut().map(|it| &mut it.error).chain(report.findings.iter_mut().map(|it| &mut it.message));
     texts.for_each(|text| *text = text.replace(&*copy.to_string_lossy(), &backup.to_string_lossy()));
-    Ok(BackupRestorePlan { report, store, draft })
+    Ok(BackupRestorePlan { report, journal_mode: None, store, draft })
 }
 
 fn require_unheld_if_there(store: &Path) -> Result<()> {
@@ -169,7 +171,7 @@ fn examine_frozen(backup: &Db, owner: &Path, progress: &dyn Progress) -> Result<
 ///
 /// A sound store keeps its inode and journal mode. One that SQLite cannot safely write is replaced as a file.
 pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Result<BackupRestoreReport> {
-    let BackupRestorePlan { mut report, store, draft } = plan;
+    let BackupRestorePlan { mut report, journal_mode, store, draft } = plan;
     require_unheld_if_there(&store)?;
     progress.stage("Keeping what is replaced", None);
     let before = stamps(&store);
@@ -184,7 +186,7 @@ pub fn restore_backup(plan: BackupRestorePlan, progress: &dyn Progress) -> Resul
     let new = draft.path(NEW);
     let (page_size, own_mode) = settings_of(&new)?;
     let current = sound_settings_of(&store).filter(|(size, _)| *size == page_size);
-    fold_logs(&new, current.map_or(own_mode.made_safe_for(&store), |(_, mode)| mode))?;
+    fold_logs(&new, current.map_or(journal_mode.unwrap_or(own_mode).made_safe_for(&store), |(_, mode)| mode))?;
     require_unheld_if_there(&store)?;
     if stamps(&store) != before {
         let message = format!("{} was written meanwhile; nothing was replaced", store.display());
