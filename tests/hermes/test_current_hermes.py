@@ -9,6 +9,8 @@ from current_hermes import deletion, ledger, readers, writers
 from current_hermes.schema import insert, opened, upgrade
 from support import BINARY, copy_store, query, run, secateur
 
+from secateur import Store
+
 LONG_AGO = 1.7e9
 STUB = "[terminal] ran `make` -> exit 0, 9 lines output"
 SAID = ["role", "content", "tool_calls", "tool_call_id", "message_uid"]
@@ -253,6 +255,18 @@ def test_upstreams_twin_stays_a_twin_through_an_import_and_an_undone_fit(db, tmp
     secateur(db, "context", "restore", "s", "--compaction")
     assert secateur(db, "context", "show", "s")[:4] == live[:4]
     assert texts(db)[:4] == shown[:4] and len(texts(db)) == len(shown)
+
+
+def test_a_new_session_under_a_deleted_id_is_not_retired(db, monkeypatch):
+    monkeypatch.setenv("SECATEUR_BIN", str(BINARY))
+    with opened(db) as connection:
+        start(connection, "s")
+    markers = "SELECT key FROM state_meta WHERE key GLOB 'gateway.retired_session.*'"
+    secateur(db, "sessions", "delete", "s")
+    assert len(query(db, markers)) == 1
+    with Store(db) as store:
+        store.create_session("s")
+    assert query(db, markers) == []
 
 
 def test_stats_names_the_ledger_and_knows_that_retention_is_off(db):

@@ -70,6 +70,7 @@ pub(crate) fn insert_session(tx: &Tx<'_>, session: &SessionRecord, arrival: Arri
     if arrival == Arrival::New {
         // Hermes may have deleted an earlier session with this id, and left our notes about it.
         [Note::Parent, Note::Partial].iter().try_for_each(|note| note.clear(&tx.conn, &id))?;
+        ledger::clear_marker(&tx.conn, &id)?;
         return sessions.insert(&tx.conn, &row).map(|()| inserted);
     }
     let parent = match row.text("parent_session_id") {
