@@ -131,8 +131,14 @@ class Calls:
         return cast(list[Trace], (yield from _call("delete_session", session_id=session_id, erase=erase))["traces"])
 
     def delete_owner(self, owner: str, *, erase: bool = False) -> Call[list[str]]:
-        """Deletes every session of a user for good, frozen ones too, and returns their ids."""
-        return cast(list[str], (yield from _call("delete_owner", owner=owner, erase=erase))["session_ids"])
+        """Deletes every session of a user for good, frozen ones too, and returns their ids.
+
+        With `erase`, each place that may still hold their text is logged as a warning.
+        """
+        report = yield from _call("delete_owner", owner=owner, erase=erase)
+        for trace in report["traces"] if erase else ():
+            logger.warning("not erased: %s", trace["message"])
+        return cast(list[str], report["session_ids"])
 
     def end_session(self, session_id: str, reason: str) -> Call[None]:
         """Marks a session as ended, which makes it eligible for deletion by Hermes's retention."""

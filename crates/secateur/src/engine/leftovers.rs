@@ -61,6 +61,8 @@ pub enum TraceKind {
     Ledger,
     /// A PostgreSQL server's dead rows, WAL, replicas and backups.
     Server,
+    /// The folder to which Hermes moves long tool results. It removes them itself.
+    SpilledFiles,
 }
 
 impl TraceKind {

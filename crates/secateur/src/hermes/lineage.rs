@@ -128,7 +128,7 @@ impl Family {
         theirs.iter().map(|&at| self.sessions[at].id.clone()).collect()
     }
 
-    fn may_link(&self, one: usize, other: usize) -> bool {
+    pub(crate) fn may_link(&self, one: usize, other: usize) -> bool {
         LineOwner::of(self.sessions[one].user_id.as_deref()).enters(self.sessions[other].user_id.as_deref())
     }
 

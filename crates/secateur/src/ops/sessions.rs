@@ -3,7 +3,7 @@
 use crate::engine::Reader;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::engine::query::{Arrival, SessionQuery};
+use crate::engine::query::{Arrival, SessionQuery, more_if};
 use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::cell::Cell;
 use crate::hermes::limits::MAX_TITLE_CHARS;
@@ -43,7 +43,12 @@ pub(crate) fn insert(locked: &LockedSession<'_>, session: &NewSession, taken_tit
         return Err(taken("id"));
     }
     let mut record = record_for(id, session);
-    record.row.set("user_id", owner_for(writer, session)?);
+    let owner = owner_for(writer, session)?;
+    // Messages that have lost their session may be another user's.
+    if owner.is_some() && writer.has_rows(id)? {
+        return Err(taken("id"));
+    }
+    record.row.set("user_id", owner);
     let is_taken = |title: &str| Ok(!writer.entries(SessionQuery::Titled(title))?.is_empty());
     if free_title(&mut record.row, is_taken)?.is_some() && taken_title == TakenTitle::Refuse {
         return Err(taken("title"));
@@ -62,6 +67,16 @@ fn owner_for(reader: &dyn Reader, session: &NewSession) -> Result<Option<String>
         reader.require_session(parent)?;
         Ok(reader.session_info(parent)?.owner)
     })
+}
+
+/// The session's owner, or else that of its nearest ancestor with one. Hermes gives a branch none.
+pub(crate) fn owner_of_line(reader: &dyn Reader, session_id: &str) -> Result<Option<String>> {
+    let mut owner = None;
+    reader.each_in_line(session_id, |id| {
+        owner = reader.entry(id)?.and_then(|session| session.user_id).filter(|owner| !owner.is_empty());
+        more_if(owner.is_none())
+    })?;
+    Ok(owner)
 }
 
 fn record_for(id: &str, session: &NewSession) -> SessionRecord {

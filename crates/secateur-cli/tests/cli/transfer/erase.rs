@@ -90,3 +90,14 @@ fn the_plan_lists_the_files_and_they_are_this_stores_and_this_sessions() {
     home.json(&["sessions", "delete", "chat"]);
     assert_eq!(count(), 3);
 }
+
+#[test]
+fn a_deletion_after_an_export_names_its_traces_and_the_folder_of_long_results() {
+    let home = Home::new();
+    home.add_ended("s", &[Message::new("user", "words")]);
+    std::fs::create_dir_all(home.path().join("cache/spillover")).unwrap();
+    home.write("cache/spillover/c1.txt", "words");
+    let notes =
+        home.run(&["-y", "sessions", "export", "out.jsonl", "--session-id", "s", "--delete-after-verified"]).stderr;
+    assert!(notes.contains("search indexes") && notes.contains("cache/spillover"), "{notes}");
+}

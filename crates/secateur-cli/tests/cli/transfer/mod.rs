@@ -16,6 +16,7 @@ mod import_values;
 mod logs;
 mod namesakes;
 mod originals;
+mod owners;
 mod sharing;
 mod thaw;
 

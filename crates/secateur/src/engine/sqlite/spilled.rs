@@ -50,7 +50,11 @@ pub(crate) fn named_by(conn: &Connection, session_id: &str) -> Result<BTreeSet<S
 /// `None` for a name that would lead out of the folder.
 fn path_of(store: &Path, name: &str) -> Option<PathBuf> {
     let is_plain = Path::new(name).file_name().is_some_and(|last| last == name);
-    is_plain.then(|| folder_of(store).join("cache/spillover").join(name))
+    is_plain.then(|| folder(store).join(name))
+}
+
+pub(crate) fn folder(store: &Path) -> PathBuf {
+    folder_of(store).join("cache/spillover")
 }
 
 /// Reads a spilled file into a row of `TABLE`. `None` if it is missing or is not a regular file, such as a link.

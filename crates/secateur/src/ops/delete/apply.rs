@@ -16,6 +16,7 @@ use crate::hermes::session_entry::SessionEntry;
 use crate::ops::client::Client;
 use crate::ops::delete::plan::{DeletePlan, inherited_by_survivors, plan_within};
 use crate::ops::originals::{add_twins, twins_for};
+use crate::ops::sessions::owner_of_line;
 use crate::progress::Progress;
 
 const OWNER_ROUNDS: usize = 4;
@@ -138,6 +139,13 @@ fn delete_if_ready(
         return Ok(None);
     }
     hand_on(false)?;
+    // An heir is about to lose the link by which `delete_owner` would find it.
+    for heir in twins.keys().filter(|heir| !is_frozen(heir)) {
+        let is_ownerless = family.position(heir).is_some_and(|at| family.sessions[at].user_id.is_none());
+        if is_ownerless && let Some(owner) = owner_of_line(writer, heir)? {
+            writer.update_session(heir, &vec![("user_id", owner.into())])?;
+        }
+    }
 
     let is_clean_up = !matches!(plan.request, Request::Named(_));
     let marker = |session| match is_clean_up && !retention.ties.is_derived(session) {

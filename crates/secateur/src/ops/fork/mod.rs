@@ -5,7 +5,7 @@ mod rows;
 use crate::engine::Reader;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::hermes::columns::DISPLAY_COLUMNS;
 use crate::hermes::record::{BATCH_ROWS, Record};
 use crate::hermes::row::Changes;
@@ -59,6 +59,10 @@ pub(crate) fn fork(client: &mut Client, source_id: &str, fork: &Fork) -> Result<
         if !source.is_frozen {
             copy.writer.require_session(source_id)?;
         }
+        if copy.writer.has_rows(&id)? {
+            let message = format!("cannot create session {id:?}: the store has messages under that id");
+            return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("choose another"));
+        }
         sessions::insert(copy, &source.session, TakenTitle::AddNumber)?;
         copy.writer.update_session(&id, &source.workspace)?;
         source.rows.chunks(BATCH_ROWS).try_for_each(|rows| copy.writer.insert_records(&id, rows))?;
@@ -79,7 +83,7 @@ fn read(reader: &dyn Reader, id: &str, at: Option<MessageId>) -> Result<Source> 
         title: info.title,
         system_prompt: record.system_prompt().text().map(String::from),
         model_config,
-        owner: info.owner.filter(|owner| !owner.is_empty()),
+        owner: sessions::owner_of_line(reader, id)?,
         ..NewSession::default()
     };
     let workspace = WORKSPACE_COLUMNS.map(|name| (name, record.row.get(name).clone())).into();

@@ -102,6 +102,13 @@ pub(crate) fn plan(reader: &dyn Reader, selection: &Selection, options: &ExportO
         true => family.chains_of(&members),
         false => members.iter().map(|&at| vec![at]).collect(),
     };
+    // Another program may have linked the sessions of two users.
+    if matches!(selection, Selection::Matching(filter) if filter.user.is_some()) {
+        for group in &mut groups {
+            let chosen = Vec::from_iter(group.iter().copied().filter(|at| members.contains(at)).take(1));
+            group.retain(|&at| chosen.iter().all(|&chosen| family.may_link(chosen, at)));
+        }
+    }
     groups.sort_by_key(|group| !family.sessions[group[0]].frozen);
     plan.add(groups.iter().map(|group| group.iter().map(|&at| family.sessions[at].id.clone().into()).collect()));
     if *selection == Selection::All {

@@ -150,8 +150,9 @@ impl Args {
                         .delete_exported(&plan, &report.files, &Bar::start())
                         .map_err(anyhow::Error::from)
                 });
+                let deletion = deleted.transpose()?;
                 let deleted =
-                    deleted.transpose()?.map(|it| it.sessions.into_iter().map(|session| session.id).collect());
+                    deletion.as_ref().map(|it| it.sessions.iter().map(|session| session.id.clone()).collect());
                 let place = text::line(&if let [file] = &report.files[..] { file } else { &output }.to_string_lossy());
                 let what = sessions_and_rows(report.sessions.len(), report.rows);
                 let printed = Printed { report: &report, deleted };
@@ -159,6 +160,7 @@ impl Args {
                     writeln!(out, "Exported {what} to {place}")?;
                     printed.deleted.iter().try_for_each(|ids| writeln!(out, "Read back and deleted {}.", naming(ids)))
                 })?;
+                deletion.iter().flat_map(|it| &it.traces).for_each(|trace| ui::note(text::line(&trace.message)));
                 report
             }
         };

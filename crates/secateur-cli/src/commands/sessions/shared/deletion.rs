@@ -40,6 +40,9 @@ impl DeletionFlags {
         plan.erase = self.erase;
         note_consequences(&plan);
         let sessions = plan.all();
+        if self.erase && sessions.is_empty() {
+            ui::note("nothing is erased; `secateur sessions optimize` clears what earlier deletions left in the store");
+        }
         if self.dry_run || sessions.is_empty() {
             return print(global, &plan, &sessions, "Would delete");
         }

@@ -11,6 +11,7 @@ use crate::engine::leftovers::{Belongings, Trace, TraceKind};
 use crate::engine::sqlite::db::DbWriter;
 use crate::engine::sqlite::holders::is_held;
 use crate::engine::sqlite::maintain::optimize::OptimizeOptions;
+use crate::engine::sqlite::spilled;
 use crate::engine::sqlite::undo_file::erase::erase_sessions;
 use crate::engine::sqlite::work::soundness::require_safe_to_fold_wal;
 use crate::engine::sqlite::work::space;
@@ -67,6 +68,9 @@ pub(crate) fn clear_traces(
         let what =
             "Hermes's ledger keeps the last reply to each request for a week, and Hermes removes any attachments";
         traces.push(trace(TraceKind::Ledger, &path, what));
+    } else if spilled::folder(&path).read_dir().is_ok_and(|mut files| files.next().is_some()) {
+        let what = "the session's long results may be here, until a running Hermes removes them after a day";
+        traces.push(trace(TraceKind::SpilledFiles, &spilled::folder(&path), what));
     }
     let copies = super::stats::side_files::beside(&path).into_iter().map(|file| folder_of(&path).join(file.name));
     let backups = copies.filter(|copy| copy.extension().is_none_or(|ending| ending != "undo"));
