@@ -22,6 +22,30 @@ pub(super) fn scalars(json: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// Where a plain text has JSON objects or lists, as a log or the text of folded messages does. After a bracket that
+/// opens none, the rest of its line is skipped.
+pub(super) fn embedded(text: &str) -> Vec<Range<usize>> {
+    // Each of these may have read to the end of the text.
+    let mut long_failures_left = 16;
+    let (mut found, mut at) = (Vec::new(), 0);
+    while let Some(start) = memchr::memchr2(b'{', b'[', &text.as_bytes()[at..]).map(|offset| at + offset)
+        && long_failures_left > 0
+    {
+        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<serde::de::IgnoredAny>();
+        match values.next() {
+            Some(Err(error)) => {
+                long_failures_left -= usize::from(error.line() > 20);
+                at = text[start..].find('\n').map_or(text.len(), |end| start + end);
+            }
+            _ => {
+                at = start + values.byte_offset();
+                found.push(start..at);
+            }
+        }
+    }
+    found
+}
+
 /// A longer text is never taken for a name.
 const MOST_NAME_BYTES: usize = 100;
 

@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use json_values::{Names, scalars};
+use json_values::{Names, embedded, scalars};
 pub use known::Redaction;
 use secrets::{Kind, Secret};
 
@@ -63,22 +63,23 @@ impl<'a> Redactor<'a> {
     fn mask<'t>(&self, text: &'t str, json_levels: u8) -> Cow<'t, str> {
         let body = text.strip_prefix(MARKER).unwrap_or(text);
         let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(&json::mend(body)).is_ok();
-        let changes = match () {
-            () if is_inline_image(text) => Vec::new(),
-            () if json_levels > 0 && body.trim_start().starts_with(['{', '[']) && is_json() => {
-                self.changes_in_json(text, json_levels - 1)
+        match () {
+            () if is_inline_image(text) => text.into(),
+            () if json_levels == 0 => changed(text, self.changes_in_plain(text)),
+            () if body.trim_start().starts_with(['{', '[']) && is_json() => {
+                changed(text, self.changes_in_json(text, json_levels - 1))
             }
-            () => self.changes_in_plain(text),
-        };
-        if changes.is_empty() {
-            return text.into();
+            () => {
+                let inner = |range: Range<usize>| {
+                    let changes = self.changes_in_json(&text[range.clone()], json_levels - 1);
+                    changes.into_iter().map(move |(at, masked)| (range.start + at.start..range.start + at.end, masked))
+                };
+                match changed(text, embedded(text).into_iter().flat_map(inner).collect()) {
+                    Cow::Borrowed(text) => changed(text, self.changes_in_plain(text)),
+                    Cow::Owned(text) => changed(&text, self.changes_in_plain(&text)).into_owned().into(),
+                }
+            }
         }
-        let (mut masked, mut at) = (String::with_capacity(text.len()), 0);
-        for (range, replacement) in changes {
-            masked.extend([&text[at..range.start], &replacement]);
-            at = range.end;
-        }
-        (masked + &text[at..]).into()
     }
 
     fn changes_in_plain(&self, text: &str) -> Vec<(Range<usize>, String)> {
@@ -115,6 +116,19 @@ impl<'a> Redactor<'a> {
         *self.counts.borrow_mut().entry(kind).or_default() += 1;
         kind.mask()
     }
+}
+
+/// The text with these replacements, which are in order.
+fn changed(text: &str, changes: Vec<(Range<usize>, String)>) -> Cow<'_, str> {
+    if changes.is_empty() {
+        return text.into();
+    }
+    let (mut masked, mut at) = (String::with_capacity(text.len()), 0);
+    for (range, replacement) in changes {
+        masked.extend([&text[at..range.start], &replacement]);
+        at = range.end;
+    }
+    (masked + &text[at..]).into()
 }
 
 /// Base64 can look like a token by chance, and masking that would break the image.

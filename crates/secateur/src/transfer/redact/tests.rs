@@ -45,6 +45,10 @@ fn a_secret_is_masked_and_the_text_around_it_stays() {
         (r##"out: {"Name": "DB_PASSWORD", "Value": "a"}"##, r##"out: {"Name": "DB_PASSWORD", "Value": "#"}"##),
         ("ALTER USER a PASSWORD 'b'; mysql -uroot -pc", "ALTER USER a PASSWORD '#'; mysql -uroot -p#"),
         ("postgresql+psycopg://a:12/b@db", "postgresql+psycopg://a:#@db"),
+        (
+            "-> c run {\"argv\": [\"--password\", \"a\"]}\n{\"out\": \"pw: |\\n b\"}",
+            "-> c run {\"argv\": [\"--password\", \"#\"]}\n{\"out\": \"pw: |\\n #\"}",
+        ),
         ("<password>a b</password>", "<password>#</password>"),
         (
             r##"{"api_keys": ["a", "b"], "argv": ["--password", "c", "d"]}"##,
