@@ -10,7 +10,7 @@ use crate::hermes::row::StoredRow;
 use crate::json::RawObject;
 use crate::message::content;
 use crate::message::handle::Handle;
-use crate::ops::fit::folded_text;
+use crate::ops::fit::NamedRows;
 
 /// The key in `display_metadata` of a row that a branch was given for a handle in its summary. It holds that handle.
 pub(super) const STANDS_FOR_KEY: &str = "secateur_recalls";
@@ -48,7 +48,7 @@ fn in_other_rows(reader: &dyn Reader, session_id: &str, handle: Handle) -> Resul
         more_if(body.is_none())
     })?;
     match record.filter(|_| body.is_none()) {
-        Some(record) => Ok(folded_text(reader, session_id, &record)?.map(String::into_bytes)),
+        Some(record) => Ok(NamedRows::of(reader, session_id, [&record])?.folded_text(&record).map(String::into_bytes)),
         None => Ok(body),
     }
 }

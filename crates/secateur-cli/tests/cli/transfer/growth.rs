@@ -217,8 +217,11 @@ fn a_session_that_is_moved_again_after_each_fit_or_its_undoing_has_the_same_hist
     source.add_session("s", &turn(0));
     let fit = ["context", "fit", "s", "--budget", "700"];
     let undo = ["context", "restore", "s", "--compaction"];
-    for (number, command) in [&["sessions", "list"][..], &fit, &fit, &undo, &undo, &fit].into_iter().enumerate() {
-        source.store().append_batch("s", &turn(number + 1)).unwrap();
+    let list = &["sessions", "list"][..];
+    for (number, command) in [list, &fit, &fit, &undo, &undo, &fit, list, &fit].into_iter().enumerate() {
+        if number < 7 {
+            source.store().append_batch("s", &turn(number + 1)).unwrap();
+        }
         source.json(command);
         target.write("in.jsonl", source.run(&["sessions", "export", "-"]).stdout);
         target.json(&["sessions", "import", "in.jsonl"]);

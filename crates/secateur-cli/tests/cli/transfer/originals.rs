@@ -194,9 +194,8 @@ fn reachable_from_branch(home: &Home) -> BTreeMap<String, String> {
     found
 }
 
-#[test]
-fn all_that_a_branchs_summary_recalls_survives_an_export_and_the_deletion_of_its_parent() {
-    let (home, elsewhere) = (Home::new(), Home::new());
+fn with_a_branch_of_a_fitted_parent() -> Home {
+    let home = Home::new();
     home.add_pruned_parent();
     for number in 0..3 {
         let said =
@@ -205,12 +204,32 @@ fn all_that_a_branchs_summary_recalls_survives_an_export_and_the_deletion_of_its
         home.json(&["context", "fit", "parent", "--budget", "1500"]);
     }
     home.add_branch("branch", "parent");
+    home
+}
+
+#[test]
+fn a_damaged_frozen_parent_does_not_hold_up_a_branch_with_its_summary() {
+    let home = with_a_branch_of_a_fitted_parent();
+    home.json(&["sessions", "freeze", "parent"]);
+    let mut cold = std::fs::read(home.path().join("state.db.cold")).unwrap();
+    cold[300..400].fill(b'x');
+    home.write("state.db.cold", cold);
+    home.refuses(&["sessions", "show", "parent"], "damaged");
+    home.run(&["sessions", "export", "--session-id", "branch", "-"]);
+    home.json(&["sessions", "delete", "parent"]);
+}
+
+#[test]
+fn all_that_a_branchs_summary_recalls_survives_an_export_and_the_deletion_of_its_parent() {
+    let (home, elsewhere) = (with_a_branch_of_a_fitted_parent(), Home::new());
     let (expected, shown) = (reachable_from_branch(&home), home.json(&["sessions", "show", "branch"]));
     assert!(expected.values().any(|text| *text == body()));
 
     elsewhere.write("in.jsonl", home.run(&["sessions", "export", "--session-id", "branch", "-"]).stdout);
     elsewhere.json(&["sessions", "import", "in.jsonl"]);
     assert!(reachable_from_branch(&elsewhere) == expected);
+    let export = elsewhere.path().join("in.jsonl");
+    assert_eq!(home.json(&["sessions", "import", export.to_str().unwrap()])["already_there"], json!(["branch"]));
 
     assert!(home.run(&["sessions", "delete", "parent", "--dry-run"]).stderr.contains("branch"));
     home.json(&["sessions", "delete", "parent"]);

@@ -19,39 +19,61 @@ pub(super) struct Found {
     pub(super) earlier_copy: Option<StoredRow>,
 }
 
-pub(super) fn find(reader: &dyn Reader, session_id: &str, record: &FoldRecord) -> Result<Vec<Found>> {
-    let fates: HashMap<&str, Fate> = record.rows().map(|(fate, key)| (key, fate)).collect();
-    let mut copies: HashMap<RowKey, Vec<StoredRow>> = HashMap::new();
-    let versions = reader.versions(&RowQuery::of(session_id))?;
-    let standings = Standings::of(&versions);
-    let twins: HashSet<_> =
-        versions.iter().filter(|row| row.is_model_only || standings.is_twin(row)).map(|row| row.id).collect();
-    reader.each_row(&RowQuery::of(session_id), |stored| {
-        let mut keys = FoldRecord::keys_of(&stored.message()).into_iter();
-        let Some(key) = keys.find(|key| fates.contains_key(key.as_str())) else { return MORE };
-        let is_twin = fates[key.as_str()] != Fate::Replaced && twins.contains(&stored.id.0);
-        if stored.state == RowState::Live || stored.state == RowState::Archived && !is_twin {
-            copies.entry(key).or_default().push(stored);
-        }
-        MORE
-    })?;
-    // Without uids, several messages can share a key. So the rows are handed out one by one, the newest first.
-    let mut found = Vec::from_iter(record.rows().rev().map(|(fate, key)| {
-        let row = copies.get_mut(key).and_then(Vec::pop);
-        Found { fate, row, earlier_copy: copies.get(key).and_then(|rest| rest.last().cloned()) }
-    }));
-    found.reverse();
-    Ok(found)
+/// The rows of a session that some records name.
+pub(crate) struct NamedRows(HashMap<RowKey, Vec<Named>>);
+
+struct Named {
+    stored: StoredRow,
+    /// An archived twin, or a summary that was replaced.
+    is_hidden: bool,
 }
 
-/// `None` if the session has none of the folded rows, as when it is a branch that has copied only the summary.
-pub(crate) fn folded_text(reader: &dyn Reader, session_id: &str, record: &FoldRecord) -> Result<Option<String>> {
-    let mut text = record.earlier.as_ref().map(|handle| format!("[earlier messages] {handle}\n")).unwrap_or_default();
-    let mut folded = find(reader, session_id, record)?;
-    folded.retain(|found| found.fate == Fate::Folded);
-    if !folded.is_empty() && folded.iter().all(|found| found.row.is_none()) {
-        return Ok(None);
+impl NamedRows {
+    /// Reads the session twice, however many records there are.
+    pub(crate) fn of<'a>(
+        reader: &dyn Reader,
+        session_id: &str,
+        records: impl IntoIterator<Item = &'a FoldRecord>,
+    ) -> Result<Self> {
+        let named: HashSet<&str> = records.into_iter().flat_map(FoldRecord::rows).map(|(_, key)| key).collect();
+        let versions = reader.versions(&RowQuery::of(session_id))?;
+        let standings = Standings::of(&versions);
+        let hidden = versions.iter().filter(|row| row.is_model_only || standings.is_twin(row));
+        let hidden: HashSet<_> = hidden.filter(|row| row.state != RowState::Live).map(|row| row.id).collect();
+        let mut rows: HashMap<RowKey, Vec<Named>> = HashMap::new();
+        reader.each_row(&RowQuery::of(session_id), |stored| {
+            let keys = FoldRecord::keys_of(&stored.message()).into_iter();
+            for key in keys.filter(|key| named.contains(key.as_str()) && stored.state != RowState::Withdrawn) {
+                let is_hidden = hidden.contains(&stored.id.0);
+                rows.entry(key).or_default().push(Named { stored: stored.clone(), is_hidden });
+            }
+            MORE
+        })?;
+        Ok(Self(rows))
     }
-    text.extend(folded.into_iter().filter_map(|found| Some(render(&found.row?.message()))));
-    Ok(Some(text))
+
+    pub(super) fn find(&self, record: &FoldRecord) -> Vec<Found> {
+        let mut left: HashMap<&str, Vec<&StoredRow>> = HashMap::new();
+        // Without uids, several messages can share a key. So the rows are handed out one by one, the newest first.
+        let mut found = Vec::from_iter(record.rows().rev().map(|(fate, key)| {
+            let copies = left.entry(key).or_insert_with(|| {
+                let rows = self.0.get(key).into_iter().flatten();
+                rows.filter(|it| fate == Fate::Replaced || !it.is_hidden).map(|it| &it.stored).collect()
+            });
+            Found { fate, row: copies.pop().cloned(), earlier_copy: copies.last().copied().cloned() }
+        }));
+        found.reverse();
+        found
+    }
+
+    /// `None` if the session has none of the folded rows, as when it is a branch that has copied only the summary.
+    pub(crate) fn folded_text(&self, record: &FoldRecord) -> Option<String> {
+        let mut folded = self.find(record);
+        folded.retain(|found| found.fate == Fate::Folded);
+        if !folded.is_empty() && folded.iter().all(|found| found.row.is_none()) {
+            return None;
+        }
+        let earlier = record.earlier.as_ref().map(|handle| format!("[earlier messages] {handle}\n"));
+        Some(earlier.into_iter().chain(folded.into_iter().filter_map(|it| Some(render(&it.row?.message())))).collect())
+    }
 }

@@ -6,7 +6,7 @@ mod placing;
 mod unfold;
 
 pub(crate) use commit::commit_fit;
-pub(crate) use folded::folded_text;
+pub(crate) use folded::NamedRows;
 pub(crate) use placing::{copy_to_end, move_to_end};
 use serde::Serialize;
 pub(crate) use unfold::{unfold, unfold_after};

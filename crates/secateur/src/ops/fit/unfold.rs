@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::folded::{Found, find};
+use super::folded::{Found, NamedRows};
 use super::placing::copy_to_end;
 use crate::engine::edits::Edits;
 use crate::engine::lookups::Lookups;
@@ -78,7 +78,7 @@ fn undo(session: &LockedSession<'_>, summary: &StoredRow, record: &FoldRecord) -
     session.require_unleased(None)?;
     let columns = writer.columns()?;
     columns.require_no_message_referrers()?;
-    let mut found = find(writer, id, record)?;
+    let mut found = NamedRows::of(writer, id, [record])?.find(record);
     if found.iter().all(|it| it.fate == Fate::Kept || it.row.is_none()) {
         return Ok(None);
     }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use crate::engine::Reader;
 use crate::engine::lookups::Lookups;
 use crate::engine::query::{MORE, RowQuery, Select, more_if};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::fit::FoldRecord;
 use crate::hermes::cell::Cell;
 use crate::hermes::record::Record;
@@ -16,7 +16,7 @@ use crate::hermes::twin::MODEL_ONLY;
 use crate::message::handle::PREFIX;
 use crate::message::summary_marks::PLAIN_START;
 use crate::message::{Handle, MessageId, content};
-use crate::ops::fit::folded_text;
+use crate::ops::fit::NamedRows;
 use crate::ops::recall::{STANDS_FOR_KEY, body_with_handle};
 
 /// What one handle recalls from an ancestor.
@@ -48,7 +48,14 @@ pub(super) fn behind_summaries(reader: &dyn Reader, heir: &str) -> Result<Vec<Re
     let can_hide = reader.columns()?.has_message_column("display_kind");
     let (mut found, mut distance) = (Vec::new(), 0);
     reader.each_in_line(heir, |name| {
-        let (session, mut elsewhere) = (Recallable::in_session(reader, name)?, Vec::new());
+        let session = match Recallable::in_session(reader, name) {
+            Err(error) if error.kind() == ErrorKind::Damaged && reader.is_frozen(name)? => {
+                distance += 1;
+                return MORE;
+            }
+            session => session?,
+        };
+        let mut elsewhere = Vec::new();
         while let Some(handle) = wanted.pop() {
             let Some(body) = session.read(handle)? else {
                 elsewhere.push(handle);
@@ -94,29 +101,27 @@ struct Recallable<'a> {
     session_id: &'a str,
     rows: HashMap<Handle, MessageId>,
     compactions: HashMap<Handle, FoldRecord>,
+    folded: NamedRows,
 }
 
 impl<'a> Recallable<'a> {
     fn in_session(reader: &'a dyn Reader, session_id: &'a str) -> Result<Self> {
-        let mut session = Self { reader, session_id, rows: HashMap::new(), compactions: HashMap::new() };
+        let (mut rows, mut compactions) = (HashMap::new(), HashMap::new());
         reader.rows(&RowQuery::of(session_id), Select::These(&StoredRow::COLUMNS), &mut |row| {
-            session.rows.insert(body_with_handle(row).1, row.message_id());
-            session
-                .compactions
-                .extend(FoldRecord::in_metadata(row.get("display_metadata")).map(|it| (it.handle(), it)));
+            rows.insert(body_with_handle(row).1, row.message_id());
+            compactions.extend(FoldRecord::in_metadata(row.get("display_metadata")).map(|it| (it.handle(), it)));
             MORE
         })?;
-        Ok(session)
+        let folded = NamedRows::of(reader, session_id, compactions.values())?;
+        Ok(Self { reader, session_id, rows, compactions, folded })
     }
 
     fn read(&self, handle: Handle) -> Result<Option<Vec<u8>>> {
-        match (self.rows.get(&handle), self.compactions.get(&handle)) {
-            (Some(&id), _) => {
-                let (query, columns) = (RowQuery::of(self.session_id).with_id(id), Select::These(&StoredRow::COLUMNS));
-                Ok(self.reader.collect_rows(&query, columns, |row| body_with_handle(row).0)?.pop())
-            }
-            (None, Some(record)) => Ok(folded_text(self.reader, self.session_id, record)?.map(String::into_bytes)),
-            (None, None) => Ok(None),
-        }
+        let Some(&id) = self.rows.get(&handle) else {
+            let text = self.compactions.get(&handle).and_then(|record| self.folded.folded_text(record));
+            return Ok(text.map(String::into_bytes));
+        };
+        let (query, columns) = (RowQuery::of(self.session_id).with_id(id), Select::These(&StoredRow::COLUMNS));
+        Ok(self.reader.collect_rows(&query, columns, |row| body_with_handle(row).0)?.pop())
     }
 }

@@ -69,7 +69,7 @@ pub(super) struct Pairing {
     pub(super) is_fitted: bool,
     /// Whether that summary may stand for turns that the file has undone or compacted.
     pub(super) is_summary_outdated: bool,
-    /// The newest archived row that is displayed.
+    /// The newest displayed row that is archived, or that the file archives.
     pub(super) last_archived: Option<MessageId>,
 }
 
@@ -134,8 +134,10 @@ impl Pairing {
         let visible = live.iter().map(|row| &row.hashes[0].said).chain(archived.iter().map(|(_, said, _)| said));
         visible.for_each(|said| _ = withdrawn.remove(said));
         withdrawn.retain(|said, _| incoming.is_log && is_only(RowState::Archived, said));
-        let last_archived = archived.iter().filter(|(_, _, is_twin)| !is_twin).map(|(id, ..)| *id).max();
-        let is_compacted = rows.iter().any(|row| row.state == RowState::Archived && row.live_row.is_some());
+        let last_compacted =
+            rows.iter().filter(|row| row.state == RowState::Archived).filter_map(|row| row.live_row).max();
+        let displayed = archived.iter().filter(|(_, _, is_twin)| !is_twin).map(|(id, ..)| *id);
+        let last_archived = displayed.chain(last_compacted).max();
         archived.retain(|(_, said, _)| is_only(RowState::Withdrawn, said));
         let is_fitted = incoming.is_log && live.iter().any(|row| row.is_fits);
         Ok(Self {
@@ -143,7 +145,8 @@ impl Pairing {
             has_stored_rows: !timed.is_empty(),
             has_own_messages: live.iter().any(|row| !(row.is_paired || is_fitted && row.is_fits)),
             is_fitted,
-            is_summary_outdated: is_fitted && (is_compacted || archived.iter().any(|(_, _, is_twin)| !is_twin)),
+            is_summary_outdated: is_fitted
+                && (last_compacted.is_some() || archived.iter().any(|(_, _, is_twin)| !is_twin)),
             last_archived,
             undone: archived.into_iter().map(|(id, ..)| id).collect(),
             delivered: withdrawn.into_values().collect(),
@@ -151,10 +154,14 @@ impl Pairing {
     }
 }
 
-/// An export of one session also carries, as twins, the originals that its ancestors have for its stubs.
+/// An export of one session also carries, as twins, the originals that its ancestors have for its stubs. Those for
+/// its summaries have no call id, and are never news, since a branch has such a summary from its start.
 fn is_carried_original(reader: &dyn Reader, session_id: &str, row: &Record) -> Result<bool> {
     let mut is_stored = false;
     if row.get("role").bytes() == Some(b"tool") && row.metadata().get(MODEL_ONLY).is_some() {
+        if row.get("tool_call_id").is_null() {
+            return Ok(true);
+        }
         reader.each_result_in_line(session_id, |_, result| {
             is_stored = ["tool_call_id", "content"].iter().all(|name| result.get(name) == row.get(name).as_ref());
             more_if(!is_stored)
