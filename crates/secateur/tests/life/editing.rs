@@ -221,6 +221,12 @@ impl Life {
         let text = format!("{} word{}a", question.text(), self.next_number());
         let row = i64::from(question.id().unwrap());
         Connection::open(&self.path)?.execute("UPDATE messages SET content = ?2 WHERE id = ?1", (row, &text))?;
+        // A summary recalls a folded message as it stands now, with the edit.
+        if summary_in(question.content()).is_none() {
+            let before = words_in(&question.text());
+            let leading_here = self.summarized.values_mut().filter(|words| words.is_superset(&before));
+            leading_here.for_each(|words| words.extend(words_in(&text)));
+        }
         self.wrote(&store, &id, &[Message::new("user", text)])
     }
 
