@@ -34,6 +34,15 @@ impl Life {
         Ok(true)
     }
 
+    /// A summary recalls a folded message as it stands now, so it may lead to the new words too.
+    fn edited(&mut self, message: &Message, new_text: &str) {
+        if summary_in(message.content()).is_none() {
+            let before = words_in(&message.text());
+            let leading_here = self.summarized.values_mut().filter(|words| words.is_superset(&before));
+            leading_here.for_each(|words| words.extend(words_in(new_text)));
+        }
+    }
+
     fn pick_in_store(&mut self) -> Checked<Option<(Store, String, Vec<Message>)>> {
         let Some(Version { id, .. }) = self.pick(|version| !version.frozen) else { return Ok(None) };
         let store = self.store()?;
@@ -142,6 +151,7 @@ impl Life {
         let word = format!("word{}a", self.next_number());
         let body = if self.flip("to a stub") { format!("[{word}] {}", original.body_handle()) } else { word };
         let replacement = Message::tool_result(original.tool_call_id().unwrap(), body);
+        self.edited(&original, &replacement.text());
         store.rewrite_pruned_rows(&id, &[(original, replacement.clone())], &ConfigPatch::new())?;
         self.wrote(&store, &id, &[replacement])
     }
@@ -221,12 +231,7 @@ impl Life {
         let text = format!("{} word{}a", question.text(), self.next_number());
         let row = i64::from(question.id().unwrap());
         Connection::open(&self.path)?.execute("UPDATE messages SET content = ?2 WHERE id = ?1", (row, &text))?;
-        // A summary recalls a folded message as it stands now, with the edit.
-        if summary_in(question.content()).is_none() {
-            let before = words_in(&question.text());
-            let leading_here = self.summarized.values_mut().filter(|words| words.is_superset(&before));
-            leading_here.for_each(|words| words.extend(words_in(&text)));
-        }
+        self.edited(question, &text);
         self.wrote(&store, &id, &[Message::new("user", text)])
     }
 
