@@ -28,7 +28,7 @@
 //! ```
 //!
 //! The library is synchronous and silent: it prints nothing, and logs through `tracing`. It reads no environment, except
-//! for `TMPDIR` and, in [`Store::connect`], the variables that libpq reads.
+//! for `TMPDIR`, the time zone and, in [`Store::connect`], `USER`, `HOME` and libpq's `PG*` variables.
 #![warn(missing_docs)]
 
 pub mod catalog;
